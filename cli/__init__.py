@@ -1,0 +1,1 @@
+"""The gpuladder command."""

@@ -1,0 +1,1 @@
+"""The Pulumi components that a stack is made of."""

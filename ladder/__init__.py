@@ -1,0 +1,1 @@
+"""The rules, pure: no Pulumi, no network."""

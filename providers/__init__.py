@@ -1,0 +1,1 @@
+"""Dynamic providers, and one package per lane."""
