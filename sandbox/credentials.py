@@ -1,0 +1,8 @@
+"""The dummy credentials that the stand-ins accept."""
+
+RUNPOD_KEY = "rpa_sandbox_first_account_key"
+ROTATED_RUNPOD_KEY = "rpa_sandbox_first_account_rotated"
+OTHER_RUNPOD_KEY = "rpa_sandbox_other_account_key"
+GOOGLE_TOKEN = "ya29.sandbox-access-token"
+GOOGLE_PROJECT = "sandbox-project"
+GITHUB_TOKEN = "ghp_sandbox_repository_token"

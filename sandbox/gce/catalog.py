@@ -1,0 +1,85 @@
+"""The GPU machine types that Compute Engine sells, and where."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Card:
+    accelerator: str
+    name: str
+    memory_mib: int
+    metric: str
+    zones: tuple[str, ...]
+    refused_disks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Shape:
+    card: Card
+    gpus: int
+    local_ssds: int = 0
+    on_demand: bool = True
+
+
+def _zones(**letters: str) -> tuple[str, ...]:
+    return tuple(f"{region.replace('_', '-')}-{letter}" for region in letters for letter in letters[region])
+
+
+L4 = Card(
+    "nvidia-l4",
+    "NVIDIA L4",
+    23034,
+    "NVIDIA_L4_GPUS",
+    _zones(us_central1="abc", us_east1="bc", us_east4="ac", europe_west4="abc"),
+    ("pd-standard", "hyperdisk-balanced"),
+)
+_A100_40 = Card(
+    "nvidia-tesla-a100",
+    "NVIDIA A100-SXM4-40GB",
+    40960,
+    "NVIDIA_A100_GPUS",
+    _zones(us_central1="abcf", us_east1="b", us_west1="b", europe_west4="ab"),
+    ("hyperdisk-balanced",),
+)
+_A100_80 = Card(
+    "nvidia-a100-80gb",
+    "NVIDIA A100-SXM4-80GB",
+    81920,
+    "NVIDIA_A100_80GB_GPUS",
+    _zones(us_central1="ac", us_east4="c", us_east5="a", europe_west4="a", asia_southeast1="c"),
+    ("hyperdisk-balanced",),
+)
+_H100 = Card(
+    "nvidia-h100-80gb",
+    "NVIDIA H100 80GB HBM3",
+    81559,
+    "NVIDIA_H100_GPUS",
+    _zones(us_central1="abc", us_east4="abc", us_west1="ab", europe_west4="bc"),
+    ("pd-standard",),
+)
+_CARDS = (L4, _A100_40, _A100_80, _H100)
+
+SHAPES = {
+    **{f"g2-standard-{cpus}": Shape(L4, 1) for cpus in (4, 8, 12, 16, 32)},
+    **{f"g2-standard-{12 * gpus}": Shape(L4, gpus) for gpus in (2, 4, 8)},
+    **{f"a2-highgpu-{gpus}g": Shape(_A100_40, gpus) for gpus in (1, 2, 4, 8)},
+    **{f"a2-ultragpu-{gpus}g": Shape(_A100_80, gpus, gpus) for gpus in (1, 2, 4, 8)},
+    **{f"a3-highgpu-{gpus}g": Shape(_H100, gpus, 2 * gpus, on_demand=gpus == 8) for gpus in (1, 2, 4, 8)},
+}
+
+ZONES = sorted({"europe-west2-b", *(zone for card in _CARDS for zone in card.zones)})
+
+GLOBAL_METRIC = "GPUS_ALL_REGIONS"
+REGIONAL_METRICS = [prefix + card.metric for prefix in ("", "PREEMPTIBLE_") for card in _CARDS]
+QUOTA_METRICS = [GLOBAL_METRIC, *REGIONAL_METRICS]
+
+DEEP_LEARNING_PROJECT = "deeplearning-platform-release"
+DEEP_LEARNING_FAMILIES = [
+    f"{flavour}-cu129-ubuntu-{release}-nvidia-580"
+    for flavour in ("common", "pytorch-2-9")
+    for release in ("2204", "2404")
+]
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]

@@ -1,0 +1,168 @@
+"""One VM: its power, its guest, and how the API shows it."""
+
+import base64
+import hashlib
+import json
+import time
+from dataclasses import dataclass, field
+
+from sandbox.gce.catalog import SHAPES, Shape, region_of
+from sandbox.gce.errors import LINK, Json
+from sandbox.gce.firewalls import network_link
+from sandbox.gce.operations import numeric_id
+from sandbox.gce.rules import InstanceSpec
+from sandbox.machines.image import BASH
+from sandbox.machines.machine import Machine
+from sandbox.site import rfc3339
+
+
+def fingerprint(value: object) -> str:
+    return base64.b64encode(hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()[:8]).decode()
+
+
+@dataclass(eq=False)
+class Vm:
+    spec: InstanceSpec
+    zone: str
+    id: str = field(default_factory=numeric_id)
+    status: str = "PROVISIONING"
+    created_at: float = field(default_factory=time.time)
+    started_at: float | None = None
+    stopped_at: float | None = None
+    deadline: float | None = None
+    address: str | None = None
+    machine: Machine | None = None
+    seeded: bool = False
+    bad_host: bool = False
+    booted: bool = False
+    doomed: bool = False
+    published_host_key: str | None = None
+
+    @property
+    def path(self) -> str:
+        return f"zones/{self.zone}/instances/{self.spec.name}"
+
+    @property
+    def shape(self) -> Shape:
+        return SHAPES[self.spec.type_name]
+
+    @property
+    def metric(self) -> str:
+        standard = self.spec.scheduling.provisioning_model == "STANDARD"
+        return ("" if standard else "PREEMPTIBLE_") + self.shape.card.metric
+
+    def run_guest(self, machine: Machine) -> None:
+        """What the guest agent does on each boot."""
+        metadata = {item.key: item.value for item in self.spec.metadata.items}
+        self.booted = True
+        if metadata.get("enable-oslogin", "").upper() == "FALSE":
+            _add_users(machine, metadata.get("ssh-keys", ""))
+        if metadata.get("enable-guest-attributes", "").upper() == "TRUE":
+            self.published_host_key = machine.sshd.public_host_key
+        if script := metadata.get("startup-script"):
+            (machine.folder / "startup-script").write_text(script)
+            machine.start([BASH, str(machine.folder / "startup-script")], {})
+
+    def resource(self) -> Json:
+        spec, zone = self.spec, f"{LINK}/zones/{self.zone}"
+        items = [item.model_dump() for item in spec.metadata.items]
+        scheduling = spec.scheduling.model_dump(by_alias=True, exclude_none=True, exclude={"node_affinities"})
+        if limit := spec.scheduling.max_run_duration:
+            scheduling["maxRunDuration"] = {"seconds": str(limit.seconds), "nanos": 0}
+        # Compute leaves out whatever is empty.
+        optional = {
+            "description": spec.description,
+            "labels": spec.labels,
+            "serviceAccounts": spec.service_accounts,
+            "lastStartTimestamp": self.started_at and rfc3339(self.started_at),
+            "lastStopTimestamp": self.stopped_at and rfc3339(self.stopped_at),
+        }
+        ends = {"terminationTimestamp": rfc3339(self.deadline)} if self.deadline else {}
+        accelerator = f"{zone}/acceleratorTypes/{self.shape.card.accelerator}"
+        return {
+            "kind": "compute#instance",
+            "id": self.id,
+            "name": spec.name,
+            "zone": zone,
+            "status": self.status,
+            "selfLink": f"{LINK}/{self.path}",
+            "creationTimestamp": rfc3339(self.created_at),
+            "machineType": f"{zone}/machineTypes/{spec.type_name}",
+            "cpuPlatform": "Intel Cascade Lake",
+            "canIpForward": False,
+            "deletionProtection": spec.deletion_protection,
+            "guestAccelerators": [{"acceleratorType": accelerator, "acceleratorCount": self.shape.gpus}],
+            "disks": self._attached_disks(),
+            "networkInterfaces": [self._interface()],
+            "labelFingerprint": fingerprint(spec.labels),
+            "metadata": {"kind": "compute#metadata", "fingerprint": fingerprint(items), **_items(items)},
+            "tags": {"fingerprint": fingerprint(spec.tags.items), **_items(spec.tags.items)},
+            "scheduling": scheduling,
+            "reservationAffinity": spec.reservation_affinity.model_dump(by_alias=True),
+            "resourceStatus": {"scheduling": ends},
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def boot_disk(self) -> Json:
+        disk, zone = self.spec.disks[0].initialize_params, f"{LINK}/zones/{self.zone}"
+        image = disk.source_image.rpartition("compute/v1/")[2].replace("/family/", "/")
+        return {
+            "kind": "compute#disk",
+            "id": self.id[:-1],
+            "name": self.spec.name,
+            "zone": zone,
+            "status": "READY",
+            "sizeGb": str(disk.disk_size_gb),
+            "type": f"{zone}/diskTypes/{disk.disk_type.rpartition('/')[2]}",
+            "sourceImage": f"https://www.googleapis.com/compute/v1/{image}",
+            "users": [f"{LINK}/{self.path}"],
+            "selfLink": f"{zone}/disks/{self.spec.name}",
+        }
+
+    def _attached_disks(self) -> list[Json]:
+        common = {"kind": "compute#attachedDisk", "mode": "READ_WRITE", "interface": "NVME"}
+        boot = {
+            "type": "PERSISTENT",
+            "index": 0,
+            "boot": True,
+            "autoDelete": self.spec.disks[0].auto_delete,
+            "deviceName": "persistent-disk-0",
+            "source": f"{LINK}/zones/{self.zone}/disks/{self.spec.name}",
+            "diskSizeGb": str(self.spec.disks[0].initialize_params.disk_size_gb),
+        }
+        scratch = {"type": "SCRATCH", "boot": False, "autoDelete": True, "diskSizeGb": "375"}
+        ssds = [
+            scratch | {"index": n + 1, "deviceName": f"local-ssd-{n}"} for n in range(self.shape.local_ssds)
+        ]
+        return [{**common, **disk} for disk in [boot, *ssds]]
+
+    def _interface(self) -> Json:
+        asked = self.spec.network_interfaces[0]
+        network = network_link(asked.network)
+        interface: Json = {
+            "kind": "compute#networkInterface",
+            "name": "nic0",
+            "network": network,
+            "subnetwork": f"{LINK}/regions/{region_of(self.zone)}/subnetworks/{network.rpartition('/')[2]}",
+            "networkIP": "10.128.0.2",
+        }
+        if asked.access_configs:
+            access = {"type": "ONE_TO_ONE_NAT", "name": "external-nat", "networkTier": "PREMIUM"}
+            interface["accessConfigs"] = [access | ({"natIP": self.address} if self.address else {})]
+        return interface
+
+
+def _items(items: object) -> Json:
+    return {"items": items} if items else {}
+
+
+def _add_users(machine: Machine, ssh_keys: str) -> None:
+    authorized = machine.home / ".ssh" / "authorized_keys"
+    authorized.parent.mkdir(parents=True, exist_ok=True)
+    lines = authorized.read_text().splitlines() if authorized.exists() else []
+    for entry in ssh_keys.splitlines():
+        user, _, key = entry.partition(":")
+        if key and user != "root":
+            machine.users.add(user)
+            lines += [] if key in lines else [key]
+    authorized.write_text("".join(f"{line}\n" for line in lines))

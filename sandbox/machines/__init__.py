@@ -1,0 +1,1 @@
+"""Machines: a home folder, some processes and an SSH server each."""

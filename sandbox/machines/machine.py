@@ -1,0 +1,169 @@
+"""One machine, whichever cloud rents it out."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import asyncssh
+
+from sandbox.machines import image
+from sandbox.machines.session import Launch, Session, attach
+from sandbox.machines.sshd import Sshd
+from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER, end_marked
+from sandbox.site import Site
+
+
+@dataclass(frozen=True)
+class Gpus:
+    count: int
+    name: str
+    memory_mib: int
+
+
+class Machine:
+    """`on_signal` hears what the stand-in commands ask for: sshd, poweroff or reboot."""
+
+    def __init__(self, site: Site, lane: str, id: str, gpus: Gpus, on_signal: Callable[[str], None]) -> None:
+        self._site = site
+        self._loop = asyncio.get_running_loop()
+        self._markers = {SANDBOX_MARKER: site.marker, MACHINE_MARKER: secrets.token_hex(16)}
+        self._on_signal = on_signal
+        self._timers: list[asyncio.TimerHandle] = []
+        self._commands: list[dict[str, Any]] = []
+        self._ssh_since: float | None = None
+        self.powered = False
+        self.boots = 0
+        self.gpus = gpus
+        self.users: set[str] = set()
+        self.folder = site.root / "machines" / id
+        self.home = self.folder / "home"
+        self.sshd = Sshd(site, self._authorize, self._run_session, self.home)
+
+        image.install_commands(self.folder, lane, self._markers)
+        image.make_home(self.folder)
+        self.show_gpus()
+        os.mkfifo(self.folder / "signals")
+        # Open for writing too, or each writer that leaves would be an end of file.
+        self._signals = os.open(self.folder / "signals", os.O_RDWR | os.O_NONBLOCK)
+        self._loop.add_reader(self._signals, self._read_signals)
+
+    def show_gpus(self) -> None:
+        shown = self._site.scenario.machines
+        count = self.gpus.count if shown.gpu_count is None else shown.gpu_count
+        memory = self.gpus.memory_mib if shown.gpu_memory_mib is None else shown.gpu_memory_mib
+        draft = self.folder / "gpus.new"
+        draft.write_text(f"{count},{self.gpus.name},{memory},{shown.gpu_utilization}\n")
+        draft.replace(self.folder / "gpus")
+
+    def power_on(self) -> None:
+        self.powered = True
+        self.boots += 1
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        """Do this later, unless the power goes first."""
+        self._timers.append(self._loop.call_later(seconds, action))
+
+    def start(self, argv: list[str], env: dict[str, str]) -> asyncio.Future[int]:
+        """Start a process of the system's, with its output in console.log beside the home."""
+        with (self.folder / "console.log").open("ab") as console:
+            launch = Launch(argv, self.home, env | self._environment())
+            try:
+                return launch.start(subprocess.DEVNULL, console.fileno(), console.fileno())
+            except (OSError, ValueError) as error:
+                console.write(f"{error}\n".encode())
+                failed: asyncio.Future[int] = self._loop.create_future()
+                failed.set_result(127)
+                return failed
+
+    def open_ssh(self, address: str, port: int) -> None:
+        self.sshd.open(address, port)
+        self._ssh_since = self._ssh_since or time.time()
+
+    def power_off(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+        self._timers.clear()
+        self.sshd.cut_off()
+        self._ssh_since = None
+        if self.powered:
+            self.powered = False
+            end_marked(MACHINE_MARKER, self._markers[MACHINE_MARKER])
+            self._read_signals()
+
+    def wipe(self) -> None:
+        image.make_home(self.folder)
+        self.sshd.renew_host_key()
+
+    def destroy(self) -> None:
+        self.power_off()
+        self._loop.remove_reader(self._signals)
+        os.close(self._signals)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def describe(self) -> dict[str, Any]:
+        workspace = self.home / "workspace"
+        checkouts = sorted(found.parent for found in workspace.glob("*/.git"))
+        return {
+            "seeded": False,
+            "home": str(self.home),
+            "workspace": str(workspace),
+            "checkout": str(checkouts[0]) if checkouts else None,
+            "boots": self.boots,
+            "sshSince": self._ssh_since,
+            "commands": self._commands,
+        }
+
+    def _environment(self) -> dict[str, str]:
+        offline = {"UV_OFFLINE": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        return {"PATH": image.search_path(self.folder), **offline, **self._markers}
+
+    def _read_signals(self) -> None:
+        try:
+            words = os.read(self._signals, 4096).decode().split()
+        except BlockingIOError:
+            return
+        for word in words:
+            if self.powered:
+                self._on_signal(word)
+
+    def _authorize(self, user: str, key: asyncssh.SSHKey) -> bool:
+        try:
+            authorized = asyncssh.read_authorized_keys(str(self.home / ".ssh" / "authorized_keys"))
+        except (OSError, ValueError):
+            return False
+        return user in self.users and authorized.validate(key, "localhost", "127.0.0.1") is not None
+
+    async def _run_session(self, session: Session) -> None:
+        if session.subsystem or not self.powered:
+            session.exit(1)
+            return
+        if session.command is None:
+            argv = [image.BASH, "-l"]
+        else:
+            argv = [image.BASH, "-c", session.command]
+            self._commands.append({"at": time.time(), "command": session.command})
+        user = session.get_extra_info("username")
+        client, server = session.get_extra_info("peername"), session.get_extra_info("sockname")
+        login = {
+            "HOME": str(self.home),
+            "USER": user,
+            "LOGNAME": user,
+            "SHELL": image.BASH,
+            "SSH_CLIENT": f"{client[0]} {client[1]} {server[1]}",
+            "SSH_CONNECTION": f"{client[0]} {client[1]} {server[0]} {server[1]}",
+        }
+        await attach(session, Launch(argv, self.home, login | self._environment()))
+
+
+def describe(machine: Machine | None) -> dict[str, Any]:
+    """The machine's part of the state. A seeded one is a record in its cloud and nothing more."""
+    if machine:
+        return machine.describe()
+    nothing = dict.fromkeys(["home", "workspace", "checkout", "sshSince"])
+    return {"seeded": True, "boots": 0, "commands": [], **nothing}

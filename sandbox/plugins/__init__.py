@@ -1,0 +1,1 @@
+"""Stand-ins for the two Pulumi plugins that cannot be installed offline."""

@@ -1,0 +1,77 @@
+"""The `command` plugin's remote.Command."""
+
+import json
+import secrets
+from typing import TYPE_CHECKING
+
+from sandbox.plugins.protocol import Change, PluginError, Properties, Resource, serve
+
+if TYPE_CHECKING:
+    from sandbox.plugins.remote import Remote
+
+_CONNECTION_DEFAULTS: Properties = {"user": "root", "port": 22, "dialErrorLimit": 10, "perDialTimeout": 15}
+_OUTPUTS = ("stdout", "stderr")
+
+
+class RemoteCommand(Resource):
+    def check(self, old: Properties, new: Properties) -> Properties:
+        connection = new.get("connection")
+        if not connection or (isinstance(connection, dict) and "host" not in connection):
+            raise PluginError("missing required property 'connection.host'")
+        if isinstance(connection, dict):
+            connection = _CONNECTION_DEFAULTS | connection
+            if isinstance(connection.get("proxy"), dict):
+                connection["proxy"] = _CONNECTION_DEFAULTS | connection["proxy"]
+        return {"addPreviousOutputInEnv": True, **new, "connection": connection}
+
+    def diff(self, state: Properties, new: Properties) -> Change:
+        changed = sorted(key for key in {*state, *new} - {*_OUTPUTS} if state.get(key) != new.get(key))
+        return Change(changed, [key for key in changed if key == "triggers"])
+
+    def create(self, inputs: Properties) -> tuple[str, Properties]:
+        return self.context.name + secrets.token_hex(4), inputs | self._run(inputs.get("create"), inputs, {})
+
+    def update(self, id: str, state: Properties, inputs: Properties) -> Properties:
+        return inputs | self._run(inputs.get("update", inputs.get("create")), inputs, state)
+
+    def delete(self, id: str, state: Properties) -> None:
+        self._run(state.get("delete"), state, state)
+
+    def _run(self, command: str | None, inputs: Properties, previous: Properties) -> Properties:
+        if command is None:
+            return {stream: previous.get(stream, "") for stream in _OUTPUTS}
+        # Imported here so that a run with nothing to do does not pay for the SSH library.
+        from sandbox.plugins.remote import Remote
+
+        logging = inputs.get("logging", "stdoutAndStderr").lower()
+
+        def log(stream: str, line: str) -> None:
+            if stream in logging:
+                self.context.log(line)
+
+        with Remote(inputs["connection"]) as remote:
+            environment = self._environment(remote, inputs, previous)
+            result = remote.run(command, inputs.get("stdin", ""), environment, log)
+        if result.failure:
+            raise PluginError(f"{result.failure}: running {json.dumps(command)}:\n{result.text(*_OUTPUTS)}")
+        return {stream: result.text(stream).removesuffix("\n") for stream in _OUTPUTS}
+
+    def _environment(self, remote: "Remote", inputs: Properties, previous: Properties) -> dict[str, str]:
+        environment = dict(inputs.get("environment", {}))
+        for name, value in environment.items():
+            if not remote.accepts(name, value):
+                raise PluginError(f"could not set environment variable {name}: ssh: setenv failed")
+        for stream in _OUTPUTS if inputs.get("addPreviousOutputInEnv") else ():
+            name, value = f"PULUMI_COMMAND_{stream.upper()}", previous.get(stream)
+            if value and remote.accepts(name, value):
+                environment[name] = value
+            elif value:
+                advice = (
+                    f"This only works if your SSH server is configured to accept it via AcceptEnv {name}."
+                )
+                self.context.log(f"Unable to set '{name}'. {advice}", warning=True)
+        return environment
+
+
+if __name__ == "__main__":
+    serve("1.2.1", {"command:remote:Command": RemoteCommand})

@@ -1,0 +1,61 @@
+"""Finding and ending processes by a random marker in their environment.
+
+A marker survives the double fork of a daemon, which a process group or a parent's pid does not.
+"""
+
+import asyncio
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+SANDBOX_MARKER = "SANDBOX_MARKER"
+MACHINE_MARKER = "SANDBOX_MACHINE_MARKER"
+
+
+def end_marked(variable: str, value: str) -> None:
+    deadline = time.monotonic() + 10
+    while (found := _marked(variable, value)) and time.monotonic() < deadline:
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+        while any(map(is_alive, found)) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _marked(variable: str, value: str) -> list[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process not in found and process.environ().get(variable) == value:
+                # A child started with `env -i` has no marker of its own.
+                found.update([process, *process.children(recursive=True)])
+    return [process for process in found if is_alive(process)]
+
+
+def exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
+    """The exit status, at the exit: asyncio's own subprocesses also wait for their pipes to close."""
+    loop = asyncio.get_running_loop()
+    status: asyncio.Future[int] = loop.create_future()
+
+    def report(code: int) -> None:
+        if not status.done():
+            status.set_result(code)
+
+    def wait() -> None:
+        code = process.wait()
+        with suppress(RuntimeError):  # The sandbox has closed its loop.
+            loop.call_soon_threadsafe(report, code)
+
+    threading.Thread(target=wait, daemon=True).start()
+    return status

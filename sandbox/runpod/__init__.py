@@ -1,0 +1,1 @@
+"""RunPod: one set of pods behind GraphQL and REST v2."""

@@ -1,0 +1,37 @@
+"""The GPUs that RunPod rents. Prices are fixtures, in dollars per GPU-hour."""
+
+from dataclasses import dataclass
+
+MAX_GPUS = 8
+CUDA_VERSIONS = ("12.4", "12.8", "13.0")
+DATA_CENTER = "US-KS-2"
+
+
+@dataclass(frozen=True)
+class GpuType:
+    id: str
+    display_name: str
+    memory_gb: int
+    memory_mib: int
+    secure_price: float
+    community_price: float
+
+    def price(self, cloud: str) -> float:
+        return self.secure_price if cloud == "SECURE" else self.community_price
+
+
+GPU_TYPES = {
+    gpu.id: gpu
+    for gpu in (
+        GpuType("NVIDIA H100 80GB HBM3", "H100 SXM", 80, 81559, 4.39, 2.69),
+        GpuType("NVIDIA H100 PCIe", "H100 PCIe", 80, 81559, 2.89, 1.99),
+        GpuType("NVIDIA H100 NVL", "H100 NVL", 94, 95830, 3.19, 2.59),
+        GpuType("NVIDIA H200", "H200 SXM", 141, 143771, 5.29, 3.59),
+        GpuType("NVIDIA B200", "B200", 180, 183359, 8.99, 5.98),
+        GpuType("NVIDIA A100-SXM4-80GB", "A100 SXM", 80, 81920, 2.19, 1.39),
+        GpuType("NVIDIA A100 80GB PCIe", "A100 PCIe", 80, 81920, 1.79, 1.19),
+        GpuType("NVIDIA L40S", "L40S", 48, 46068, 1.09, 0.79),
+        GpuType("NVIDIA L4", "L4", 24, 23034, 0.49, 0.44),
+        GpuType("NVIDIA GeForce RTX 4090", "RTX 4090", 24, 24564, 0.74, 0.34),
+    )
+}

@@ -1,0 +1,24 @@
+"""What stands in front of both RunPod APIs: Cloudflare, and the reading of a key."""
+
+from aiohttp import web
+
+from sandbox.calls import Call, Refusal, Reply, read_body
+from sandbox.runpod.cloud import Caller, RunPodCloud
+from sandbox.situations import situations
+
+
+async def admit(
+    cloud: RunPodCloud, request: web.Request, operation: str, key: str | None
+) -> tuple[Call, Caller | None]:
+    call = Call.of(request, "runpod", operation, await read_body(request))
+    caller = cloud.identify(key, request.headers.get("X-Team-Id"))
+    if caller and caller.pod_id:
+        call.caller = "pod"
+    return call, caller
+
+
+def check_user_agent(request: web.Request) -> None:
+    agent = request.headers.get("User-Agent", "")
+    if not agent or agent.lower().startswith("python-urllib"):
+        block = situations("runpod")["cloudflare_user_agent_block"]
+        raise Refusal(Reply(block.status, block.body))

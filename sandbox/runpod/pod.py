@@ -1,0 +1,189 @@
+"""One pod: its settings, and the container that runs them."""
+
+import posixpath
+import secrets
+import shlex
+import socket
+import string
+import time
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from sandbox.machines.machine import Gpus, Machine
+from sandbox.machines.sshd import LOOPBACK, reserve
+from sandbox.runpod.catalog import DATA_CENTER, GPU_TYPES
+from sandbox.site import Site
+
+_RESTART_SECONDS = 1
+
+
+def new_id() -> str:
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(14))
+
+
+@dataclass
+class Settings:
+    """What can be edited, at the price of a reset."""
+
+    image: str = ""
+    args: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+    ports: list[str] = field(default_factory=list)
+    disk_gb: int = 0
+    volume_gb: int = 0
+    mount_path: str = ""
+
+
+@dataclass(frozen=True)
+class PortMapping:
+    private: int
+    public: int
+    type: str
+    ip: str
+
+
+@dataclass(eq=False)
+class Pod:
+    site: Site
+    account: str
+    name: str
+    gpu_type: str
+    gpu_count: int
+    gpu_price: float
+    settings: Settings
+    id: str = field(default_factory=new_id)
+    team: str | None = None
+    cloud: str = "SECURE"
+    cuda_version: str = "12.8"
+    public_ip: bool = True
+    status: str = "RUNNING"
+    locked: bool = False
+    bad_host: bool = False
+    booted: bool = False
+    doomed: bool = False
+    visible_at: float = 0
+    created_at: float = field(default_factory=time.time)
+    started_at: float = field(default_factory=time.time)
+    key: str = field(default_factory=lambda: f"rpa_pod_{secrets.token_hex(12)}")
+    machine: Machine | None = None
+    _port_holder: socket.socket | None = None
+    _port: int = 0
+    _old_port: int = 0
+    _stale_reads: int = 0
+
+    @property
+    def cost_per_hour(self) -> float:
+        return round(self.gpu_price * self.gpu_count, 4)
+
+    @property
+    def uptime(self) -> int:
+        return int(time.time() - self.started_at)
+
+    def install(self) -> None:
+        """Give the pod a machine, which a seeded pod never gets."""
+        self.machine = Machine(self.site, "runpod", self.id, self._gpus(), self._on_signal)
+        self.machine.users = {"root"}
+
+    def start(self) -> None:
+        self.status, self.started_at = "RUNNING", time.time()
+        if not (machine := self.machine):
+            self.booted = True
+            return
+        scenario = self.site.scenario.runpod
+        # The old port is held until now, so that it is neither given out again nor another pod's.
+        old_holder, self._port_holder = self._port_holder, reserve()
+        self._old_port, self._port = self._port, self._port_holder.getsockname()[1]
+        if old_holder:
+            old_holder.close()
+            self._stale_reads = scenario.stale_reads
+        machine.gpus = self._gpus()
+        machine.show_gpus()
+        self._mount_volume(machine)
+        machine.power_on()
+        if not self.bad_host:
+            machine.after(scenario.boot_seconds, lambda: self._run_container(machine))
+
+    def stop(self) -> None:
+        self.status, self.booted, self._stale_reads = "EXITED", False, 0
+        if self.machine:
+            self.machine.power_off()
+            self.machine.wipe()
+            self._mount_volume(self.machine)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def destroy(self) -> None:
+        if self.machine:
+            self.machine.destroy()
+        if self._port_holder:
+            self._port_holder.close()
+
+    def read_ports(self) -> list[PortMapping] | None:
+        """The runtime's ports, or None when there is no runtime. A read uses up a stale answer."""
+        if self._stale_reads:
+            self._stale_reads -= 1
+            return self._mappings(self._old_port)
+        return self._mappings(self._port) if self.booted else None
+
+    def _mappings(self, ssh_port: int) -> list[PortMapping]:
+        # RunPod lists an HTTP port of its own on a private address, and SSH need not come first.
+        mappings = [PortMapping(19123, 60023, "http", "100.65.0.101")]
+        for entry in self.settings.ports:
+            number, _, kind = entry.partition("/")
+            if kind == "http":
+                mappings.append(PortMapping(int(number), 60024, "http", "100.65.0.101"))
+        if self._exposes_ssh() and self.machine:
+            mappings.append(PortMapping(22, ssh_port, "tcp", LOOPBACK))
+        return mappings
+
+    def _exposes_ssh(self) -> bool:
+        return self.public_ip and "22/tcp" in self.settings.ports
+
+    def _gpus(self) -> Gpus:
+        return Gpus(self.gpu_count, self.gpu_type, GPU_TYPES[self.gpu_type].memory_mib)
+
+    def _mount_volume(self, machine: Machine) -> None:
+        if not self.settings.volume_gb:
+            return
+        volume = machine.folder / "volume"
+        volume.mkdir(exist_ok=True)
+        path = PurePosixPath(posixpath.normpath(self.settings.mount_path))
+        if PurePosixPath("/root") in path.parents:
+            link = machine.home / path.relative_to("/root")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            if not link.exists():
+                link.symlink_to(volume)
+
+    def _run_container(self, machine: Machine) -> None:
+        self.booted = True
+        try:
+            argv = shlex.split(self.settings.args) or ["start.sh"]
+        except ValueError:
+            argv = ["false"]
+        injected = {
+            "HOME": str(machine.home),
+            "RUNPOD_POD_ID": self.id,
+            "RUNPOD_API_KEY": self.key,
+            "RUNPOD_PUBLIC_IP": LOOPBACK,
+            "RUNPOD_TCP_PORT_22": str(self._port),
+            "RUNPOD_DC_ID": DATA_CENTER,
+            "RUNPOD_GPU_COUNT": str(self.gpu_count),
+            "RUNPOD_CPU_COUNT": "16",
+            "RUNPOD_POD_HOSTNAME": f"{self.id}-64410000",
+        }
+        boot = machine.boots
+
+        def restart_after_exit(_: object) -> None:
+            if self.booted and machine.boots == boot and machine.powered:
+                self.booted = False
+                machine.power_off()
+                machine.after(_RESTART_SECONDS, self.restart)
+
+        machine.start(argv, self.settings.env | injected).add_done_callback(restart_after_exit)
+
+    def _on_signal(self, word: str) -> None:
+        if word == "sshd" and self._exposes_ssh() and (machine := self.machine):
+            delay = self.site.scenario.runpod.ssh_delay_seconds
+            machine.after(delay, lambda: machine.open_ssh(LOOPBACK, self._port))

@@ -1,0 +1,209 @@
+"""REST v2: /v2/pods and /v2/catalog/gpus."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from sandbox.calls import Refusal, Reply, bearer
+from sandbox.faults import Gateway
+from sandbox.runpod import rest_shapes as shapes
+from sandbox.runpod.catalog import GPU_TYPES, GpuType
+from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud
+from sandbox.runpod.door import admit, check_user_agent
+from sandbox.runpod.pod import Pod, Settings
+from sandbox.scenario import Fault
+from sandbox.situations import situations
+
+_Body = TypeVar("_Body", bound=shapes.Body)
+
+
+@dataclass(frozen=True)
+class _Request:
+    caller: Caller
+    id: str
+    query: dict[str, str]
+    body: Any
+
+    def parse(self, model: type[_Body]) -> _Body:
+        if not isinstance(self.body, dict):
+            raise Refusal(_problem(400, "the body must be a JSON object"))
+        try:
+            return model.model_validate(self.body)
+        except ValidationError as error:
+            errors = [f"{'.'.join(map(str, ['body', *e['loc']]))}: {e['msg']}" for e in error.errors()]
+            raise Refusal(_problem(422, "request validation failed", errors=errors)) from None
+
+
+class RestApi:
+    def __init__(self, cloud: RunPodCloud, gateway: Gateway) -> None:
+        self._cloud = cloud
+        self._gateway = gateway
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            self._route("GET", "pods", "listPods", self._list),
+            self._route("POST", "pods", "createPod", self._create),
+            self._route("GET", "pods/{id}", "getPod", self._get),
+            self._route("PATCH", "pods/{id}", "updatePod", self._update),
+            self._route("DELETE", "pods/{id}", "deletePod", self._delete),
+            self._route("POST", "pods/{id}/action", "podAction", self._act),
+            self._route("GET", "catalog/gpus", "listGpuTypes", self._list_gpus),
+            self._route("GET", "catalog/gpus/{id}", "getGpuType", self._get_gpu),
+        ]
+
+    def _route(
+        self, method: str, path: str, operation: str, handle: Callable[[_Request], Reply]
+    ) -> web.RouteDef:
+        async def serve(request: web.Request) -> web.Response:
+            call, caller = await admit(self._cloud, request, operation, bearer(request))
+
+            async def perform() -> Reply:
+                check_user_agent(request)
+                if caller is None:
+                    return _problem(401, "missing or invalid bearer token")
+                try:
+                    return handle(_Request(caller, request.match_info.get("id", ""), call.query, call.body))
+                except PodError as error:
+                    return _problem(error.rest_status, str(error))
+
+            return await self._gateway.serve(request, call, perform, _situation, concerns=_concerns_rest)
+
+        return web.route(method, f"/runpod/v2/{path}", serve)
+
+    def _list(self, request: _Request) -> Reply:
+        return Reply(200, {"pods": [shapes.pod_json(pod) for pod in self._cloud.listed(request.caller)]})
+
+    def _create(self, request: _Request) -> Reply:
+        body = request.parse(shapes.CreatePod)
+        if body.gpu is None or body.cpu is not None:
+            return _problem(400, "supply gpu and not cpu: the sandbox has no CPU pods")
+        if body.gpu.min_cuda_version and body.gpu.allowed_cuda_versions:
+            return _problem(400, "minCudaVersion and allowedCudaVersions are mutually exclusive")
+        order = Order(
+            name=body.name,
+            gpu_types=[body.gpu.id],
+            gpu_count=body.gpu.count,
+            clouds=[body.cloud],
+            settings=_patched(Settings(), body),
+            min_cuda=body.gpu.min_cuda_version,
+            allowed_cuda=body.gpu.allowed_cuda_versions,
+        )
+        return Reply(201, shapes.pod_json(self._cloud.rent(request.caller, order), status="PROVISIONING"))
+
+    def _get(self, request: _Request) -> Reply:
+        pod = self._find(request)
+        if not self._cloud.read(request.caller, pod.id):
+            return _problem(404, "pod not found")
+        return Reply(200, shapes.pod_json(pod))
+
+    def _update(self, request: _Request) -> Reply:
+        body, pod = request.parse(shapes.UpdatePod), self._find(request)
+        request.caller.require_account_key()
+        if (settings := _patched(pod.settings, body)) != pod.settings:
+            self._cloud.edit(request.caller, pod, settings)
+        pod.name = body.name or pod.name
+        pod.locked = pod.locked if body.locked is None else body.locked
+        return Reply(200, shapes.pod_json(pod, status=shapes.status_of(pod)))
+
+    def _delete(self, request: _Request) -> Reply:
+        self._cloud.terminate(self._find(request))
+        return Reply(204)
+
+    def _act(self, request: _Request) -> Reply:
+        action, pod = request.parse(shapes.PodAction).action, self._find(request)
+        if action not in shapes.actions_of(pod):
+            return _problem(409, f"action {action} is not valid for a pod in status {shapes.status_of(pod)}")
+        match action:
+            case "terminate":
+                return self._delete(request)
+            case "stop":
+                self._cloud.stop(pod)
+            case "start":
+                self._cloud.resume(request.caller, pod, pod.gpu_count)
+            case "restart":
+                self._cloud.edit(request.caller, pod, pod.settings)
+        return Reply(200, shapes.pod_json(pod, status=shapes.status_of(pod)))
+
+    def _find(self, request: _Request) -> Pod:
+        if request.caller.pod_id not in (None, request.id):
+            raise PodError.of("key_lacks_permission")
+        if pod := self._cloud.find(request.caller, request.id):
+            return pod
+        raise Refusal(_problem(404, "pod not found"))
+
+    def _list_gpus(self, request: _Request) -> Reply:
+        return Reply(200, {"gpus": [self._gpu(gpu, request.query) for gpu in GPU_TYPES.values()]})
+
+    def _get_gpu(self, request: _Request) -> Reply:
+        if request.id not in GPU_TYPES:
+            return _problem(404, "GPU type not found")
+        return Reply(200, self._gpu(GPU_TYPES[request.id], request.query))
+
+    def _gpu(self, gpu: GpuType, query: dict[str, str]) -> shapes.Json:
+        if "include" not in query:
+            if query.keys() & {"product", "count", "cloud", "countryCodes", "cudaVersions", "minCudaVersion"}:
+                raise Refusal(_problem(400, "these filters are valid only with include=AVAILABILITY"))
+            return shapes.gpu_type_json(gpu)
+        count, cloud = query.get("count", "1"), query.get("cloud", "SECURE")
+        if (
+            query["include"] != "AVAILABILITY"
+            or not count.isdecimal()
+            or cloud not in ("SECURE", "COMMUNITY")
+        ):
+            raise Refusal(_problem(422, "request validation failed"))
+        if "product" not in query:
+            raise Refusal(_problem(400, "include=AVAILABILITY requires product"))
+        level = "HIGH" if self._cloud.available(gpu.id, int(count), cloud) else "NONE"
+        return shapes.gpu_type_json(gpu) | {"availability": level}
+
+
+def _patched(settings: Settings, body: shapes.Container) -> Settings:
+    if body.mounts.network and body.mounts.persistent:
+        raise Refusal(_problem(400, "mounts.persistent and mounts.network are mutually exclusive"))
+    if body.template_id or body.mounts.network:
+        raise Refusal(_problem(404, "template not found" if body.template_id else "network volume not found"))
+    volume = body.mounts.persistent
+    changes: dict[str, Any] = {
+        "image": body.image,
+        "args": body.args,
+        "env": body.env,
+        "ports": body.ports,
+        "disk_gb": body.disk,
+        "volume_gb": volume and volume.size,
+        "mount_path": volume and volume.path,
+    }
+    return replace(settings, **{name: value for name, value in changes.items() if value is not None})
+
+
+def _problem(status: int, detail: str, **more: Any) -> Reply:
+    headers = {"Content-Type": "application/problem+json"} | ({"Retry-After": "1"} if status == 429 else {})
+    return Reply(
+        status, {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}, headers
+    )
+
+
+def _concerns_rest(fault: Fault) -> bool:
+    """A wildcard passes REST by when its answer has no REST form."""
+    recorded = situations("runpod").get(fault.answer) if isinstance(fault.answer, str) else None
+    if recorded is None or "*" not in fault.operation:
+        return True
+    return recorded.status != 410 and (recorded.status != 200 or "errors" in recorded.body)
+
+
+def _situation(name: str) -> Reply:
+    recorded = situations("runpod")[name]
+    body = recorded.body
+    if isinstance(body, dict) and "errors" in body:
+        error = PodError.of(name)
+        return _problem(error.rest_status, str(error))
+    if isinstance(body, dict) and "detail" in body:
+        return _problem(recorded.status, body["detail"])
+    if recorded.status == 402:
+        return _situation("balance_too_low")
+    if recorded.status in (401, 429):
+        return _problem(recorded.status, name.replace("_", " "))
+    return Reply(recorded.status, body)

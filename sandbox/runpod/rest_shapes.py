@@ -1,0 +1,170 @@
+"""The bodies of REST v2, in both directions."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from sandbox.runpod.catalog import DATA_CENTER, MAX_GPUS, GpuType
+from sandbox.runpod.pod import Pod, PortMapping
+from sandbox.site import rfc3339
+
+Json = dict[str, Any]
+CudaVersion = Annotated[str, Field(pattern=r"^\d+\.\d+$")]
+
+_ACTIONS = {
+    "PROVISIONING": ["stop", "terminate"],
+    "STARTING": ["stop", "terminate"],
+    "RUNNING": ["stop", "restart", "terminate"],
+    "EXITED": ["start", "terminate"],
+    "ERROR": ["start", "terminate"],
+    "TERMINATED": [],
+}
+_STATUS = {"CREATED": "PROVISIONING", "RESTARTING": "STARTING", "PAUSED": "EXITED", "DEAD": "ERROR"}
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _optional_is_not_nullable(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if value is None and key != "registry":
+                raise ValueError(f"{key} must not be null")
+        return given
+
+
+class PersistentMount(Body):
+    size: int = Field(ge=10)
+    path: str
+
+
+class NetworkMount(Body):
+    volume_id: str
+    path: str
+
+
+class Mounts(Body):
+    persistent: PersistentMount | None = None
+    network: list[NetworkMount] = Field(default=[], max_length=1)
+
+
+class Gpu(Body):
+    id: str
+    count: int = Field(default=1, ge=1)
+    allowed_cuda_versions: list[CudaVersion] = []
+    min_cuda_version: CudaVersion | None = None
+
+
+class Container(Body):
+    args: str | None = None
+    disk: int | None = Field(default=None, ge=1)
+    env: dict[str, str] | None = None
+    image: str | None = None
+    ports: list[str] | None = None
+    registry: str | None = None
+    mounts: Mounts = Mounts()
+    global_networking: bool = False
+    template_id: str | None = Field(default=None, min_length=1)
+
+
+class CreatePod(Container):
+    name: str = Field(min_length=1)
+    cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
+    gpu: Gpu | None = None
+    cpu: Json | None = None
+    data_center_ids: list[str] = []
+    start_jupyter: bool = False
+    start_ssh: bool = False
+
+    @model_validator(mode="after")
+    def _has_an_image(self) -> Self:
+        if self.image is None and self.template_id is None:
+            raise ValueError("image is required unless templateId is set")
+        return self
+
+
+class UpdatePod(Container):
+    name: str | None = Field(default=None, min_length=1)
+    locked: bool | None = None
+
+
+class PodAction(Body):
+    action: Literal["start", "stop", "restart", "terminate"]
+
+
+def status_of(pod: Pod) -> str:
+    if pod.status == "RUNNING" and not (pod.booted or pod.bad_host):
+        return "STARTING"
+    return _STATUS.get(pod.status, pod.status)
+
+
+def actions_of(pod: Pod) -> list[str]:
+    return _ACTIONS[status_of(pod)]
+
+
+def pod_json(pod: Pod, *, status: str | None = None) -> Json:
+    """A mutation's reply gives `status`; a read leaves it out, and may meet the stale port."""
+    ports = None if status else pod.read_ports()
+    status = status or ("RUNNING" if ports else status_of(pod))
+    ssh = next((port for port in ports or [] if port.private == 22 and port.type == "tcp"), None)
+    settings = pod.settings
+    volume = {"size": settings.volume_gb, "path": settings.mount_path}
+    return {
+        "id": pod.id,
+        "name": pod.name,
+        "status": status,
+        "actions": _ACTIONS[status],
+        "image": settings.image,
+        "args": settings.args,
+        "disk": max(settings.disk_gb, 1),
+        "mounts": {"persistent": volume} if settings.volume_gb else {},
+        "ports": settings.ports,
+        "env": settings.env,
+        "registry": None,
+        **({"gpu": {"id": pod.gpu_type, "count": pod.gpu_count}} if pod.gpu_count else {}),
+        "cloud": pod.cloud,
+        "dataCenterId": DATA_CENTER,
+        "cudaVersion": pod.cuda_version,
+        "ssh": {
+            # A reserved name, so that a client which falls back to the proxy reaches nobody.
+            "proxy": _endpoint(f"{pod.id}-64410000", "ssh.runpod.invalid", 22),
+            "direct": _endpoint("root", ssh.ip, ssh.public) if ssh else None,
+        },
+        "template": None,
+        "cost": 0.0 if status in ("EXITED", "TERMINATED") else pod.cost_per_hour,
+        "locked": pod.locked,
+        "globalNetworking": {"enabled": False},
+        "runtime": _runtime(pod, ports) if ports else None,
+        "createdAt": rfc3339(pod.created_at),
+        "startedAt": rfc3339(pod.started_at),
+    }
+
+
+def _endpoint(user: str, host: str, port: int) -> Json:
+    return {"host": host, "port": port, "username": user, "command": f"ssh {user}@{host} -p {port}"}
+
+
+def _runtime(pod: Pod, ports: list[PortMapping]) -> Json:
+    return {
+        "uptime": pod.uptime,
+        "gpus": [{"util": pod.site.scenario.machines.gpu_utilization, "memoryUtil": 0}] * pod.gpu_count,
+        "cpu": {"util": 0},
+        "memory": {"util": 0},
+        "ports": [vars(port) for port in ports],
+    }
+
+
+def gpu_type_json(gpu: GpuType) -> Json:
+    return {
+        "id": gpu.id,
+        "name": gpu.display_name,
+        "pool": None,
+        "manufacturer": "NVIDIA",
+        "memory": gpu.memory_gb,
+        "secure": True,
+        "community": True,
+        "price": {"secure": gpu.secure_price, "community": gpu.community_price},
+        "maxCount": {"secure": MAX_GPUS, "community": MAX_GPUS},
+    }

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+set -euo pipefail
+IFS=, read -r count name memory utilization <"$MACHINE/gpus"
+
+fields='' format=''
+for argument; do
+  case $argument in
+    -L | --list-gpus) ;;
+    --query-gpu=*) fields=${argument#*=} ;;
+    --format=*) format=,${argument#*=}, ;;
+    *)
+      echo "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help."
+      exit 2
+      ;;
+  esac
+done
+
+if ((count == 0)); then
+  echo "No devices were found"
+  exit 6
+fi
+
+if [[ -z $fields ]]; then
+  for ((index = 0; index < count; index++)); do
+    printf 'GPU %d: %s (UUID: GPU-00000000-0000-0000-0000-%012d)\n' "$index" "$name" "$index"
+  done
+  exit 0
+fi
+
+if [[ $format != *,csv,* ]]; then
+  echo '"--format=" switch is missing. Please run '"'nvidia-smi -h'"' for help.'
+  exit 2
+fi
+mib=' MiB' percent=' %'
+[[ $format == *,nounits,* ]] && mib='' percent=''
+[[ $format == *,noheader,* ]] || echo "${fields//,/, }"
+
+IFS=, read -ra wanted <<<"$fields"
+for ((index = 0; index < count; index++)); do
+  row=''
+  for field in "${wanted[@]}"; do
+    case $field in
+      index) row+=", $index" ;;
+      name) row+=", $name" ;;
+      memory.total) row+=", $memory$mib" ;;
+      utilization.gpu) row+=", $utilization$percent" ;;
+      *)
+        echo "Field \"$field\" is not a valid field to query."
+        exit 2
+        ;;
+    esac
+  done
+  echo "${row#, }"
+done

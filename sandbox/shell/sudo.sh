@@ -1,0 +1,21 @@
+#!/bin/sh
+# Gives no privilege, but resets the environment as sudo does.
+user=root
+while getopts nHu: option; do
+  case $option in
+    u) user=$OPTARG ;;
+    n | H) ;;
+    *) exit 1 ;;
+  esac
+done
+shift $((OPTIND - 1))
+if [ $# -eq 0 ]; then
+  echo "usage: sudo [-n] [-H] [-u user] [--] command" >&2
+  exit 1
+fi
+if [ "${1##*/}" = apt-get ]; then
+  exec "$MACHINE/bin/apt-get"
+fi
+exec env -i PATH="$MACHINE_PATH" HOME="$MACHINE/home" USER="$user" LOGNAME="$user" SHELL="$LOGIN_SHELL" \
+  SUDO_USER="${USER:-root}" UV_OFFLINE=1 UV_PYTHON_DOWNLOADS=never \
+  SANDBOX_MARKER="$SANDBOX_MARKER" SANDBOX_MACHINE_MARKER="$SANDBOX_MACHINE_MARKER" "$@"
