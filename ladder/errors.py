@@ -1,0 +1,113 @@
+"""Every expected failure, named for what the caller should do next."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from ladder.records import Rung
+
+
+class GpuladderError(Exception):
+    """A failure whose message is the whole story: it is shown without a traceback."""
+
+    exit_code: ClassVar[int] = 1
+
+
+class SettingsError(GpuladderError):
+    """Fix a setting, a name or a file."""
+
+    exit_code = 78
+
+
+class CredentialsError(GpuladderError):
+    """Fix a credential or a permission."""
+
+    exit_code = 77
+
+
+class NoComputeAvailableError(GpuladderError):
+    """Run again later."""
+
+    exit_code = 75
+
+
+class BurnCapError(GpuladderError):
+    """Raise the cap or narrow its scope: waiting cannot help."""
+
+    exit_code = 76
+
+
+class CloudError(GpuladderError):
+    """A cloud refused for a reason that a person must look at."""
+
+    exit_code = 69
+
+
+class CouldNotAskError(CloudError):
+    """No usable answer came. This never means that a machine is gone."""
+
+
+class OutcomeUnknownError(CouldNotAskError):
+    """The request may have taken effect: look before doing anything else."""
+
+
+class MachineError(GpuladderError):
+    """The machine is missing, unreachable or in the wrong state."""
+
+    exit_code = 68
+
+
+class BootstrapError(GpuladderError):
+    """Fix the step and run again; the machine is kept."""
+
+    exit_code = 70
+
+
+class GuardError(GpuladderError):
+    """Save the work that the guard protects."""
+
+    exit_code = 71
+
+
+class LockedError(GpuladderError):
+    """Wait for the other run."""
+
+    exit_code = 73
+
+
+class AbandonedError(GpuladderError):
+    """The engine has died, so nobody awaits a machine."""
+
+
+class TryElsewhereError(GpuladderError):
+    """This place has no machine for us now; another may."""
+
+    exit_code = 75
+
+    def __init__(
+        self,
+        outcome: str,
+        detail: str,
+        *,
+        rules_out: "Callable[[Rung, str], bool] | None" = None,
+        lasting: bool = False,
+        leftovers: bool = False,
+    ) -> None:
+        """`rules_out` tells which (rung, zone) pairs would get the same answer: for this pass of the
+        ladder or, if `lasting`, for all. `leftovers` says that a half-made machine may remain."""
+        super().__init__(detail)
+        self.outcome = outcome
+        self.rules_out = rules_out
+        self.lasting = lasting
+        self.leftovers = leftovers
+
+
+def labelled(error: GpuladderError) -> str:
+    """The form in which an error crosses the Pulumi engine, which carries only text."""
+    return f"{type(error).__name__}: {error}"
+
+
+def error_named(name: str, root: type[GpuladderError] = GpuladderError) -> type[GpuladderError] | None:
+    if root.__name__ == name:
+        return root
+    return next(filter(None, (error_named(name, kind) for kind in root.__subclasses__())), None)

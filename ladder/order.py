@@ -1,0 +1,68 @@
+"""What a stack asks of the ladder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ladder.config import KEEP_VARIABLE
+from ladder.expiry import expiry_of
+from ladder.names import StackName, parse_stack
+from ladder.records import LeaseRecord, Marker, Record, Rung, Site
+from ladder.rungs import plan, sites_of
+from ladder.settings import Settings
+
+
+class Request(Record):
+    """The part that the program knows before there is a lease."""
+
+    stack: str
+    settings: Settings
+    sites: tuple[Site, ...]
+    rungs: tuple[Rung, ...]
+    # A reason not to rent that does not stand in the way of a machine that we already have.
+    objection: str | None = None
+
+    @property
+    def name(self) -> StackName:
+        return parse_stack(self.stack)
+
+    def to_json(self) -> str:
+        # Which settings were given matters: a default that has moved is no reason to refuse a machine.
+        return self.model_dump_json(by_alias=True, exclude_unset=True)
+
+
+def request_for(stack: str, settings: Settings, environ: Mapping[str, str], objection: str | None = None) -> Request:
+    name = parse_stack(stack)
+    sites = sites_of(settings, environ)
+    if environ.get(KEEP_VARIABLE):
+        objection = f"{name.machine} is gone. `gpuladder provision --issue {name.short}` claims a new machine."
+    elif settings.stopped:
+        objection = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
+    return Request(stack=stack, settings=settings, sites=sites, rungs=plan(settings, sites), objection=objection)
+
+
+@dataclass(frozen=True)
+class Order:
+    request: Request
+    lease: LeaseRecord
+    private_key: str
+
+    def __repr__(self) -> str:
+        return f"Order({self.request.stack})"
+
+    @property
+    def settings(self) -> Settings:
+        return self.request.settings
+
+    @property
+    def token(self) -> str:
+        return self.lease.token
+
+    def marker(self, rung: Rung, now: float) -> Marker:
+        return Marker(
+            token=self.token,
+            stack=self.request.stack,
+            owner=self.lease.owner,
+            rung=rung.name,
+            claimed=int(now),
+            expires=expiry_of(int(now), self.settings),
+        )

@@ -1,0 +1,209 @@
+"""The values that pass between layers. Most are saved in stack state, so they are a stored format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+FORMAT = 1
+
+LaneName = Literal["gcp", "slurm", "runpod"]
+Status = Literal["starting", "running", "stopping", "stopped"]
+
+
+class Record(BaseModel):
+    """Frozen, camelCase on the wire, and tolerant of keys that it does not know."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+    )
+
+    def dump(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Site(Record):
+    """One place that can hold machines: a GCP project, a cluster's login, a RunPod account."""
+
+    key: str
+    lane: LaneName
+    access: dict[str, str] = {}
+    # Who we were to the site when the lease first covered it.
+    identity: dict[str, str] = {}
+
+    def reached_as(self, current: "tuple[Site, ...]") -> "Site":
+        """This site with today's way in, such as a key file that has moved."""
+        access = next((site.access for site in current if site.key == self.key), self.access)
+        return self.model_copy(update={"access": access})
+
+
+class Rung(Record):
+    name: str
+    lane: LaneName
+    site: str = ""
+    zones: tuple[str, ...] = ("",)
+    gpu_type: str = ""
+    gpu_count: int = 0
+    gpu_memory_gb: float | None = None
+    price: float | None = None
+    # Whether trying it spends one of the day's attempts.
+    metered: bool = False
+    # Why it is not tried.
+    skip: str | None = None
+    options: dict[str, str] = {}
+
+
+class Marker(Record):
+    """What every machine carries, as GCP labels, pod env or a SLURM comment."""
+
+    format: int = FORMAT
+    token: str
+    stack: str = ""
+    owner: str = ""
+    rung: str = ""
+    claimed: int = 0
+    expires: int = 0
+
+    def fields(self, prefix: str = "") -> dict[str, str]:
+        return {prefix + key: str(value) for key, value in self.dump().items()}
+
+    @classmethod
+    def read(cls, fields: dict[str, str], prefix: str = "") -> "Marker | None":
+        """A marker that someone has edited keeps whatever still makes sense, its token above all."""
+        found = {
+            key: value
+            for key, info in cls.model_fields.items()
+            if (value := fields.get(prefix + key)) and (info.annotation is str or value.isdecimal())
+        }
+        return cls.model_validate(found) if "token" in found else None
+
+
+class Machine(Record):
+    """A machine in its cloud's own word."""
+
+    id: str
+    name: str
+    status: Status
+    zone: str = ""
+    gpu_type: str = ""
+    gpu_count: int = 0
+    gpu_memory_gb: float | None = None
+    cost_per_hour: float | None = None
+    # What it still costs when stopped.
+    disk_cost_per_hour: float = 0
+    marker: Marker | None = None
+    host: str | None = None
+    port: int | None = None
+    # When it last started, which tells one boot from the next.
+    started: int = 0
+    # When the cloud itself will end it, and how long a fresh start may run.
+    ceiling: int | None = None
+    run_limit: int | None = None
+
+    @property
+    def token(self) -> str | None:
+        return self.marker.token if self.marker else None
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("starting", "running")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.id})"
+
+
+class Address(Record):
+    """How to run a command on a machine."""
+
+    host: str
+    port: int
+    user: str
+    host_key: str | None = None
+    # Set on a cluster, where we log in as the user and `enter` is the prefix that leads into the job.
+    key_file: str | None = None
+    enter: str = ""
+
+    def inside(self, command: str) -> str:
+        return f"{self.enter} {command}".lstrip()
+
+
+class Attempt(Record):
+    rung: str
+    zone: str = ""
+    outcome: str
+    detail: str = ""
+    seconds: float = 0
+
+
+class Selection(Record):
+    intent: str
+    translated_intent: str | None = None
+    attempts: tuple[Attempt, ...] = ()
+
+
+class Claim(Record):
+    """A machine that is ours, and everything that was fixed when we got it."""
+
+    format: int = FORMAT
+    site: Site
+    machine: Machine
+    marker: Marker
+    rung: Rung
+    user: str
+    ssh_port: int = 22
+    workspace: str
+    # The settings that only a new machine could change.
+    shape: dict[str, str] = {}
+    selection: Selection
+
+    def reached_as(self, current: tuple[Site, ...]) -> "Claim":
+        return self.model_copy(update={"site": self.site.reached_as(current)})
+
+    @property
+    def cost_per_hour(self) -> float:
+        return self.machine.cost_per_hour or self.rung.price or 0.0
+
+
+class Presence(Record):
+    """A claimed machine as last seen. It has an address only once a login has worked on this boot."""
+
+    machine: Machine
+    address: Address | None = None
+
+    @property
+    def boot(self) -> str:
+        return f"{self.machine.id}/{self.machine.started}/{self.address.host_key if self.address else ''}"
+
+    def same_boot(self, live: Machine) -> bool:
+        seen = self.machine
+        return (seen.id, seen.started, seen.host, seen.port) == (live.id, live.started, live.host, live.port)
+
+
+class Terms(Record):
+    """What the watchdog and the reaper hold a machine to."""
+
+    machine_id: str = ""
+    expires: int
+    grace_seconds: int
+    idle_seconds: int = 0
+
+
+class LeaseRecord(Record):
+    format: int = FORMAT
+    token: str
+    stack: str
+    owner: str
+    public_key: str
+    # When a lease that never got a machine may be cleared away.
+    expires: int
+    settle_seconds: float
+    has_settings: bool = False
+    sites: tuple[Site, ...] = ()
+    # Sites that could not be recorded, and so are not used, with the reason.
+    down: dict[str, str] = {}
+    deploy_key_repos: tuple[str, ...] = ()

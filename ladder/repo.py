@@ -1,0 +1,41 @@
+"""A repository's address, in whichever form a person gives it."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Repo:
+    # Always HTTP(S) and free of credentials.
+    url: str
+
+    @property
+    def origin(self) -> str:
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc}"
+
+    @property
+    def slug(self) -> str:
+        """owner/name, as GitHub's API wants it."""
+        return "/".join(urlsplit(self.url).path.removesuffix(".git").split("/")[-2:])
+
+    @property
+    def name(self) -> str:
+        return self.slug.rpartition("/")[2]
+
+
+def parse_repo(text: str) -> Repo:
+    text = text.strip().rstrip("/")
+    if match := re.fullmatch(r"(?:ssh://)?git@([\w.-]+)(?::\d+/|[:/])(.+)", text):
+        text = f"https://{match[1]}/{match[2]}"
+    elif re.fullmatch(r"[\w-]+/[\w.-]+", text):
+        text = f"https://github.com/{text}"
+    parts = urlsplit(text)
+    if "@" in parts.netloc:
+        raise ValueError("it must not hold a user or a token; export GITHUB_TOKEN instead")
+    if not re.fullmatch(r"https?://[\w.:-]+(/[\w~.-]+)*/\.?\w[\w.-]*", text):
+        raise ValueError("write https://HOST/OWNER/NAME, git@HOST:OWNER/NAME or OWNER/NAME")
+    if parts.scheme == "http" and parts.hostname not in ("127.0.0.1", "localhost"):
+        raise ValueError("use https, since http would send the token in the clear")
+    return Repo(text)
