@@ -1,0 +1,53 @@
+"""A machine's own key on the repository. Revoking it needs nothing of the machine."""
+
+import pulumi
+from pulumi.dynamic import CreateResult, DiffResult, Resource
+
+from ladder.errors import GpuladderError
+from ladder.records import Claim
+from providers.lease import assumed_empty
+from providers.resource import CLOCK, Props, Provider, plain_errors
+
+_INPUTS = ("repo", "stack", "token", "publicKey")
+
+
+class DeployKeyProvider(Provider):
+    @plain_errors
+    def create(self, props: Props) -> CreateResult:
+        from providers.github import GitHub
+
+        github = GitHub(props["repo"], CLOCK)
+        found = {"sshUrl": github.ssh_url(), "hostKeys": github.host_keys()}
+        github.register(props["stack"], props["token"], props["publicKey"])
+        return CreateResult(props["token"], {key: props[key] for key in _INPUTS} | found)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        changed = [key for key in _INPUTS if olds[key] != news[key]]
+        return DiffResult(changes=bool(changed), replaces=changed, delete_before_replace=True)
+
+    @plain_errors
+    def delete(self, _id: str, props: Props) -> None:
+        from providers.github import GitHub
+
+        try:
+            if not assumed_empty("github"):
+                GitHub(props["repo"], CLOCK).revoke(props["token"], props["publicKey"])
+        except GpuladderError as error:
+            # A failure here would keep a destroy from ever reaching the machine. The lease insists, last of all.
+            CLOCK.say(f"warning: the deploy key is not revoked yet: {error}")
+
+
+class DeployKey(Resource, module="gpuladder", name="DeployKey"):
+    sshUrl: pulumi.Output[str]
+    hostKeys: pulumi.Output[list[str]]
+
+    def __init__(
+        self, name: str, repo: str, claim: Claim, public_key: pulumi.Input[str], opts: pulumi.ResourceOptions
+    ) -> None:
+        props = {
+            "repo": repo,
+            "stack": claim.marker.stack,
+            "token": claim.marker.token,
+            "publicKey": public_key,
+        }
+        super().__init__(DeployKeyProvider(), name, props | {"sshUrl": None, "hostKeys": None}, opts)

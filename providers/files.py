@@ -1,0 +1,48 @@
+"""The few files that gpuladder keeps on this computer, shared safely between runs."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from ladder.errors import LockedError
+from ladder.lane import Clock, poll
+
+LOCK_SECONDS = 600
+
+
+def state_path(*parts: str) -> Path:
+    path = user_state_path("gpuladder").joinpath(*parts)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, content: str | bytes) -> None:
+    """Whole or not at all, and readable by its owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)
+
+
+@contextmanager
+def locked(name: str, holder: str, clock: Clock) -> Iterator[None]:
+    """The system frees the lock when its holder dies, however it dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(state_path("locks", name))
+    for _ in poll(clock, holder, LOCK_SECONDS, every=0.05):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        try:
+            yield
+        finally:
+            lock.release()
+        return
+    raise LockedError(f"Gave up waiting for {holder} after {LOCK_SECONDS} s.")

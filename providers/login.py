@@ -1,0 +1,85 @@
+"""Waiting for a real SSH login, at whatever address the cloud gives now."""
+
+from collections.abc import Callable
+
+from ladder.errors import CouldNotAskError, MachineError
+from ladder.lane import Clock, Lane, poll
+from ladder.records import Address, Claim, Machine, Presence
+from providers.lanes import Lanes
+
+DIAL_EVERY = 0.2
+ASK_EVERY = 1.0
+# sshd punishes a client that fails to log in too quickly.
+REFUSED_EVERY = 2.0
+
+
+class NoLoginError(MachineError):
+    """The machine ran out of time, stopped or vanished before a login worked."""
+
+
+def try_login(address: Address, private_key: str) -> Address:
+    """The address with its host key. A key met for the first time is pinned only once ours was accepted."""
+    from providers.ssh import Connection
+
+    with Connection(address, private_key) as connection:
+        result = connection.run(address.inside("true"))
+        if result.status:
+            raise CouldNotAskError(f"the login runs no command: {result.output.strip()[-300:]}")
+        return address.model_copy(update={"host_key": connection.host_key})
+
+
+def await_login(
+    lane: Lane,
+    machine: Machine,
+    locate: Callable[[Machine], Address | None],
+    private_key: str,
+    clock: Clock,
+    seconds: float,
+    *,
+    live: Machine | None = None,
+    unlisted_seconds: float = 0,
+) -> Presence:
+    """`live` is a look just taken. A new machine may be missing from reads for `unlisted_seconds`."""
+    from providers.ssh import LoginRefusedError
+
+    address, ask_at, dial_at = None, 0.0, 0.0
+    reason = "it never got an SSH address"
+    unanswered: CouldNotAskError | None = None
+    for waited in poll(clock, f"SSH on {machine.name}", seconds, every=DIAL_EVERY):
+        if waited >= ask_at:
+            try:
+                live = live if live and not ask_at else lane.describe(machine)
+                if live is None and waited >= unlisted_seconds:
+                    raise NoLoginError(f"{machine.label} vanished before SSH answered")
+                if live and not live.active:
+                    raise NoLoginError(f"{machine.label} stopped before SSH answered")
+                unlisted_seconds = 0 if live else unlisted_seconds
+                address, unanswered = live and locate(live), None
+            except CouldNotAskError as error:
+                unanswered = error
+            # A boot with an address needs only dials, and an occasional look in case the address was stale.
+            ask_at = waited + ASK_EVERY * (2 if address else 1)
+        if live and address and waited >= dial_at:
+            try:
+                return Presence(machine=live, address=try_login(address, private_key))
+            except CouldNotAskError as error:
+                reason = str(error)
+                dial_at = waited + (REFUSED_EVERY if isinstance(error, LoginRefusedError) else 0)
+    if unanswered:
+        raise unanswered
+    raise NoLoginError(f"{machine.label} gave no SSH login in {seconds:.0f} s: {reason}")
+
+
+def reach(
+    lanes: Lanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
+) -> Presence:
+    """A login on a claimed machine. A host key holds for as long as the boot on which it was pinned."""
+    lane = lanes(claim.site)
+
+    def locate(machine: Machine) -> Address | None:
+        address = lane.address(machine, claim)
+        if address and not address.host_key and seen and seen.address and seen.same_boot(machine):
+            return address.model_copy(update={"host_key": seen.address.host_key})
+        return address
+
+    return await_login(lane, claim.machine, locate, private_key, lanes.clock, seconds, live=live)

@@ -1,0 +1,103 @@
+"""The resource that runs a claimed machine: its address, its power state and its deletion."""
+
+from typing import ClassVar
+
+from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
+
+from ladder import power
+from ladder.burn import Cap
+from ladder.errors import CouldNotAskError, MachineError
+from ladder.ownership import release
+from ladder.records import Claim, Machine, Presence, Record
+from providers import ssh_config
+from providers.lease import assumed_empty
+from providers.login import NoLoginError, reach, try_login
+from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
+
+
+class Power(Record):
+    stopped: bool | None = None
+    boot_seconds: float
+    cap: Cap
+
+
+class MachineProvider(Provider):
+    """Shared by every lane."""
+
+    # What to look at when a machine runs but no login works.
+    likely_cause: ClassVar[str]
+
+    def check(self, _olds: Props, news: Props) -> CheckResult:
+        if "claim" in news or "request" in news:
+            return CheckResult(news, [])
+        return CheckResult(news, [CheckFailure("claim", "give the claim of a Placement")])
+
+    @plain_errors
+    def create(self, props: Props) -> CreateResult:
+        claim = Claim.model_validate(props["claim"])
+        return CreateResult(claim.machine.id, self._converge(claim, props, None))
+
+    @plain_errors
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        given = news.get("claim", olds["claim"])
+        old = Claim.model_validate(olds["claim"])
+        claim = None if unknown(given) else Claim.model_validate(given)
+        live = claim and claim.machine.id == old.machine.id and LANES(claim.site).describe(claim.machine)
+        if not claim or not live:
+            return DiffResult(changes=True, replaces=["claim"], delete_before_replace=True)
+        seen = Presence.model_validate(olds["presence"])
+        return DiffResult(changes=claim.site != old.site or not _settled(seen, live, olds["privateKey"], news))
+
+    @plain_errors
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        claim = Claim.model_validate(news.get("claim", olds["claim"]))
+        return UpdateResult(self._converge(claim, news, Presence.model_validate(olds["presence"])))
+
+    @plain_errors
+    def read(self, id_: str, props: Props) -> ReadResult:
+        claim, seen = Claim.model_validate(props["claim"]), Presence.model_validate(props["presence"])
+        live = LANES(claim.site).describe(claim.machine)
+        if live is None:
+            ssh_config.forget(claim.marker.token)
+            return ReadResult("", props)
+        address = seen.address if live.active and seen.same_boot(live) else None
+        return ReadResult(id_, props | {"presence": Presence(machine=live, address=address).dump()})
+
+    @plain_errors
+    def delete(self, _id: str, props: Props) -> None:
+        claim = Claim.model_validate(props["claim"])
+        if not assumed_empty(claim.site.key):
+            release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
+        ssh_config.forget(claim.marker.token, claim.machine.id)
+
+    def _converge(self, claim: Claim, props: Props, seen: Presence | None) -> Props:
+        lane, wish = LANES(claim.site), Power.model_validate(props["power"])
+        if wish.stopped is None:
+            live = power.describe_ours(lane, claim)
+        else:
+            live = power.stop(lane, claim, CLOCK) if wish.stopped else power.resume(lane, claim, wish.cap, CLOCK)
+        presence = Presence(machine=live)
+        if live.active:
+            try:
+                presence = reach(LANES, claim, live, seen, props["privateKey"], wish.boot_seconds)
+            except MachineError as error:
+                cause = f" {self.likely_cause}" if isinstance(error, NoLoginError) else ""
+                raise MachineError(
+                    f"{str(error).rstrip('.')}.{cause} If it is running, it still bills: run `pulumi up` again, or "
+                    f"end it with `pulumi destroy -s {claim.marker.stack}`."
+                ) from None
+        return {"claim": claim.dump(), "presence": presence.dump(), "privateKey": props["privateKey"]}
+
+
+def _settled(seen: Presence, live: Machine, private_key: str, news: Props) -> bool:
+    """Whether the machine is as we left it, and as it is wanted. Running means that a login works."""
+    stopped = Power.model_validate(news["power"]).stopped
+    if not live.active:
+        return stopped is not False and not seen.machine.active
+    if stopped or seen.address is None or not seen.same_boot(live):
+        return False
+    try:
+        try_login(seen.address, private_key)
+    except (CouldNotAskError, MachineError):
+        return False
+    return True

@@ -1,0 +1,89 @@
+"""The placement: the whole walk inside one resource, since a failed resource fails the whole update."""
+
+import pulumi
+from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
+
+from ladder.errors import GpuladderError, NoComputeAvailableError
+from ladder.order import Order, Request
+from ladder.records import Claim, LeaseRecord
+from ladder.tables import dollars
+from ladder.walk import Walk
+from providers.journal import FileJournal
+from providers.lease import Lease
+from providers.ledger import FileLedger
+from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
+
+
+def place(props: Props) -> Claim:
+    request = Request.model_validate_json(props["request"])
+    lease = LeaseRecord.model_validate(props["lease"])
+    journal = FileJournal(lease)
+    ledger = FileLedger(request.name.issue, request.settings.gcp_attempts_per_day, CLOCK)
+    with journal.hold(CLOCK):
+        try:
+            claim = Walk(Order(request, lease, props["privateKey"]), LANES, CLOCK, ledger, journal).run()
+        except NoComputeAvailableError:
+            raise
+        except GpuladderError as error:
+            doubts = journal.doubts()
+            billing = (
+                f"A machine may be billing on {', '.join(doubts)}: `pulumi up -s {lease.stack}` adopts it, and "
+                f"`pulumi destroy -s {lease.stack}` deletes it."
+            )
+            error.args = (f"{error}\n{billing if doubts else 'Nothing is billing.'}",)
+            raise
+    CLOCK.say(f"{claim.machine.name} bills {dollars(claim.cost_per_hour)} an hour until it is destroyed")
+    return claim
+
+
+def is_gone(claim: Claim, request: Request | None = None) -> bool:
+    site = claim.site.reached_as(request.sites) if request else claim.site
+    return LANES(site).describe(claim.machine) is None
+
+
+class PlacementProvider(Provider):
+    """It never updates, since the preview would then show the machine as deleted. The lease deletes."""
+
+    @plain_errors
+    def create(self, props: Props) -> CreateResult:
+        claim = place(props)
+        guard = Request.model_validate_json(props["request"]).settings.guard
+        return CreateResult(
+            claim.machine.id, {"claim": claim.dump(), "privateKey": props["privateKey"], "guard": guard or ""}
+        )
+
+    @plain_errors
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        if is_gone(Claim.model_validate(olds["claim"]), Request.model_validate_json(news["request"])):
+            return DiffResult(changes=True, replaces=["claim"], delete_before_replace=True)
+        return DiffResult(changes=False)
+
+    @plain_errors
+    def read(self, id_: str, props: Props) -> ReadResult:
+        return ReadResult("" if is_gone(Claim.model_validate(props["claim"])) else id_, props)
+
+
+class Placement(Resource, module="gpuladder", name="Placement"):
+    """The first machine that the ladder yields. Later runs keep it, even when a better rung frees up."""
+
+    claim: pulumi.Output[Props]
+    # The lease's key again, so that a change to the lease leaves nothing downstream unknown in a preview.
+    privateKey: pulumi.Output[str]
+
+    def __init__(self, name: str, request: Request, lease: Lease, opts: pulumi.ResourceOptions | None = None) -> None:
+        secret = pulumi.ResourceOptions(additional_secret_outputs=["privateKey", "guard"])
+        super().__init__(
+            PlacementProvider(),
+            name,
+            ordering(request, lease) | {"claim": None},
+            pulumi.ResourceOptions.merge(opts, secret),
+        )
+
+
+def ordering(request: Request, lease: Lease) -> Props:
+    """The inputs that `place` reads."""
+    return {
+        "request": pulumi.Output.secret(request.to_json()),
+        "lease": lease.record,
+        "privateKey": lease.privateKey,
+    }

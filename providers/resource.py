@@ -1,0 +1,49 @@
+"""What all our dynamic providers share."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+from pulumi.dynamic import ResourceProvider
+from pulumi.runtime.rpc import UNKNOWN
+
+from ladder.errors import GpuladderError, labelled
+from providers.clock import EngineClock
+from providers.lanes import Lanes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Props = dict[str, Any]
+
+# One per provider process. It lives outside the providers, because they are pickled into the state.
+CLOCK = EngineClock()
+LANES = Lanes(CLOCK)
+
+
+class Provider(ResourceProvider):
+    """Subclasses hold no state, and never move: the state names them by module and class."""
+
+    serialize_as_secret_always = False
+
+
+def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
+    """Pulumi formats whatever a provider raises as a traceback; this leaves only the message of it."""
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except GpuladderError as error:
+            sys.tracebacklimit = 0
+            name, _, message = labelled(error).partition(": ")
+            raise type(name, (Exception,), {"__module__": "builtins"})(message) from None
+
+    return wrapper
+
+
+def unknown(value: object) -> bool:
+    """Whether a preview has yet to learn any part of the value."""
+    if isinstance(value, Mapping):
+        return any(unknown(item) for item in value.values())
+    return any(unknown(item) for item in value) if isinstance(value, list) else value == UNKNOWN

@@ -1,0 +1,224 @@
+"""RunPod's GraphQL API. Every value travels as a variable; no query is ever built from text."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from ladder.errors import CloudError, CredentialsError, OutcomeUnknownError, TryElsewhereError
+from ladder.records import Machine, Record
+from providers.http import Http, M
+from providers.runpod.api import (
+    FIX_KEY,
+    Access,
+    GpuType,
+    PodSpec,
+    RetiredError,
+    as_machine,
+    check_status,
+    refusal_in,
+)
+
+_POD = """fragment pod on Pod {
+  id name desiredStatus costPerHr gpuCount volumeInGb env createdAt lastStartedAt machine { gpuTypeId }
+  runtime { ports { ip isIpPublic privatePort publicPort type } }
+}"""
+ACCOUNT = "query { myself { id } }"
+GPU_TYPES = "query { gpuTypes { id memoryInGb secureCloud securePrice communityCloud communityPrice } }"
+PODS = "query { myself { id pods { ...pod } } }" + _POD
+POD = "query($input: PodFilter!) { pod(input: $input) { ...pod } }" + _POD
+CREATE = (
+    "mutation($input: PodFindAndDeployOnDemandInput!) { podFindAndDeployOnDemand(input: $input) { ...pod } }" + _POD
+)
+STOP = "mutation($input: PodStopInput!) { podStop(input: $input) { id } }"
+RESUME = "mutation($input: PodResumeInput!) { podResume(input: $input) { id } }"
+TERMINATE = "mutation($input: PodTerminateInput!) { podTerminate(input: $input) }"
+
+
+class _Port(Record):
+    ip: str | None = None
+    is_ip_public: bool | None = None
+    private_port: int | None = None
+    public_port: int | None = None
+    type: str | None = None
+
+
+class _Runtime(Record):
+    ports: list[_Port | None] | None = None
+
+
+class _Host(Record):
+    gpu_type_id: str | None = None
+
+
+class _Pod(Record):
+    id: str
+    name: str
+    desired_status: str
+    cost_per_hr: float
+    gpu_count: int
+    volume_in_gb: float | None = None
+    env: list[str | None] | None = None
+    created_at: datetime | None = None
+    last_started_at: datetime | None = None
+    machine: _Host | None = None
+    runtime: _Runtime | None = None
+
+    def as_machine(self) -> Machine:
+        ports = (self.runtime and self.runtime.ports) or []
+        ssh = [
+            (port.ip, port.public_port)
+            for port in ports
+            if port
+            and port.ip
+            and port.public_port
+            and (port.private_port, port.type, port.is_ip_public) == (22, "tcp", True)
+        ]
+        stopped = self.desired_status in ("EXITED", "PAUSED", "DEAD")
+        return as_machine(
+            pod_id=self.id,
+            name=self.name,
+            status="stopped" if stopped else "running" if self.runtime else "starting",
+            gpu_id=self.machine.gpu_type_id if self.machine else None,
+            gpu_count=self.gpu_count,
+            cost=self.cost_per_hr,
+            volume_gb=self.volume_in_gb or 0,
+            env=dict(entry.partition("=")[::2] for entry in self.env or [] if entry),
+            started=self.last_started_at or self.created_at,
+            ssh=ssh[0] if ssh and not stopped else None,
+        )
+
+
+class _User(Record):
+    id: str | None = None
+    pods: list[_Pod | None] | None = None
+
+
+class _GpuType(Record):
+    id: str
+    memory_in_gb: float | None = None
+    secure_cloud: bool | None = None
+    secure_price: float | None = None
+    community_cloud: bool | None = None
+    community_price: float | None = None
+
+
+class _Catalog(Record):
+    gpu_types: list[_GpuType | None]
+
+
+class _Myself(Record):
+    myself: _User | None
+
+
+class _Found(Record):
+    pod: _Pod | None
+
+
+class _Created(Record):
+    pod_find_and_deploy_on_demand: _Pod | None
+
+
+class _Error(Record):
+    message: str = ""
+    extensions: dict[str, Any] | None = None
+
+
+class _Reply(Record):
+    data: dict[str, Any] | None = None
+    errors: list[_Error] | None = None
+
+
+class GraphQl:
+    def __init__(self, access: Access, http: Http) -> None:
+        self._access = access
+        self._http = http
+
+    def account(self) -> str | None:
+        return self._myself(ACCOUNT).id
+
+    def gpu_types(self) -> list[GpuType]:
+        return [
+            GpuType(
+                gpu.id,
+                gpu.memory_in_gb,
+                {
+                    cloud: price
+                    for cloud, offered, price in (
+                        ("SECURE", gpu.secure_cloud, gpu.secure_price),
+                        ("COMMUNITY", gpu.community_cloud, gpu.community_price),
+                    )
+                    if price and offered is not False
+                },
+            )
+            for gpu in self._ask(_Catalog, GPU_TYPES).gpu_types
+            if gpu
+        ]
+
+    def pods(self) -> list[Machine]:
+        pods = self._myself(PODS).pods
+        if pods is None:
+            raise OutcomeUnknownError("RunPod sent no list of pods")
+        return [pod.as_machine() for pod in pods if pod and pod.desired_status != "TERMINATED"]
+
+    def pod(self, pod_id: str) -> Machine | None:
+        pod = self._ask(_Found, POD, {"podId": pod_id}).pod
+        return pod.as_machine() if pod and pod.desired_status != "TERMINATED" else None
+
+    def create(self, spec: PodSpec) -> Machine:
+        wanted = {
+            "name": spec.name,
+            "gpuTypeId": spec.gpu_id,
+            "gpuCount": spec.gpu_count,
+            "cloudType": spec.cloud,
+            "imageName": spec.image,
+            "minCudaVersion": spec.min_cuda,
+            "dockerArgs": spec.start_command,
+            "env": [{"key": key, "value": value} for key, value in spec.env.items()],
+            "containerDiskInGb": spec.container_disk_gb,
+            "volumeInGb": spec.volume_gb,
+            "volumeMountPath": spec.volume_path,
+            "ports": "22/tcp",
+            "startSsh": True,
+            "supportPublicIp": True,
+        }
+        pod = self._ask(_Created, CREATE, wanted).pod_find_and_deploy_on_demand
+        if pod is None:
+            raise TryElsewhereError("no-capacity", "RunPod returned no pod")
+        return pod.as_machine()
+
+    def stop(self, pod_id: str) -> None:
+        self._ask(Record, STOP, {"podId": pod_id})
+
+    def resume(self, pod_id: str, gpu_count: int) -> None:
+        self._ask(Record, RESUME, {"podId": pod_id, "gpuCount": gpu_count})
+
+    def terminate(self, pod_id: str) -> None:
+        self._ask(Record, TERMINATE, {"podId": pod_id})
+
+    def _myself(self, query: str) -> _User:
+        user = self._ask(_Myself, query).myself
+        if user is None:
+            raise CredentialsError(f"RunPod took the request for an anonymous one. {FIX_KEY}")
+        return user
+
+    def _ask(self, model: type[M], query: str, given: dict[str, Any] | None = None) -> M:
+        body = {"query": query, "variables": {"input": given} if given else {}}
+        return self._http.retried(lambda: self._once(model, body), repeatable=query.startswith("query"))
+
+    def _once(self, model: type[M], body: dict[str, Any]) -> M:
+        access = self._access
+        reply = self._http.send("POST", f"{access.base_url}/graphql", access.key, json=body, headers=access.headers)
+        check_status(reply)
+        if reply.status_code == 410:
+            raise RetiredError("RunPod has retired its GraphQL API (HTTP 410). Set `runpodApi` to auto or rest.")
+        if reply.status_code not in (200, 400):
+            raise CloudError(f"RunPod answered HTTP {reply.status_code}")
+        answer = self._http.parse(_Reply, reply.content)
+        if answer.errors:
+            error = answer.errors[0]
+            # A validation error quotes our input, env and all.
+            message = re.sub(r"got invalid value .*; ", "got an invalid value; ", error.message, flags=re.DOTALL)
+            if reply.status_code == 400:
+                raise CloudError(f"RunPod found our request invalid: {message[:400]}")
+            raise refusal_in(message, access, str((error.extensions or {}).get("code", "")))
+        return self._http.parse(model, answer.data)

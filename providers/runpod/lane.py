@@ -1,0 +1,200 @@
+"""The RunPod lane: pods on an account that is shared with other people."""
+
+import base64
+import gzip
+import hashlib
+import posixpath
+from contextlib import AbstractContextManager, suppress
+
+from ladder.burn import Burn, Cap, ahead_of, cap_of
+from ladder.config import nearest
+from ladder.errors import BurnCapError, CouldNotAskError, CredentialsError, SettingsError, TryElsewhereError
+from ladder.gpus import CARDS, holds
+from ladder.lane import Clock
+from ladder.order import Order
+from ladder.records import Address, Claim, Machine, Marker, Rung, Site
+from ladder.settings import Settings
+from ladder.walk import BAD_HOST
+from providers.files import locked
+from providers.login import NoLoginError, await_login
+from providers.runpod.api import MARKER_PREFIX, GpuType, NoSuchPodError, PodSpec
+from providers.runpod.client import Client, access_from_environment
+from providers.watchdog import watchdog
+
+USER = "root"
+
+
+class RunPodLane:
+    def __init__(self, site: Site, clock: Clock) -> None:
+        self._site, self._clock = site, clock
+        self._access = access_from_environment()
+        self._call = Client(self._access, site.access.get("api", "auto"), clock)
+        self._catalog: dict[str, GpuType] = {}
+        self._same_account = not site.identity or site.identity.items() >= self._credential().items()
+        self._warned = False
+
+    def enrol(self) -> dict[str, str]:
+        """The key's digest needs no answer from RunPod. The user's id lets the key be rotated later."""
+        user = None
+        with suppress(CouldNotAskError):
+            user = self._call(lambda api: api.account())
+        return self._credential() | ({"user": user} if user else {})
+
+    def find(self, token: str | None) -> list[Machine]:
+        pods = [pod for pod in self._pods() if token in (None, pod.token)]
+        if not pods and token:
+            self._check_account()
+        return pods
+
+    def describe(self, machine: Machine) -> Machine | None:
+        """A key that cannot see a pod is told the same as for a deleted one, so absence needs more proof."""
+        pod = self._call(lambda api: api.pod(machine.id))
+        pod = pod or next((pod for pod in self._pods() if pod.id == machine.id), None)
+        if pod is None:
+            self._check_account()
+        else:
+            self._same_account = True
+        return pod
+
+    def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
+        priced = self._priced(rung, settings)
+        burn = Burn.of(self._pods(), cap_of(settings))
+        burn.admit(priced.price or 0)
+        return priced, f"burn check passes: {burn.summary(priced.price or 0)}"
+
+    def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
+        with self._turn():
+            try:
+                spec = self._spec(rung, order, marker)
+                self._check_account()
+                self._admit(self._priced(rung, order.settings).price or 0, cap_of(order.settings), self._pods())
+            except CouldNotAskError as error:
+                # Nothing has been asked for yet, so no outcome is unknown.
+                raise CouldNotAskError(str(error)) from None
+            self._clock.sleep(0)
+            pod = self._call(lambda api: api.create(spec), renting=True)
+        return pod.model_copy(update={"marker": marker})
+
+    def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+        settings = order.settings
+        try:
+            pod = await_login(
+                self,
+                machine,
+                _direct,
+                order.private_key,
+                self._clock,
+                settings.boot_minutes * 60,
+                unlisted_seconds=settings.settle_seconds,
+            ).machine
+        except NoLoginError as error:
+            raise TryElsewhereError(BAD_HOST, str(error)) from None
+        try:
+            self._admit(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._pods()))
+        except BurnCapError as error:
+            raise TryElsewhereError("burn-cap", str(error)) from None
+        return pod.model_copy(update={"gpu_memory_gb": self._gpu(rung).memory_gb})
+
+    def seat(self, rung: Rung, order: Order) -> tuple[str, str]:
+        return USER, order.settings.workspace or "/workspace"
+
+    def address(self, machine: Machine, claim: Claim) -> Address | None:
+        return _direct(machine)
+
+    def stop(self, machine: Machine) -> None:
+        with suppress(NoSuchPodError):
+            self._call(lambda api: api.stop(machine.id))
+
+    def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
+        with self._turn(), suppress(NoSuchPodError):
+            self._admit(claim.cost_per_hour, cap, self._pods())
+            self._clock.sleep(0)
+            self._call(lambda api: api.resume(machine.id, claim.rung.gpu_count))
+
+    def delete(self, machine: Machine) -> None:
+        with suppress(NoSuchPodError):
+            self._call(lambda api: api.terminate(machine.id))
+
+    def tidy(self, token: str) -> None:
+        """A pod is all there is."""
+
+    def _pods(self) -> list[Machine]:
+        return self._call(lambda api: api.pods())
+
+    def _turn(self) -> AbstractContextManager[None]:
+        """Runs on one computer take turns from the burn check to the create."""
+        return locked("runpod-burn", "another run's burn check", self._clock)
+
+    def _admit(self, price: float, cap: Cap, pods: list[Machine]) -> None:
+        burn = Burn.of(pods, cap)
+        if burn.warning and not self._warned:
+            self._warned = True
+            self._clock.say(f"warning: {burn.warning}")
+        burn.admit(price)
+
+    def _priced(self, rung: Rung, settings: Settings) -> Rung:
+        """RunPod answers a mistyped GPU id as it does a shortage, so the id is checked first."""
+        gpu = self._gpu(rung)
+        prices = [price for cloud, price in gpu.prices.items() if settings.cloud_type in (cloud, "ALL")]
+        if not prices:
+            raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {settings.cloud_type}")
+        if not holds(gpu.memory_gb, settings.min_gpu_memory_gb):
+            raise TryElsewhereError("skipped", f"{gpu.id} has {gpu.memory_gb:g} GB, less than minGpuMemoryGb")
+        return rung.model_copy(update={"price": round(max(prices) * rung.gpu_count, 2)})
+
+    def _gpu(self, rung: Rung) -> GpuType:
+        self._catalog = self._catalog or {gpu.id.lower(): gpu for gpu in self._call(lambda api: api.gpu_types())}
+        wanted = rung.options["gpuId"]
+        if wanted.lower() not in self._catalog:
+            ids = [*(card.name for card in CARDS), *(gpu.id for gpu in self._catalog.values())]
+            raise SettingsError(
+                f"`gpuType` is {wanted!r}, which RunPod does not know.{nearest(wanted, ids)} "
+                f"Choose from: {', '.join(ids)}."
+            )
+        return self._catalog[wanted.lower()]
+
+    def _spec(self, rung: Rung, order: Order, marker: Marker) -> PodSpec:
+        settings = order.settings
+        _, workspace = self.seat(rung, order)
+        script = watchdog(order, marker, "runpod", workspace, api=self._access.base_url)
+        return PodSpec(
+            name=order.request.name.machine,
+            gpu_id=self._gpu(rung).id,
+            gpu_count=rung.gpu_count,
+            cloud=settings.cloud_type,
+            image=settings.runpod_image,
+            min_cuda=settings.min_cuda_version,
+            # The image's own command, which starts sshd, runs whatever becomes of the watchdog.
+            start_command=(
+                f"bash -c 'echo $GPULADDER_WATCHDOG | base64 -d | gzip -d | bash & exec {settings.pod_start_command}'"
+            ),
+            env={key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
+            | {
+                "PUBLIC_KEY": order.lease.public_key,
+                "GPULADDER_WATCHDOG": base64.b64encode(gzip.compress(script.encode())).decode(),
+            },
+            container_disk_gb=settings.container_disk_gb,
+            volume_gb=settings.volume_gb,
+            volume_path=posixpath.join("/root", workspace),
+        )
+
+    def _credential(self) -> dict[str, str]:
+        digest = hashlib.sha256(f"gpuladder {self._access.key}".encode()).hexdigest()[:16]
+        return {"keyDigest": digest, "team": self._access.team}
+
+    def _check_account(self) -> None:
+        """Another account's "nothing here" proves nothing."""
+        recorded = self._site.identity
+        if not self._same_account and recorded.get("team") == self._access.team and "user" in recorded:
+            self._same_account = self._call(lambda api: api.account()) == recorded["user"]
+        if not self._same_account:
+            raise CredentialsError(
+                "This RUNPOD_API_KEY and RUNPOD_TEAM_ID cannot be shown to be of the account that the stack used "
+                f"(user {recorded.get('user', 'unknown')}, team {recorded.get('team') or 'none'}), so its pod may "
+                "still bill. Export that account's key."
+            )
+
+
+def _direct(pod: Machine) -> Address | None:
+    """RunPod's SSH proxy drops commands, so only the pod's own port will do. RunPod offers no host key."""
+    return Address(host=pod.host, port=pod.port, user=USER) if pod.host and pod.port else None

@@ -1,0 +1,51 @@
+"""Running SLURM's commands on a login node, whose shell may print anything before and after."""
+
+import re
+import shlex
+
+from ladder.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
+from ladder.records import Address, Site
+from providers.shell import assignments
+from providers.ssh import Connection, LoginRefusedError, Result
+
+_FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+)>", re.DOTALL)
+# A user's own SBATCH_ or SQUEUE_ defaults would change what we ask for, or hide our job.
+_PRELUDE = 'unset "${!SBATCH_@}" "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}"; export SLURM_TIME_FORMAT=%s\n'
+
+
+class LoginNode:
+    def __init__(self, site: Site) -> None:
+        access = site.access
+        self.address = Address(
+            host=access["host"],
+            port=int(access["port"]),
+            user=access["user"],
+            key_file=access["key"],
+            host_key=access["hostKey"] or site.identity.get("hostKey"),
+        )
+        self._connection: Connection | None = None
+
+    def connect(self) -> Connection:
+        """One login serves the whole run, since clusters limit their rate."""
+        if self._connection is None or not self._connection.alive:
+            try:
+                self._connection = Connection(self.address)
+            except LoginRefusedError as error:
+                raise CredentialsError(f"{error}. Check the cluster's `user` and `key`.") from None
+        return self._connection
+
+    def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
+        command = shlex.join(["timeout", "100", *words])
+        if folder:
+            command = f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && {command}"
+        script = (
+            f"{_PRELUDE}{assignments({'input': stdin})}"
+            f"echo '<gpuladder>'; {{ {command}; }} <<<\"$input\" 2>&1; printf '\\n</gpuladder %s>\\n' $?\n"
+        )
+        output = self.connect().run("bash -s", script, seconds=120).output
+        if framed := _FRAME.search(output):
+            return Result(int(framed[2]), framed[1].strip())
+        if "<gpuladder>" in output:
+            raise OutcomeUnknownError(f"the answer of {self.address.host} was cut short")
+        said = " ".join(output.split())[-200:]
+        raise CouldNotAskError(f"the key allows no shell on {self.address.host}: {said or 'no output'}")
