@@ -1,0 +1,47 @@
+"""One GPU machine for one issue: take a lease, walk the ladder, run the machine it yields, bootstrap it."""
+
+import pulumi
+
+from components.bootstrap import Bootstrap, BootstrapArgs
+from components.config import read_inputs
+from components.lanes import COMPONENTS
+from components.machine import MachineArgs
+from components.outputs import Outputs, export, outputs_of
+from components.preview import preview_ladder
+from components.refusals import refusing
+from ladder.records import Claim, Presence
+from providers.lease import Lease
+from providers.placement import Placement
+
+inputs = read_inputs()
+settings = inputs.request.settings
+
+lease = Lease("lease", inputs.request, inputs.has_settings)
+placement = Placement("placement", inputs.request, lease)
+preview_ladder(inputs, placement)
+
+
+@refusing
+def run_machine(claim: Claim) -> pulumi.Output[Outputs]:
+    claim = claim.reached_as(inputs.request.sites)
+    machine = COMPONENTS[claim.site.lane](
+        "machine", MachineArgs(settings=settings, claim=claim, private_key=placement.privateKey)
+    )
+
+    def bootstrap(presence: Presence) -> Outputs:
+        if presence.address is None or not settings.bootstrap:
+            return outputs_of(machine, claim, presence, None)
+        args = BootstrapArgs(
+            claim=claim,
+            presence=presence,
+            private_key=machine.private_key,
+            settings=settings,
+            payload=inputs.payload,
+        )
+        steps = Bootstrap("bootstrap", args, pulumi.ResourceOptions(depends_on=[machine.machine]))
+        return outputs_of(machine, claim, presence, steps.commit)
+
+    return machine.presence.apply(bootstrap)
+
+
+export(placement.claim.apply(Claim.model_validate).apply(run_machine))

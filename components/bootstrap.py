@@ -1,0 +1,152 @@
+"""From a bare machine to one that is ready for work, in five remote commands."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import cast
+from urllib.parse import urlsplit
+
+import pulumi
+import pulumi_command as command
+from pydantic import ConfigDict, InstanceOf
+
+from components.payload import Payload
+from components.scripts import preflight_values, result_in, step_script, step_text
+from ladder.envfile import as_dotenv, as_exports, as_masks
+from ladder.errors import BootstrapError, labelled
+from ladder.names import parse_stack
+from ladder.records import Address, Claim, Presence, Record
+from ladder.repo import parse_repo
+from ladder.settings import Settings
+from ladder.tables import dollars
+from providers.deploy_key import DeployKey
+from providers.upload import Upload
+
+
+class BootstrapArgs(Record):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    claim: Claim
+    presence: Presence
+    private_key: InstanceOf[pulumi.Output]  # type: ignore[type-arg]
+    settings: Settings
+    payload: InstanceOf[Payload]
+
+
+class Bootstrap(pulumi.ComponentResource):
+    """A step runs again when its own inputs change, and on each new machine or boot."""
+
+    # The commit that was checked out, known only once the last step has passed.
+    commit: pulumi.Output[str]
+
+    def __init__(self, name: str, args: BootstrapArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuladder:index:Bootstrap", name, None, opts)
+        assert args.presence.address is not None
+        self._prefix, self._args, self._address = name, args, args.presence.address
+        # What the component depends on, its steps must: Pulumi does not pass that down.
+        self._last: list[pulumi.Resource] = list(cast("list[pulumi.Resource]", opts and opts.depends_on) or [])
+        claim, settings, payload = args.claim, args.settings, args.payload
+
+        tools = {
+            "workspace": claim.workspace,
+            "folder": payload.folder,
+            "uv_installer": settings.uv_installer_url,
+        }
+        self._step("tools", tools | {"session": step_text("session")})
+        credentials = self._credentials()
+        public_key = self._step("credentials", credentials, as_masks(*(payload.env or {}).values(), payload.token))
+        # Each step names what it builds on, so that a change there runs it again.
+        checkout = {"folder": payload.folder}
+        commit = self._step("checkout", self._source(public_key) | checkout)
+        setup = checkout | {"command": settings.setup, "commit": commit}
+        self._step("setup", setup)
+        env = hashlib.sha256(str(credentials["dotenv"]).encode()).hexdigest()
+        passed = self._step(
+            "preflight", setup | preflight_values(claim, settings) | {"setup": settings.setup, "env": env}
+        )
+
+        self.commit = pulumi.Output.all(commit, passed).apply(lambda results: str(results[0]))
+        self.register_outputs({"commit": self.commit})
+
+    def _credentials(self) -> dict[str, object]:
+        settings, payload = self._args.settings, self._args.payload
+        env = payload.env or {}
+        return {
+            "has_env": "" if payload.env is None else "yes",
+            "dotenv": as_dotenv(env),
+            "exports": as_exports(env),
+            "env_masks": as_masks(*env.values()),
+            "auth": settings.repo_auth,
+            "origin": settings.repo and parse_repo(settings.repo).origin,
+            "token": payload.token,
+            "git_name": payload.git_name,
+            "git_email": payload.git_email,
+            "folder": payload.folder,
+        }
+
+    def _source(self, public_key: pulumi.Output[str]) -> dict[str, object]:
+        """Where the checkout comes from, with the resource that each way in needs first."""
+        claim, settings = self._args.claim, self._args.settings
+        request = f"{claim.machine.id} {settings.ref or 'HEAD'}"
+        values: dict[str, object] = dict.fromkeys(("known_hosts", "commit", "branch"))
+        values |= {"auth": settings.repo_auth, "url": settings.repo, "repo": settings.repo}
+        values |= {"ref": settings.ref, "request": request}
+        after = pulumi.ResourceOptions(parent=self, depends_on=self._last)
+        if settings.repo_auth == "deploy-key":
+            assert settings.repo is not None
+            key = DeployKey(f"{self._prefix}-deploy-key", settings.repo, claim, public_key, after)
+            hosts = pulumi.Output.all(key.sshUrl, key.hostKeys).apply(lambda found: _known_hosts(*found))
+            values |= {"url": key.sshUrl, "known_hosts": hosts}
+        elif settings.repo_auth == "upload":
+            props = {
+                "address": self._address.dump(),
+                "privateKey": self._args.private_key,
+                "folder": settings.upload_from,
+                "ref": settings.ref,
+                "request": request,
+                "boot": self._args.presence.boot,
+            }
+            upload = Upload(f"{self._prefix}-upload", props, after)
+            values |= {"commit": upload.commit, "branch": upload.branch}
+        return values
+
+    def _step(self, step: str, values: Mapping[str, object], masks: str = "") -> pulumi.Output[str]:
+        claim, seconds = self._args.claim, self._args.settings.step_minutes * 60
+        name = parse_stack(claim.marker.stack)
+        failure = BootstrapError(
+            f"step {step} failed on {name.machine}, and no later step was started. The machine still bills "
+            f"({dollars(claim.cost_per_hour)} an hour). `pulumi up -s {name.stack}` carries on from this step; "
+            f"`pulumi destroy -s {name.stack}` ends it."
+        )
+        stdin = pulumi.Output.all(**values).apply(
+            lambda known: step_script(step, dict(sorted(known.items())), seconds, labelled(failure), masks)
+        )
+        resource = command.remote.Command(
+            f"{self._prefix}-{step}",
+            connection=_connection(self._address, self._args.private_key),
+            # A failure quotes the whole command, so all else travels on stdin.
+            create=self._address.inside(f"bash -s {step}"),
+            stdin=stdin.apply(pulumi.Output.secret),
+            triggers=[self._args.presence.boot],
+            logging=command.remote.Logging.STDERR,
+            add_previous_output_in_env=False,
+            opts=pulumi.ResourceOptions(parent=self, depends_on=self._last),
+        )
+        self._last = [resource]
+        return pulumi.Output.unsecret(resource.stdout).apply(result_in)
+
+
+def _connection(address: Address, private_key: pulumi.Output[str]) -> command.remote.ConnectionArgs:
+    key: pulumi.Output[str] | None = private_key
+    if address.key_file is not None:
+        from providers.ssh import key_path
+
+        key = pulumi.Output.secret(key_path(address.key_file).read_text("utf-8")) if address.key_file else None
+    return command.remote.ConnectionArgs(
+        host=address.host, port=address.port, user=address.user, host_key=address.host_key, private_key=key
+    )
+
+
+def _known_hosts(ssh_url: str, keys: list[str]) -> str:
+    parts = urlsplit(ssh_url if "://" in ssh_url else f"ssh://{ssh_url.replace(':', '/', 1)}")
+    host = parts.hostname if parts.port in (None, 22) else f"[{parts.hostname}]:{parts.port}"
+    return "".join(f"{host} {key}\n" for key in keys)

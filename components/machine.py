@@ -1,0 +1,84 @@
+"""What the lanes' components share: the resource that runs the machine, and its deadline."""
+
+import time
+from typing import ClassVar
+
+import pulumi
+from pulumi.dynamic import Resource
+from pydantic import ConfigDict, InstanceOf
+
+from components.refusals import refusing
+from ladder.burn import cap_of
+from ladder.expiry import terms_of
+from ladder.keeping import check_kept
+from ladder.records import Claim, Presence, Record, Terms
+from ladder.settings import Settings
+from providers.deadline import Deadline
+from providers.machine import MachineProvider, Power
+from providers.resource import Props
+
+# Expiry is judged as of the start of the run, so that a short-lived machine is not refused by its own first `up`.
+_STARTED = time.time()
+
+
+class MachineArgs(Record):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    settings: Settings
+    claim: Claim | None = None
+    private_key: InstanceOf[pulumi.Output] | None = None  # type: ignore[type-arg]
+
+
+class MachineComponent(pulumi.ComponentResource):
+    resource: ClassVar[type[Resource]]
+    provider: ClassVar[type[MachineProvider]]
+
+    claim: pulumi.Output[Claim]
+    private_key: pulumi.Output[str]
+    # Its address is set when the machine is running and a login has worked.
+    presence: pulumi.Output[Presence]
+    terms: pulumi.Output[Terms]
+
+    def __init__(self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(f"gpuladder:index:{type(self).__name__}", name, None, opts)
+        settings = args.settings
+        power = Power(stopped=settings.stopped, boot_seconds=settings.boot_minutes * 60, cap=cap_of(settings))
+        props: Props = {"claim": None, "presence": None, "power": power.dump()} | self.origin(name, args)
+        self.private_key = props["privateKey"]
+        options = pulumi.ResourceOptions(
+            parent=self, depends_on=self.before(name, args), additional_secret_outputs=["privateKey"]
+        )
+        self.machine = self.resource(self.provider(), name, props, options)
+        stored: pulumi.Output[Props] = self.machine.claim  # type: ignore[attr-defined]
+        seen: pulumi.Output[Props] = self.machine.presence  # type: ignore[attr-defined]
+        self.claim = stored.apply(refusing(lambda claim: _kept(Claim.model_validate(claim), settings)))
+        self.presence = seen.apply(Presence.model_validate)
+        wanted = {
+            "claim": stored,
+            "presence": seen,
+            "privateKey": self.private_key,
+            "terms": self.claim.apply(lambda claim: terms_of(claim.marker, settings, claim.machine.id).dump()),
+            "guard": pulumi.Output.secret(settings.guard or ""),
+        }
+        deadline = Deadline(f"{name}-deadline", wanted, pulumi.ResourceOptions(parent=self))
+        self.terms = deadline.terms.apply(Terms.model_validate)
+        self.register_outputs(self.after(name, args))
+
+    def origin(self, name: str, args: MachineArgs) -> Props:
+        """The inputs that say which machine this is."""
+        if args.claim is None or args.private_key is None:
+            raise ValueError(f"{type(self).__name__} needs the claim and the key of a Placement")
+        return {"claim": _kept(args.claim, args.settings).dump(), "privateKey": args.private_key}
+
+    def before(self, name: str, args: MachineArgs) -> list[pulumi.Resource]:
+        """Resources without which no login can work."""
+        return []
+
+    def after(self, name: str, args: MachineArgs) -> Props:
+        """Outputs of the lane's own."""
+        return {}
+
+
+def _kept(claim: Claim, settings: Settings) -> Claim:
+    check_kept(claim, settings, _STARTED)
+    return claim

@@ -1,0 +1,77 @@
+"""What this computer brings to a bootstrap: the .env, a git token and a git identity."""
+
+import os
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ladder.envfile import MAX_FILE_BYTES, for_machine, parse_env, token_in
+from ladder.errors import CouldNotAskError, CredentialsError, SettingsError
+from ladder.repo import parse_repo
+from ladder.settings import Settings
+from providers import local_git
+
+
+@dataclass(frozen=True)
+class Payload:
+    # None where there is no file, which is not the same as an empty one.
+    env: dict[str, str] | None = field(default=None, repr=False)
+    token: str = field(default="", repr=False)
+    git_name: str = ""
+    git_email: str = ""
+    folder: str = "work"
+
+
+def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
+    path = project / Path(settings.env_file).expanduser()
+    try:
+        with path.open("rb") as file:
+            return parse_env(file.read(MAX_FILE_BYTES + 1), settings.env_file)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and settings.env_file == ".env":
+            return None
+        raise SettingsError(f"`envFile` is {settings.env_file!r}, which cannot be read: {error.strerror}.") from None
+
+
+def read_payload(settings: Settings, project: Path) -> Payload:
+    values = read_env(settings, project)
+    by_token = settings.repo_auth == "token"
+    if settings.repo_auth == "deploy-key" and not token_in(os.environ):
+        raise CredentialsError("`repoAuth: deploy-key` needs a token to register the key with: export GITHUB_TOKEN.")
+    folder = parse_repo(settings.repo).name if settings.repo else "work"
+    name, email = local_git.identity()
+    return Payload(
+        env=values if values is None else for_machine(values, os.environ, git_token=by_token),
+        token=token_in(os.environ, values or {}) if by_token else "",
+        git_name=name,
+        git_email=email,
+        folder=folder,
+    )
+
+
+def objection_to_renting(settings: Settings, payload: Payload, project: Path) -> str | None:
+    """What would fail a first checkout. A machine that has its checkout already is not held up by it."""
+    try:
+        if settings.repo_auth == "upload":
+            local_git.resolve(str(project / Path(settings.upload_from).expanduser()), settings.ref)
+        elif settings.repo and settings.repo_auth == "token" and not payload.token:
+            local_git.remote_refs(settings.repo, "")
+    except (SettingsError, CredentialsError) as error:
+        return str(error)
+    except CouldNotAskError:
+        # The machine may well reach what this computer cannot.
+        pass
+    return None
+
+
+def check_agent() -> None:
+    """pulumi-command dials the agent even when it is given a key."""
+    if path := os.environ.get("SSH_AUTH_SOCK"):
+        with socket.socket(socket.AF_UNIX) as link:
+            try:
+                link.connect(path)
+            except OSError:
+                raise SettingsError(
+                    f"SSH_AUTH_SOCK names an agent that is gone ({path}), which would fail every bootstrap step. "
+                    "Run `unset SSH_AUTH_SOCK`."
+                ) from None

@@ -1,0 +1,48 @@
+"""A step as it is sent to a machine: the runner, with the step and its data inside, all on stdin."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ladder.records import Claim
+from ladder.settings import Settings
+from providers.shell import assignments, script
+
+STEPS = Path(__file__).with_name("steps")
+# A card shows a little less than its nominal memory: an L4's 24 GB reads as 23034 MiB.
+_USABLE_MIB_PER_GB = 0.9 * 1024
+
+
+def step_text(step: str) -> str:
+    return (STEPS / f"{step}.sh").read_text(encoding="utf-8")
+
+
+def step_script(step: str, values: Mapping[str, object], seconds: float, failure: str, masks: str = "") -> str:
+    # The user's exports come before our variables, which none of theirs may then replace.
+    session = "" if step == "tools" else ". ~/.gpuladder/session.sh || exit\n"
+    body = f"{session}{assignments(values)}{step_text(step)}"
+    return script(
+        STEPS / "run.sh",
+        {"body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks},
+    )
+
+
+def preflight_values(claim: Claim, settings: Settings) -> dict[str, object]:
+    memory_gb = claim.rung.gpu_memory_gb or claim.machine.gpu_memory_gb or 0
+    volume_gb = claim.shape.get("volumeGb")
+    return {
+        "gpu_count": claim.rung.gpu_count,
+        "gpu_mib": int(memory_gb * _USABLE_MIB_PER_GB),
+        "free_mib": math.ceil(settings.min_free_disk_gb * 1e9 / 2**20),
+        "volume_mib": volume_gb and int(int(volume_gb) * 1e9 / 2**20),
+        "required": " ".join(settings.required_env),
+        "command": settings.preflight,
+        "tick": settings.watchdog_seconds,
+    }
+
+
+def result_in(stdout: str) -> str:
+    """A login's banner may stand before it."""
+    found = re.findall(r"^gpuladder-result ?(.*)$", stdout, re.MULTILINE)
+    return found[-1].strip() if found else ""

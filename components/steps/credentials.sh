@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# The .env and the way into the repository. Secrets stay in the home: a pod's workspace may ignore chmod.
+set -euo pipefail
+: "${has_env?}" "${dotenv?}" "${exports?}" "${env_masks?}" "${auth:?}" "${origin?}" "${token?}"
+: "${git_name?}" "${git_email?}"
+umask 077
+cd ~/.gpuladder
+
+put() {
+  printf %s "$2" >"$1.new"
+  mv "$1.new" "$1"
+}
+
+# A clone that has no .env, or no token, must not wipe what the machine was given before.
+if [[ -n $has_env || ! -e env ]]; then
+  put masks-env "$env_masks"
+  put env "$dotenv"
+  put exports "$exports"
+fi
+[[ -z $git_name ]] || git config --global user.name "$git_name"
+[[ -z $git_email ]] || git config --global user.email "$git_email"
+# A network workspace shows its files as someone else's.
+git config --global --replace-all safe.directory "$GPULADDER_CHECKOUT"
+git config --global --add safe.directory "$GPULADDER_CHECKOUT.partial"
+
+if [[ $auth != token ]]; then
+  rm -f git-credential
+elif [[ -n $token && -n $origin ]]; then
+  put masks-git "$token"$'\n'
+  put git-credential "username=x-access-token"$'\n'"password=$token"$'\n'
+  # shellcheck disable=SC2016
+  git config --global "credential.$origin.helper" '!f() { [ "$1" != get ] || cat ~/.gpuladder/git-credential; }; f'
+fi
+
+if [[ $auth == deploy-key ]]; then
+  [[ -e deploy_key ]] || ssh-keygen -q -t ed25519 -N '' -C gpuladder -f deploy_key
+  put masks-git "$(grep -v -- ----- deploy_key)"$'\n'
+  cat deploy_key.pub >"$RESULT"
+fi

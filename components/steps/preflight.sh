@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Proof that the machine is what was rented, and that it will end by itself. It reports every fault that it finds.
+set -euo pipefail
+: "${gpu_count:?}" "${gpu_mib:?}" "${free_mib:?}" "${volume_mib?}" "${required?}" "${command?}" "${tick:?}"
+cd "$GPULADDER_CHECKOUT"
+faults=0
+
+fault() {
+  echo "$1"
+  faults=1
+}
+
+check_gpus() {
+  local listing sizes size
+  listing=$(nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits) || {
+    fault "nvidia-smi failed: $listing"
+    return
+  }
+  read -ra sizes <<<"${listing//$'\n'/ }"
+  # Where a cluster does not hide other jobs' GPUs, this variable alone says which are ours.
+  if [[ ${CUDA_VISIBLE_DEVICES-} =~ ^[0-9,]+$ ]]; then
+    local ours=${CUDA_VISIBLE_DEVICES//[0-9]/}
+    sizes=("${sizes[@]:0:${#ours}+1}")
+  fi
+  ((${#sizes[@]} == gpu_count)) || fault "The machine shows ${#sizes[@]} GPUs, but $gpu_count were rented."
+  for size in "${sizes[@]}"; do
+    [[ $size =~ ^[0-9]+$ && $size -ge $gpu_mib ]] || fault "A GPU has $size MiB of memory, but the rented card has at least $gpu_mib."
+  done
+}
+
+check_disk() {
+  local free used probe=$GPULADDER_WORKSPACE/.gpuladder/probe
+  free=$(df -Pm "$GPULADDER_WORKSPACE/" | awk 'NR == 2 { print $4 }')
+  # On a pod df may show a whole storage cluster, so the volume's own size is the bound.
+  if [[ -n $volume_mib ]]; then
+    used=$(timeout 60 du -sm "$GPULADDER_WORKSPACE/" 2>/dev/null | cut -f1) || true
+    free=$((free < volume_mib - ${used:-0} ? free : volume_mib - ${used:-0}))
+  fi
+  ((free >= free_mib)) || fault "The workspace has $free MiB of disk free, less than minFreeDiskGb ($free_mib MiB)."
+  dd if=/dev/zero of="$probe" bs=1M count=4 conv=fsync status=none || fault "The workspace disk cannot be written."
+  rm -f "$probe"
+}
+
+check_env() {
+  local name
+  for name in $required; do
+    [[ -n ${!name-} ]] || fault "$name is in requiredEnv, but the .env does not set it."
+  done
+}
+
+# A watchdog that has only just started, or whose last call failed, gets two more of its turns.
+check_watchdog() {
+  local pid seen every api trouble until=$((SECONDS + 2 * tick + 3))
+  while :; do
+    trouble="is not running"
+    if read -r pid seen every api 2>/dev/null <~/.gpuladder/watchdog && ps -p "$pid" >/dev/null &&
+      (($(date +%s) - seen <= 2 * every + 90)); then
+      [[ $api != ok ]] || return 0
+      trouble="cannot reach the API that it needs"
+    fi
+    ((SECONDS < until)) || break
+    sleep 0.2
+  done
+  fault "The watchdog $trouble, so nothing on the machine would end its billing."
+}
+
+check_gpus
+check_disk
+check_env
+check_watchdog
+((faults == 0))
+set +u
+eval "$command"
