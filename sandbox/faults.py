@@ -64,9 +64,7 @@ class Gateway:
             case name:
                 return call.answer(situation(name))
 
-    def _match(
-        self, operations: Sequence[str], caller: str, concerns: Callable[[Fault], bool]
-    ) -> Fault | None:
+    def _match(self, operations: Sequence[str], caller: str, concerns: Callable[[Fault], bool]) -> Fault | None:
         for index, fault in enumerate(self._lane.faults):
             # A watchdog calls at moments of its own, and must not use up a fault meant for the user.
             callers = (fault.caller,) if fault.caller else ("user", "plugin")

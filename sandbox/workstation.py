@@ -43,9 +43,7 @@ class Workstation:
             if real_plugins and name == "command":
                 # Pulumi passes over a plugin folder that is itself a link.
                 (plugins / folder).mkdir()
-                (plugins / folder / program).symlink_to(
-                    (real_plugins / folder / program).resolve(strict=True)
-                )
+                (plugins / folder / program).symlink_to((real_plugins / folder / program).resolve(strict=True))
             else:
                 install(
                     "plugin",

@@ -181,9 +181,7 @@ class ComputeApi:
     def _guest_attributes(self, request: _Request) -> Json:
         key, path = self._vm(request).published_host_key, request.query.get("queryPath", "")
         if key is None or path.rstrip("/") not in ("", "hostkeys"):
-            raise errors.refusal(
-                404, "notFound", f"The resource '{path}' of type 'Guest Attribute' was not found."
-            )
+            raise errors.refusal(404, "notFound", f"The resource '{path}' of type 'Guest Attribute' was not found.")
         algorithm, value = key.split()[:2]
         items = [{"namespace": "hostkeys", "key": algorithm, "value": value}]
         return {"kind": "compute#guestAttributes", "queryPath": path, "queryValue": {"items": items}}

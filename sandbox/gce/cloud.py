@@ -216,9 +216,7 @@ class ComputeCloud:
 
         machine.power_on()
         if vm.deadline:
-            end = (
-                self.remove if vm.spec.scheduling.instance_termination_action == "DELETE" else self.power_off
-            )
+            end = self.remove if vm.spec.scheduling.instance_termination_action == "DELETE" else self.power_off
             machine.after(vm.deadline - time.time(), lambda: end(vm))
         if not vm.bad_host:
             machine.after(self._site.scenario.gcp.boot_seconds, run_guest)

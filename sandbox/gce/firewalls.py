@@ -113,9 +113,7 @@ class Firewalls:
             change()
             self._on_change()
 
-        return self._operations.begin(
-            kind, f"global/firewalls/{resource['name']}", resource["id"], request_id, work
-        )
+        return self._operations.begin(kind, f"global/firewalls/{resource['name']}", resource["id"], request_id, work)
 
 
 def _checked(body: object) -> _Rule:

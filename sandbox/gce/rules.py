@@ -176,9 +176,7 @@ def _check_boot_disk(spec: InstanceSpec, shape: Shape, zone: str) -> None:
         if family and family not in DEEP_LEARNING_FAMILIES:
             raise not_found(disk.source_image)
         if shape.card is L4:
-            raise invalid(
-                f"{field}.sourceImage", disk.source_image, "G2 cannot boot Deep Learning VM images."
-            )
+            raise invalid(f"{field}.sourceImage", disk.source_image, "G2 cannot boot Deep Learning VM images.")
 
 
 def _check_scheduling(spec: InstanceSpec, shape: Shape) -> None:
@@ -232,9 +230,7 @@ def _time_limit(plan: Scheduling) -> float | None:
     try:
         end = deadline(plan, now := time.time())
     except ValueError:
-        raise invalid(
-            "resource.scheduling.terminationTime", plan.termination_time, "Must be RFC 3339."
-        ) from None
+        raise invalid("resource.scheduling.terminationTime", plan.termination_time, "Must be RFC 3339.") from None
     return None if end is None else round(end - now, 3)
 
 

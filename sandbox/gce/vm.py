@@ -131,9 +131,7 @@ class Vm:
             "diskSizeGb": str(self.spec.disks[0].initialize_params.disk_size_gb),
         }
         scratch = {"type": "SCRATCH", "boot": False, "autoDelete": True, "diskSizeGb": "375"}
-        ssds = [
-            scratch | {"index": n + 1, "deviceName": f"local-ssd-{n}"} for n in range(self.shape.local_ssds)
-        ]
+        ssds = [scratch | {"index": n + 1, "deviceName": f"local-ssd-{n}"} for n in range(self.shape.local_ssds)]
         return [{**common, **disk} for disk in [boot, *ssds]]
 
     def _interface(self) -> Json:

@@ -74,9 +74,7 @@ class GithubApi:
             return _invalid_key("key is invalid. You must supply a key in OpenSSH public key format")
         if self._deploy_keys.find(key):
             return _invalid_key("key is already in use")
-        return Reply(
-            201, self._deploy_keys.add(key, body.get("title", ""), read_only=bool(body.get("read_only")))
-        )
+        return Reply(201, self._deploy_keys.add(key, body.get("title", ""), read_only=bool(body.get("read_only"))))
 
     def _delete_key(self, call: Call) -> Reply:
         for key in self._deploy_keys.keys:

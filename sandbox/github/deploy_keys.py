@@ -49,9 +49,7 @@ class DeployKeys:
 
     async def _run(self, session: Session) -> None:
         asked = re.fullmatch(r"git-(upload-pack|receive-pack) '/?(.+?)(?:\.git)?'", session.command or "")
-        call = Call(
-            "github", f"git-{asked[1]}" if asked else "shell", method="SSH", path=asked[2] if asked else ""
-        )
+        call = Call("github", f"git-{asked[1]}" if asked else "shell", method="SSH", path=asked[2] if asked else "")
         self._site.calls.append(call)
         key = self.find(session.get_extra_info("client_key"))
         if not asked:

@@ -51,9 +51,7 @@ class SmartHttp:
             "REMOTE_USER": "sandbox",
         }
         backend = await asyncio.to_thread(
-            lambda: subprocess.run(
-                ["git", "http-backend"], input=body, env=env, capture_output=True, check=False
-            )
+            lambda: subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True, check=False)
         )
         head, _, payload = backend.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())

@@ -66,9 +66,7 @@ class RemoteCommand(Resource):
             if value and remote.accepts(name, value):
                 environment[name] = value
             elif value:
-                advice = (
-                    f"This only works if your SSH server is configured to accept it via AcceptEnv {name}."
-                )
+                advice = f"This only works if your SSH server is configured to accept it via AcceptEnv {name}."
                 self.context.log(f"Unable to set '{name}'. {advice}", warning=True)
         return environment
 

@@ -25,12 +25,8 @@ class Firewall(_ComputeResource):
         if "network" not in new:
             raise PluginError('Missing required argument: The argument "network" is required')
         if ("allows" in new) == ("denies" in new):
-            raise PluginError(
-                "Invalid combination of arguments: exactly one of `allow,deny` must be specified"
-            )
-        if new.get("direction", "INGRESS") == "INGRESS" and not (
-            new.get("sourceRanges") or new.get("sourceTags")
-        ):
+            raise PluginError("Invalid combination of arguments: exactly one of `allow,deny` must be specified")
+        if new.get("direction", "INGRESS") == "INGRESS" and not (new.get("sourceRanges") or new.get("sourceTags")):
             raise PluginError("one of source_tags, source_ranges, or source_service_accounts must be defined")
         defaults: Properties = {"priority": 1000}
         if "name" not in new:
@@ -91,9 +87,7 @@ class Firewall(_ComputeResource):
             **{key: rule[key] for key in (*scalars, "selfLink", "creationTimestamp")},
             **{key: rule.get(key, []) for key in _LISTS},
             **{
-                ours: [
-                    {"protocol": t["IPProtocol"], "ports": t.get("ports", [])} for t in rule.get(theirs, [])
-                ]
+                ours: [{"protocol": t["IPProtocol"], "ports": t.get("ports", [])} for t in rule.get(theirs, [])]
                 for ours, theirs in _TRAFFIC.items()
             },
         }
@@ -113,10 +107,7 @@ class Instance(_ComputeResource):
         if limit := scheduling.get("maxRunDuration"):
             scheduling["maxRunDuration"] = {"seconds": int(limit["seconds"]), "nanos": 0}
         return {
-            **{
-                key: vm[key]
-                for key in ("name", "selfLink", "creationTimestamp", "cpuPlatform", "labelFingerprint")
-            },
+            **{key: vm[key] for key in ("name", "selfLink", "creationTimestamp", "cpuPlatform", "labelFingerprint")},
             "project": id.split("/")[1],
             "zone": _last(vm["zone"]),
             "instanceId": vm["id"],
@@ -131,8 +122,7 @@ class Instance(_ComputeResource):
             "tags": vm["tags"].get("items", []),
             "scheduling": scheduling,
             "guestAccelerators": [
-                {"count": card["acceleratorCount"], "type": card["acceleratorType"]}
-                for card in vm["guestAccelerators"]
+                {"count": card["acceleratorCount"], "type": card["acceleratorType"]} for card in vm["guestAccelerators"]
             ],
             "bootDisk": {
                 **{key: boot[key] for key in ("autoDelete", "deviceName", "mode", "source")},

@@ -128,9 +128,7 @@ class _Provider:
         return _provider.ConfigureResponse()
 
     def _check(self, request: Any) -> Any:
-        return _provider.CheckResponse(
-            inputs=self._resource(request).check(_plain(request.olds), _plain(request.news))
-        )
+        return _provider.CheckResponse(inputs=self._resource(request).check(_plain(request.olds), _plain(request.news)))
 
     def _diff(self, request: Any) -> Any:
         change = self._resource(request).diff(_plain(request.olds), _plain(request.news))

@@ -61,9 +61,7 @@ class Remote:
         channel.close()
         return True
 
-    def run(
-        self, command: str, stdin: str, environment: dict[str, str], log: Callable[[str, str], None]
-    ) -> Result:
+    def run(self, command: str, stdin: str, environment: dict[str, str], log: Callable[[str, str], None]) -> Result:
         result = Result()
 
         def collect(stream: str, lines: Iterable[Any]) -> None:
@@ -125,16 +123,12 @@ def _connect(
 ) -> paramiko.Transport:
     address, timeout = (target["host"], int(target["port"])), target["perDialTimeout"] or None
     if proxy:
-        transport = paramiko.Transport(
-            proxy.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout)
-        )
+        transport = paramiko.Transport(proxy.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=timeout))
     else:
         try:
             link = socket.create_connection(address, timeout)
         except OSError as error:
-            raise OSError(
-                f"dial tcp {address[0]}:{address[1]}: {(error.strerror or 'i/o timeout').lower()}"
-            ) from None
+            raise OSError(f"dial tcp {address[0]}:{address[1]}: {(error.strerror or 'i/o timeout').lower()}") from None
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport = paramiko.Transport(link)
     with ExitStack() as on_failure:
@@ -159,9 +153,7 @@ def _log_in(transport: paramiko.Transport, target: Properties, keys: list[parami
         with suppress(paramiko.AuthenticationException):
             transport.auth_password(target["user"], target["password"])
             return
-    raise paramiko.SSHException(
-        "ssh: handshake failed: ssh: unable to authenticate, no supported methods remain"
-    )
+    raise paramiko.SSHException("ssh: handshake failed: ssh: unable to authenticate, no supported methods remain")
 
 
 def _private_key(target: Properties) -> list[paramiko.PKey]:
@@ -169,9 +161,7 @@ def _private_key(target: Properties) -> list[paramiko.PKey]:
         return []
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with suppress(paramiko.SSHException, ValueError):
-            return [
-                kind.from_private_key(io.StringIO(target["privateKey"]), target.get("privateKeyPassword"))
-            ]
+            return [kind.from_private_key(io.StringIO(target["privateKey"]), target.get("privateKeyPassword"))]
     raise PluginError("ssh: no key found")
 
 

@@ -96,9 +96,7 @@ class RunPodCloud:
             seed.gpu_type_id,
             seed.gpu_count,
             price,
-            Settings(
-                image="runpod/pytorch", env=dict(seed.env), disk_gb=50, volume_gb=200, mount_path="/workspace"
-            ),
+            Settings(image="runpod/pytorch", env=dict(seed.env), disk_gb=50, volume_gb=200, mount_path="/workspace"),
             id=seed.id.replace("{n}", number) if seed.id else new_id(),
             status=seed.status,
             booted=seed.status == "RUNNING",

@@ -130,6 +130,4 @@ def _date_time(value: Any) -> float:
     try:
         return parse_rfc3339(value)
     except (TypeError, ValueError):
-        raise graphql.GraphQLError(
-            f"DateTime cannot represent an invalid date-time-string {value}."
-        ) from None
+        raise graphql.GraphQLError(f"DateTime cannot represent an invalid date-time-string {value}.") from None

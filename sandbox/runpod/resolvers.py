@@ -201,8 +201,6 @@ def _runtime(pod: Pod) -> Json | None:
             }
             for port in ports
         ],
-        "gpus": [
-            {"id": f"GPU-{n}", "gpuUtilPercent": load, "memoryUtilPercent": 0} for n in range(pod.gpu_count)
-        ],
+        "gpus": [{"id": f"GPU-{n}", "gpuUtilPercent": load, "memoryUtilPercent": 0} for n in range(pod.gpu_count)],
         "container": {"cpuPercent": 0, "memoryPercent": 0},
     }

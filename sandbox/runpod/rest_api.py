@@ -55,9 +55,7 @@ class RestApi:
             self._route("GET", "catalog/gpus/{id}", "getGpuType", self._get_gpu),
         ]
 
-    def _route(
-        self, method: str, path: str, operation: str, handle: Callable[[_Request], Reply]
-    ) -> web.RouteDef:
+    def _route(self, method: str, path: str, operation: str, handle: Callable[[_Request], Reply]) -> web.RouteDef:
         async def serve(request: web.Request) -> web.Response:
             call, caller = await admit(self._cloud, request, operation, bearer(request))
 
@@ -149,11 +147,7 @@ class RestApi:
                 raise Refusal(_problem(400, "these filters are valid only with include=AVAILABILITY"))
             return shapes.gpu_type_json(gpu)
         count, cloud = query.get("count", "1"), query.get("cloud", "SECURE")
-        if (
-            query["include"] != "AVAILABILITY"
-            or not count.isdecimal()
-            or cloud not in ("SECURE", "COMMUNITY")
-        ):
+        if query["include"] != "AVAILABILITY" or not count.isdecimal() or cloud not in ("SECURE", "COMMUNITY"):
             raise Refusal(_problem(422, "request validation failed"))
         if "product" not in query:
             raise Refusal(_problem(400, "include=AVAILABILITY requires product"))
@@ -181,9 +175,7 @@ def _patched(settings: Settings, body: shapes.Container) -> Settings:
 
 def _problem(status: int, detail: str, **more: Any) -> Reply:
     headers = {"Content-Type": "application/problem+json"} | ({"Retry-After": "1"} if status == 429 else {})
-    return Reply(
-        status, {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}, headers
-    )
+    return Reply(status, {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, **more}, headers)
 
 
 def _concerns_rest(fault: Fault) -> bool:

@@ -116,9 +116,7 @@ class Client:
         body = {
             "name": "vm",
             "machineType": f"zones/{ZONE}/machineTypes/a2-ultragpu-1g",
-            "disks": [
-                {"boot": True, "initializeParams": {"sourceImage": "projects/p/global/images/family/f"}}
-            ],
+            "disks": [{"boot": True, "initializeParams": {"sourceImage": "projects/p/global/images/family/f"}}],
             "networkInterfaces": [{"accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]}],
             "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
             "tags": {"items": ["ssh"]},

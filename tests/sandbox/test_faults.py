@@ -78,10 +78,7 @@ def test_every_asynchronous_gcp_situation_is_an_operation_to_wait_on(client):
         assert reply.status_code == recorded.status
         if recorded.status == 200:
             assert "error" not in reply.json()
-            assert (
-                client.finish(reply)["error"]["errors"][0]["code"]
-                == recorded.body["error"]["errors"][0]["code"]
-            )
+            assert client.finish(reply)["error"]["errors"][0]["code"] == recorded.body["error"]["errors"][0]["code"]
     assert client.machines() == []
 
 

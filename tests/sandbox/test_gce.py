@@ -134,9 +134,7 @@ def test_the_time_limit_deletes_the_vm(client, monkeypatch):
     # The shortest limit that Compute accepts is 30 seconds.
     monkeypatch.setattr(rules, "_time_limit", lambda plan: 3600)
     started = time.monotonic()
-    assert "error" not in client.finish(
-        client.insert(scheduling=TIMED | {"maxRunDuration": {"seconds": "1"}})
-    )
+    assert "error" not in client.finish(client.insert(scheduling=TIMED | {"maxRunDuration": {"seconds": "1"}}))
     eventually(lambda: client.machines() == [])
     assert time.monotonic() - started >= 1
 

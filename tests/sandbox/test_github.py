@@ -20,9 +20,7 @@ def test_the_token_allows_a_partial_clone_and_a_push(box, client):
     assert git(client, "-C", "sample", "tag").stdout == "v1\n"
     git(client, "-C", "sample", "commit", "--allow-empty", "-m", "Work")
     assert git(client, "-C", "sample", "push").returncode == 0
-    assert (
-        git(client, "-C", box.repository, "log", "-1", "--format=%s %an").stdout == "Work gpuladder sandbox\n"
-    )
+    assert git(client, "-C", box.repository, "log", "-1", "--format=%s %an").stdout == "Work gpuladder sandbox\n"
 
 
 def test_the_repository_is_private_unless_the_scenario_opens_it(box, client):

@@ -124,9 +124,7 @@ def test_a_plugin_exits_when_its_engine_is_gone(box):
 def test_a_command_runs_on_real_openssh_with_a_pinned_host_key(pulumi):
     sshd.require(sshd.missing)
     with sshd.Sshd() as server:
-        connection = {
-            name: getattr(server, name) for name in ("host", "port", "user", "private_key", "host_key")
-        }
+        connection = {name: getattr(server, name) for name in ("host", "port", "user", "private_key", "host_key")}
         program = {"connection": connection, "commands": {"count": {"create": "wc -c"}}}
         status, output = pulumi("up", "--yes", "--skip-preview", program=program)
     assert status == 0, output

@@ -121,9 +121,7 @@ def test_a_new_pod_can_be_unlisted_and_a_deleted_one_can_linger(client):
 
 
 def test_rest_serves_the_same_pods_and_refuses_invalid_actions(client):
-    created = client.rest(
-        "POST", "pods", CREATE | {"ports": ["22/tcp"], "env": {"PUBLIC_KEY": client.public_key}}
-    )
+    created = client.rest("POST", "pods", CREATE | {"ports": ["22/tcp"], "env": {"PUBLIC_KEY": client.public_key}})
     assert (created.status_code, created.json()["status"]) == (201, "PROVISIONING")
     id = created.json()["id"]
     assert client.listed_port(id) == client.rest("GET", f"pods/{id}").json()["ssh"]["direct"]["port"]
@@ -153,9 +151,7 @@ def test_rest_tells_a_bad_shape_from_a_broken_rule(client, changes, status):
 def test_both_catalogs_give_the_same_prices(client):
     graphql = client.graphql("{ gpuTypes { id securePrice } }").json()["data"]["gpuTypes"]
     rest = client.rest("GET", "catalog/gpus").json()["gpus"]
-    assert {gpu["id"]: gpu["securePrice"] for gpu in graphql} == {
-        gpu["id"]: gpu["price"]["secure"] for gpu in rest
-    }
+    assert {gpu["id"]: gpu["securePrice"] for gpu in graphql} == {gpu["id"]: gpu["price"]["secure"] for gpu in rest}
     assert client.rest("GET", "catalog/gpus?include=AVAILABILITY").status_code == 400
 
 

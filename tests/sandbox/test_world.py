@@ -58,9 +58,7 @@ def test_the_routes_match_the_methods(box):
     assert requests.delete(f"{box.url}/machines/p2").status_code == 404
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(sandbox.__file__).parent.glob("scenarios/*.yaml")), ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", sorted(Path(sandbox.__file__).parent.glob("scenarios/*.yaml")), ids=lambda p: p.stem)
 def test_the_example_scenarios_load(path):
     assert load_scenario(path) != Scenario()
 

@@ -1,0 +1,91 @@
+"""Reading stacks from the state backend, without loading Pulumi's SDK or taking a lock."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cli.engine import find_engine
+from cli.project import Project
+from cli.state import StackState, parse_state
+from ladder.errors import GpuladderError, MachineError, SettingsError
+from ladder.names import StackName
+
+
+class Backend:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+
+    @cached_property
+    def url(self) -> str:
+        return str(self._pulumi("whoami", "--json")["url"])
+
+    def state(self, stack: str) -> StackState:
+        """With its secrets."""
+        return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
+
+    def existing(self, name: StackName) -> StackState:
+        if name.stack not in self.names():
+            raise MachineError(f"There is no stack {name.stack}. `gpuladder list` shows the machines that exist.")
+        return self.state(name.stack)
+
+    def names(self) -> list[str]:
+        if folder := self._local("stacks"):
+            return sorted(path.stem for path in folder.glob("*.json"))
+        return [row["name"] for row in self._listing()]
+
+    def states(self) -> tuple[list[StackState], dict[str, str]]:
+        """Every stack that holds a lease, without secrets; and why any stack could not be read."""
+        folder, failures = self._local("stacks"), {}
+
+        def read(stack: str) -> StackState:
+            try:
+                if folder:
+                    checkpoint = json.loads((folder / f"{stack}.json").read_bytes())["checkpoint"]
+                    return parse_state(stack, checkpoint.get("latest"))
+                return parse_state(stack, self._pulumi("stack", "export", "--stack", stack)["deployment"])
+            except (GpuladderError, OSError, ValueError, KeyError) as error:
+                failures[stack] = f"its state cannot be read: {error}"
+                return StackState(stack)
+
+        if folder:
+            states = [read(stack) for stack in self.names()]
+        else:
+            with ThreadPoolExecutor(8) as pool:
+                states = list(pool.map(read, [row["name"] for row in self._listing() if row.get("resourceCount") != 0]))
+        return [state for state in states if state.lease], failures
+
+    def is_locked(self, stack: str) -> bool:
+        if self._local("stacks"):
+            locks = self._local("locks/organization")
+            return bool(locks and any((locks / stack).glob("*.json")))
+        return any(row["name"] == stack and row.get("updateInProgress") for row in self._listing())
+
+    def _listing(self) -> list[dict[str, Any]]:
+        return list(self._pulumi("stack", "ls", "--json"))
+
+    def _local(self, kind: str) -> Path | None:
+        """A plain folder is read directly: starting the CLI once for each of 200 stacks takes half a minute."""
+        if not self.url.startswith("file://"):
+            return None
+        root = self.project.folder / Path(self.url.removeprefix("file://").partition("?")[0]).expanduser()
+        folder = root / ".pulumi" / kind / self.project.name
+        return folder if folder.is_dir() and not any(folder.glob("*.json.gz")) else None
+
+    def _pulumi(self, *args: str) -> Any:
+        try:
+            result = subprocess.run(
+                [find_engine(), *args, "--non-interactive"],
+                cwd=self.project.folder,
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                timeout=300,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise GpuladderError(f"The state backend did not answer `pulumi {args[0]}` in five minutes.") from None
+        if result.returncode:
+            raise SettingsError(f"`pulumi {' '.join(args)}` failed: {result.stderr.decode(errors='replace').strip()}")
+        return json.loads(result.stdout)

@@ -1,0 +1,82 @@
+"""`gpuladder list`."""
+
+from typing import Any
+
+from cli.backend import Backend
+from cli.inventory import Entry, take_inventory
+from cli.output import Output, span
+from cli.project import find_project
+from ladder.burn import Burn, cap_of, cost
+from ladder.errors import CouldNotAskError
+from ladder.expiry import current_expiry, rfc3339
+from ladder.tables import dollars
+from providers.lanes import Lanes
+
+
+def row_of(entry: Entry, now: float) -> dict[str, Any]:
+    machine, state = entry.machine, entry.state
+    assert machine.marker is not None
+    claim = state.claim if state and state.claim and state.claim.machine.id == machine.id else None
+    price = machine.cost_per_hour or (claim.cost_per_hour if claim else 0)
+    age = max(0, int(now) - (machine.marker.claimed or machine.started or int(now)))
+    expires = current_expiry(machine, state.terms if state else None)
+    return {
+        "name": machine.name,
+        "stack": machine.marker.stack,
+        "machineId": machine.id,
+        "lane": entry.site.lane,
+        "owner": machine.marker.owner,
+        "state": machine.status,
+        "orphan": state is None,
+        "gpuType": machine.gpu_type,
+        "gpuCount": claim.rung.gpu_count if claim else machine.gpu_count,
+        "ageSeconds": age,
+        "expiresAt": expires and rfc3339(expires),
+        "secondsLeft": expires and expires - int(now),
+        "costPerHour": round(price if machine.active else machine.disk_cost_per_hour, 2),
+        # No cloud says how long a machine stood stopped, so this is an upper bound.
+        "costSoFar": round(price * age / 3600, 2),
+    }
+
+
+def orphan_note(row: dict[str, Any]) -> str:
+    return (
+        f"{row['name']} ({row['lane']}, owner {row['owner'] or 'unknown'}) has no stack here and may be a teammate's. "
+        f"To delete it: gpuladder reap --delete {row['machineId']}"
+    )
+
+
+def list_machines(out: Output) -> None:
+    found = take_inventory(Backend(find_project()), Lanes(out))
+    rows = sorted((row_of(entry, out.now()) for entry in found.entries), key=lambda row: (row["orphan"], row["name"]))
+    lines = [f"* {orphan_note(row)}" for row in rows if row["orphan"]]
+    report: dict[str, Any] = {"machines": rows, "burn": None, "errors": found.failures}
+    if found.pods is not None:
+        burn = Burn.of(found.pods, cap_of(found.settings))
+        ours, theirs, cap = cost(burn.managed), cost(burn.foreign), burn.cap
+        report["burn"] = {"managed": ours, "foreign": theirs, "foreignPods": len(burn.foreign)}
+        report["burn"] |= {"cap": cap.dollars, "scope": cap.scope}
+        lines.append(
+            f"RunPod burn: {dollars(cost(burn.counted))} an hour of a {dollars(cap.dollars)} cap ({cap.scope})"
+        )
+        lines.append(f"Other people's pods: {len(burn.foreign)}, burning {dollars(theirs)} an hour")
+    if rows and not out.as_json:
+        out.table(("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far"), map(_cells, rows))
+    out.report(report, *([] if rows or found.failures else ["No machines."]), *lines)
+    if found.failures:
+        reasons = "\n".join(f"{where}: {why}" for where, why in found.failures.items())
+        raise CouldNotAskError(f"This list may be incomplete.\n{reasons}")
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    left = row["secondsLeft"]
+    return [
+        row["name"] + ("*" if row["orphan"] else ""),
+        row["lane"],
+        row["state"],
+        f"{row['gpuCount']}x{row['gpuType']}",
+        span(row["ageSeconds"]),
+        "-" if left is None else "expired" if left <= 0 else span(left),
+        f"{row['costPerHour']:.2f}",
+        f"{'<' if row['state'] == 'stopped' else '~'}{dollars(row['costSoFar'])}",
+    ]

@@ -1,0 +1,52 @@
+"""What `provision` would do, said without doing any of it."""
+
+from collections.abc import Mapping
+
+from cli.output import Output
+from cli.project import find_project
+from components.inputs import inputs_for, outlook
+from ladder.errors import SettingsError
+from ladder.names import StackName
+from ladder.rungs import wanted
+from ladder.settings import Settings
+from providers.lanes import Lanes
+from providers.survey import HEADER
+
+
+def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
+    project = find_project()
+    found = outlook(inputs_for(name.stack, project.config(name.stack) | dict(changes), project.folder), Lanes(out))
+    if not out.as_json:
+        out.table(HEADER, found.rows())
+    report = {"rungs": [rung.dump() | {"note": note} for rung, note in found.rungs]}
+    out.report(
+        report | {"notes": found.notes, "warnings": found.warnings},
+        *found.notes,
+        *(f"warning: {warning}" for warning in found.warnings),
+    )
+
+
+def list_intents(out: Output) -> None:
+    try:
+        project = find_project()
+    except SettingsError:
+        settings = Settings()
+    else:
+        settings = project.settings()
+    rows = []
+    for name, intent in settings.all_intents.items():
+        plain = settings.model_copy(update={"intent": name, "gpu_type": None, "gpu_count": None})
+        gcp, runpod = (" or ".join(map(str, wanted(plain, lane))) for lane in ("gcp", "runpod"))
+        rows.append(
+            {
+                "intent": name,
+                "gcpMachineType": intent.gcp_machine_type,
+                "gcp": gcp or None,
+                "runpod": runpod or None,
+                "translatedIntent": settings.translations.get(name),
+            }
+        )
+    if not out.as_json:
+        columns = ("intent", "gcp", "runpod", "translatedIntent")
+        out.table(("intent", "GCP", "RunPod", "translated to"), ([row[key] or "-" for key in columns] for row in rows))
+    out.report({"intents": rows})

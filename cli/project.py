@@ -1,0 +1,92 @@
+"""The project folder: finding it, writing one, and reading its settings without the engine."""
+
+import getpass
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ladder.config import bare_keys, parse_settings
+from ladder.errors import SettingsError
+from ladder.settings import Settings
+from providers.settings_file import config_in, project_file, stack_config
+
+_PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
+_IGNORED = "/.venv\n/.env\n__pycache__/\n"
+_PACKAGES = ("cli", "components", "ladder", "providers")
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    name: str
+
+    def config(self, stack: str | None = None) -> dict[str, Any]:
+        """The stack's values over the project's. Encrypted ones are left to the engine's run to check."""
+        shared = config_in(project_file(self.folder), "Pulumi.yaml")
+        merged = bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
+        merged |= bare_keys(stack_config(self.folder, stack), self.name) if stack else {}
+        return {key: value for key, value in merged.items() if not (isinstance(value, dict) and "secure" in value)}
+
+    def settings(self, stack: str | None = None) -> Settings:
+        return parse_settings(self.config(stack), os.environ, getpass.getuser())
+
+    def owner(self, stack: str) -> str:
+        """Read apart from the rest, so that a bad setting never stands in the way of ending a machine."""
+        return str(self.config(stack).get("owner", "")).strip() or getpass.getuser()
+
+
+def find_project() -> Project:
+    start = Path(os.environ.get("GPULADDER_PROJECT") or ".").resolve()
+    for folder in (start, *start.parents):
+        if (folder / "Pulumi.yaml").exists():
+            name = str(project_file(folder).get("name", ""))
+            # Commands here destroy stacks, so another Pulumi project must never be taken for ours.
+            program = folder / "__main__.py"
+            if not program.exists() or not any(mark in program.read_bytes() for mark in (b"cli.program", b"Lease(")):
+                raise SettingsError(f"{folder} is a Pulumi project, but not gpuladder's. Run `gpuladder init DIR`.")
+            _link_environment(folder)
+            return Project(folder, name)
+    raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
+
+
+def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
+    """Writes only what is missing, so it also readies a fresh clone. Returns the names written."""
+    pulumi_yaml = {
+        "name": "gpuladder",
+        "description": "One GPU machine per issue",
+        "runtime": {"name": "python", "options": {"virtualenv": ".venv"}},
+        "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
+    }
+    files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}
+    program = folder / "__main__.py"
+    ours = program.exists() and program.read_text("utf-8", "replace") == _PROGRAM
+    taken = [name for name in (*files, ".venv", *_PACKAGES) if (folder / name).exists()]
+    if taken and not ours:
+        raise SettingsError(f"{folder} already has {', '.join(taken)}. Give the project a folder of its own.")
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = {name: text for name, text in (files | {".gitignore": _IGNORED}).items() if not (folder / name).exists()}
+    for name, text in missing.items():
+        (folder / name).write_text(text, "utf-8")
+    _link_environment(folder)
+    return list(missing)
+
+
+def _link_environment(folder: Path) -> None:
+    """Pulumi runs the program in .venv, which is here the environment that gpuladder is installed in."""
+    link = folder / ".venv"
+    if not link.exists():
+        link.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            link.symlink_to(sys.prefix)
+
+
+def _declared(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() & {"value", "default", "type"}:
+        return value.get("value", value.get("default"))
+    return value
