@@ -44,6 +44,7 @@ class Call:
     at: float = field(default_factory=time.time)
     finished: float | None = None
     status: int | None = None
+    media: str | None = None
     reply: Any = None
 
     @classmethod
@@ -61,6 +62,7 @@ class Call:
             self.reply = text if isinstance(reply.body, str) else json.loads(text)
         kind = "text/plain" if isinstance(reply.body, str | None) else "application/json"
         headers = {"Content-Type": kind, **reply.headers}
+        self.media = headers["Content-Type"]
         return web.Response(status=reply.status, body=text.encode(), headers=headers)
 
 

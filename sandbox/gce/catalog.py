@@ -70,8 +70,18 @@ SHAPES = {
 ZONES = sorted({"europe-west2-b", *(zone for card in _CARDS for zone in card.zones)})
 
 GLOBAL_METRIC = "GPUS_ALL_REGIONS"
-REGIONAL_METRICS = [prefix + card.metric for prefix in ("", "PREEMPTIBLE_") for card in _CARDS]
-QUOTA_METRICS = [GLOBAL_METRIC, *REGIONAL_METRICS]
+# On-demand H100s draw on this one. A refusal names it, but a region does not list it.
+_FAMILY_METRIC = "GPUS_PER_GPU_FAMILY"
+
+
+def metric_of(card: Card, *, preemptible: bool) -> str:
+    if preemptible:
+        return f"PREEMPTIBLE_{card.metric}"
+    return _FAMILY_METRIC if card is _H100 else card.metric
+
+
+QUOTA_METRICS = [GLOBAL_METRIC, *(metric_of(card, preemptible=spot) for spot in (False, True) for card in _CARDS)]
+REGIONAL_METRICS = [metric for metric in QUOTA_METRICS if metric not in (GLOBAL_METRIC, _FAMILY_METRIC)]
 
 DEEP_LEARNING_PROJECT = "deeplearning-platform-release"
 DEEP_LEARNING_FAMILIES = [

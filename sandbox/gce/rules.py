@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from sandbox.gce.catalog import DEEP_LEARNING_FAMILIES, DEEP_LEARNING_PROJECT, L4, SHAPES, Shape
+from sandbox.gce.catalog import DEEP_LEARNING_FAMILIES, DEEP_LEARNING_PROJECT, L4, SHAPES, Shape, region_of
 from sandbox.gce.errors import Json, invalid, not_found, refusal
 from sandbox.site import parse_rfc3339
 
@@ -67,6 +67,8 @@ class Disk(Body):
 
 class NetworkInterface(Body):
     network: str = "global/networks/default"
+    subnetwork: str | None = None
+    nic_type: str | None = None
     access_configs: list[Json] = []
 
 
@@ -141,6 +143,10 @@ def check_instance(spec: InstanceSpec, zone: str) -> None:
         raise invalid("resource.metadata", "", "Keys must be unique, and values at most 256 KB.")
     if not spec.network_interfaces:
         raise invalid("resource.networkInterfaces", "", "At least one network interface is required.")
+    subnet = spec.network_interfaces[0].subnetwork
+    if subnet is not None and not re.search(f"(^|/)regions/{region_of(zone)}/subnetworks/{_NAME}$", subnet):
+        why = f"The URL is malformed, or not in region '{region_of(zone)}'."
+        raise invalid("resource.networkInterfaces[0].subnetwork", subnet, why)
     shape = _shape(spec, zone)
     _check_boot_disk(spec, shape, zone)
     _check_scheduling(spec, shape)

@@ -6,7 +6,7 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from sandbox.gce.catalog import SHAPES, Shape, region_of
+from sandbox.gce.catalog import SHAPES, Shape, metric_of, region_of
 from sandbox.gce.errors import LINK, Json
 from sandbox.gce.firewalls import network_link
 from sandbox.gce.operations import numeric_id
@@ -48,8 +48,7 @@ class Vm:
 
     @property
     def metric(self) -> str:
-        standard = self.spec.scheduling.provisioning_model == "STANDARD"
-        return ("" if standard else "PREEMPTIBLE_") + self.shape.card.metric
+        return metric_of(self.shape.card, preemptible=self.spec.scheduling.provisioning_model != "STANDARD")
 
     def run_guest(self, machine: Machine) -> None:
         """What the guest agent does on each boot."""
@@ -137,12 +136,14 @@ class Vm:
     def _interface(self) -> Json:
         asked = self.spec.network_interfaces[0]
         network = network_link(asked.network)
+        subnet = (asked.subnetwork or network).rpartition("/")[2]
         interface: Json = {
             "kind": "compute#networkInterface",
             "name": "nic0",
             "network": network,
-            "subnetwork": f"{LINK}/regions/{region_of(self.zone)}/subnetworks/{network.rpartition('/')[2]}",
+            "subnetwork": f"{LINK}/regions/{region_of(self.zone)}/subnetworks/{subnet}",
             "networkIP": "10.128.0.2",
+            **({"nicType": asked.nic_type} if asked.nic_type else {}),
         }
         if asked.access_configs:
             access = {"type": "ONE_TO_ONE_NAT", "name": "external-nat", "networkTier": "PREMIUM"}

@@ -30,7 +30,7 @@ class Firewall(_ComputeResource):
             raise PluginError("one of source_tags, source_ranges, or source_service_accounts must be defined")
         defaults: Properties = {"priority": 1000}
         if "name" not in new:
-            generated = f"{self.context.name[:55]}-{secrets.token_hex(4)[:7]}"
+            generated = f"{self.context.name}-{secrets.token_hex(4)[:7]}"
             defaults["name"] = old["name"] if "name" in old.get("__defaults", []) else generated
         return defaults | new | {"__defaults": sorted(defaults.keys() - new.keys())}
 

@@ -47,6 +47,7 @@ def test_a_name_is_taken_once_and_a_request_id_must_be_a_uuid(client):
         ({"labels": {"owner": "A.B"}}, "Label value"),
         ({"machineType": f"zones/{ZONE}/machineTypes/a9-huge"}, "does not exist in zone"),
         ({"machineType": f"zones/{ZONE}/machineTypes/a3-highgpu-1g"}, "SPOT or FLEX_START only"),
+        ({"networkInterfaces": [{"subnetwork": "regions/us-east4/subnetworks/lab"}]}, "not in region"),
         ({"scheduling": {}}, "onHostMaintenance"),
         ({"scheduling": TERMINATE | HOUR}, "needs an instanceTerminationAction"),
         ({"scheduling": TIMED | {"instanceTerminationAction": "STOP"}}, "discardLocalSsd"),

@@ -1,0 +1,171 @@
+"""Our Compute requests, and the sandbox's replies, by Google's discovery document."""
+
+import pytest
+import requests
+
+from ladder.errors import TryElsewhereError
+from ladder.gpus import SHAPES, quota_metric
+from ladder.rungs import MODELS
+from providers.clock import WallClock
+from providers.gce.compute import Compute
+from providers.gce.instances import network_tag
+from providers.gce.quota import shortfalls
+from sandbox.situations import OPERATIONS, situations
+from tests.conformance.call_sites import CallSites
+from tests.conformance.renting import calls_to, eventually
+
+pytestmark = pytest.mark.conformance
+
+OURS = {
+    *("instances.insert", "instances.get", "instances.aggregatedList", "instances.getGuestAttributes"),
+    *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
+    *("projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
+}
+
+
+@pytest.mark.parametrize("guard", [None, "true"], ids=["unguarded", "guarded"])
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("intent", "card"), [("eval", "l4"), ("eval", "a100_40"), ("lora", "a100_80"), ("sweep-8g-h100", "h100_80")]
+)
+def test_every_kind_of_vm_is_asked_for_validly(discovery, box, renter, intent, card, model, guard):
+    renter.rent("gcp", f"{model}_{card}", intent=intent, gpuType=card, spot=True, guard=guard)
+    calls = calls_to(box, "gcp")
+    (insert,) = (call for call in calls if call["operation"] == "instances.insert")
+    assert insert["body"]["scheduling"]["provisioningModel"] == MODELS[model]
+    assert discovery.call_faults(calls) == []
+
+
+@pytest.mark.parametrize("subnet", ["lab", "projects/host/regions/us-central1/subnetworks/lab"])
+def test_a_vm_in_a_subnet_is_asked_for_validly(discovery, box, renter, subnet):
+    renter.rent("gcp", "ondemand_l4", gcpNetwork="research", gcpSubnetwork=subnet)
+    calls = calls_to(box, "gcp")
+    (insert,) = (call for call in calls if call["operation"] == "instances.insert")
+    assert insert["body"]["networkInterfaces"][0]["subnetwork"].endswith("regions/us-central1/subnetworks/lab")
+    assert discovery.call_faults(calls) == []
+
+
+def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, monkeypatch):
+    sites = CallSites(monkeypatch)
+    vm = renter.rent("gcp", "ondemand_a100_80", intent="lora")
+    token, running = vm.order.token, vm.arrive()
+    assert eventually(lambda: vm.lane.address(running, vm.claim)).host_key
+    assert [[found.id for found in vm.lane.find(asked)] for asked in (token, None)] == [[running.id]] * 2
+    assert shortfalls(Compute(box.env["GOOGLE_PROJECT"], WallClock()), vm.order.request.rungs) == {}
+    vm.stop()
+    assert vm.live().status == "stopped"
+    vm.resume()
+    vm.release()
+    assert any("firewalls" in site for site in sites.unreached())
+
+    # One page holds 500, so ours is on the second.
+    rules = [{"name": f"other-{n}"} for n in range(500)] + [{"name": "ours", "targetTags": [network_tag(token)]}]
+    box.set_scenario({"gcp": {"firewalls": rules}})
+    vm.lane.tidy(token)
+
+    calls = calls_to(box, "gcp")
+    assert discovery.call_faults(calls) == []
+    assert sites.unreached() == []
+    assert {discovery.method_of(call) for call in calls} == OURS
+    assert {call["operation"] for call in calls if call["status"] == 200 and call["reply"]} == OURS
+
+
+def test_a_whole_provision_is_valid_with_its_firewall(discovery, provisioned):
+    assert {"instances.insert", "firewalls.insert", "disks.get"} <= set(map(discovery.method_of, provisioned.calls))
+    assert discovery.call_faults(provisioned.calls) == []
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [{"stock": []}, {"quotas": {"GPUS_ALL_REGIONS": 0}}, {"quotas": {"GPUS_PER_GPU_FAMILY": 0}}],
+    ids=["stock", "global quota", "regional quota"],
+)
+def test_a_failed_operation_is_a_valid_reply(discovery, box, renter, scenario):
+    box.set_scenario({"gcp": scenario})
+    with pytest.raises(TryElsewhereError):
+        renter.rent("gcp", "ondemand_h100_80", intent="sweep-8g-h100")
+    calls = calls_to(box, "gcp")
+    assert any("error" in call["reply"] for call in calls if call["operation"] == "zoneOperations.wait")
+    assert discovery.call_faults(calls) == []
+
+
+def test_the_recorded_failures_are_valid_operations(discovery):
+    bodies = {name: it.body for name, it in situations("gcp").items() if it.status == 200}
+    faults = [fault for name in bodies for fault in discovery.faults({"$ref": "Operation"}, bodies[name], name)]
+    # This one is spelt as in Google's guide, not `metadatas`, so that a client has to take both.
+    assert faults == ["stockout_causes.error.errors[0].errorDetails[0].errorInfo.metadata: unknown field"]
+
+
+def test_the_sandboxs_other_routes_are_googles_too(discovery, box, renter):
+    vm = renter.rent("gcp", "ondemand_l4").machine
+    base = f"{box.env['GOOGLE_COMPUTE_CUSTOM_ENDPOINT']}projects/{box.env['GOOGLE_PROJECT']}"
+
+    def ask(method, path, body=None):
+        headers = {"Authorization": f"Bearer {box.env['GOOGLE_OAUTH_ACCESS_TOKEN']}"}
+        reply = requests.request(method, f"{base}/{path}", json=body, headers=headers, timeout=30)
+        assert reply.ok, reply.text
+        return reply.json()
+
+    (listed,) = ask("GET", f"zones/{vm.zone}/instances")["items"]
+    labels = {"labels": {"a": "b"}, "labelFingerprint": listed["labelFingerprint"]}
+    operation = ask("POST", f"zones/{vm.zone}/instances/{vm.name}/setLabels", labels)
+    ask("GET", f"zones/{vm.zone}/operations/{operation['name']}")
+    ask("GET", f"zones/{vm.zone}/disks/{vm.name}")
+    ask("POST", "global/firewalls", {"name": "ssh", "allowed": [{"IPProtocol": "tcp"}]})
+    operation = ask("PATCH", "global/firewalls/ssh", {"name": "ssh", "priority": 5})
+    ask("GET", f"global/operations/{operation['name']}")
+    ask("GET", "global/firewalls/ssh")
+
+    calls = calls_to(box, "gcp")
+    assert [discovery.method_of(call) for call in calls] == [call["operation"] for call in calls]
+    assert {call["operation"] for call in calls} >= set(OPERATIONS["gcp"]) - OURS - {"oauth.token"}
+    assert discovery.call_faults(calls) == []
+
+
+def test_our_quota_metrics_are_googles(discovery):
+    # Google names this one in a refusal, but regions.get does not list it.
+    known = {*discovery.schemas["Quota"]["properties"]["metric"]["enum"], "GPUS_PER_GPU_FAMILY"}
+    assert {quota_metric(shape.card, model) for shape in SHAPES.values() for model in MODELS.values()} - known == set()
+
+
+INSERT = {
+    "method": "POST",
+    "path": "/compute/v1/projects/demo/zones/us-central1-a/instances",
+    "query": {},
+    "body": {"name": "vm"},
+    "status": 200,
+    "reply": {"kind": "compute#operation", "status": "DONE"},
+    "operation": "instances.insert",
+}
+STOP = {"path": f"{INSERT['path']}/vm/stop", "body": None}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"method": "PUT"}, "no method is PUT"),
+        ({"path": f"{INSERT['path']}/vm/halt"}, "no method is POST"),
+        ({"path": INSERT["path"].replace("us-central1-a", "US")}, "zone: 'US' does not match"),
+        ({"query": {"requestID": "1"}}, "requestID: unknown parameter"),
+        ({"query": {"zone": "us-central1-a"}}, "zone: unknown parameter"),
+        (STOP | {"query": {"discardLocalSsd": "True"}}, "'True' is no boolean"),
+        (STOP | {"body": {}}, "takes none"),
+        ({"method": "GET", "body": None, "reply": {}, "query": {"maxResults": "-1"}}, "is no uint32"),
+        ({"body": None}, "None is no object"),
+        ({"body": {}}, "body.name: missing"),
+        ({"body": {"name": "Vm"}}, "does not match"),
+        ({"body": {"name": "vm", "status": "RUNNING"}}, "output only"),
+        ({"body": {"name": "vm", "scheduling": {"requestValidForDuration": {}}}}, "unknown field"),
+        ({"body": {"name": "vm", "scheduling": {"provisioningModel": "FLEX"}}}, "not in the enum"),
+        ({"body": {"name": "vm", "scheduling": {"maxRunDuration": {"seconds": "1.5"}}}}, "is no int64"),
+        ({"body": {"name": "vm", "disks": [{"boot": "true"}]}}, "disks[0].boot: 'true' is no boolean"),
+        ({"body": {"name": "vm", "labels": {"expires": 5}}}, "5 is no string"),
+        ({"reply": {"status": "FINISHED"}}, "reply.status"),
+        ({"reply": {"kind": "compute#instance"}}, "reply.kind"),
+        ({"reply": {"id": 5}}, "reply.id"),
+    ],
+)
+def test_the_validator_refuses(discovery, change, words):
+    assert discovery.call_faults([INSERT]) == []
+    (fault,) = discovery.call_faults([INSERT | change])
+    assert words in fault
