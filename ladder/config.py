@@ -48,7 +48,8 @@ def parse_settings(config: Mapping[str, Any], environ: Mapping[str, str], login:
     given = {key: value for key, value in config.items() if ":" not in key or key in KEYS}
     if unknown := [key for key in given if key not in KEYS]:
         raise SettingsError("\n".join(_unknown(key, KEYS) for key in unknown))
-    values = {key: value for key, value in given.items() if value is not None and str(value).strip()}
+    stripped = {key: value.strip() if isinstance(value, str) else value for key, value in given.items()}
+    values = {key: value for key, value in stripped.items() if value not in (None, "")}
     sources = {}
     for key, variables in _FROM_ENVIRONMENT.items():
         found = next((name for name in variables if environ.get(name, "").strip()), None)

@@ -1,6 +1,7 @@
 """How the values of settings are read: as people type them, and strictly."""
 
 import json
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints
@@ -22,8 +23,8 @@ def _structured(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    value = _structured(value)
-    return value.replace(",", " ").split() if isinstance(value, str) else value
+    """JSON, `[a, b]` and `a, b` all read alike, since no item of ours holds one of these characters."""
+    return re.findall(r"""[^][,\s"']+""", value) if isinstance(value, str) else value
 
 
 Structured = BeforeValidator(_structured)

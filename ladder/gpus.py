@@ -89,5 +89,8 @@ def region_of(zone: str) -> str:
 
 def quota_metric(card: Card, model: str) -> str:
     """The regional quota that a VM draws on. Flex-start draws on the preemptible one, as spot does."""
+    if (card, model) == (H100, "STANDARD"):
+        # This one is named in errors, but is missing from a region's list of quotas.
+        return "GPUS_PER_GPU_FAMILY"
     name = {L4: "L4", A100_40: "A100", A100: "A100_80GB", H100: "H100"}[card]
     return f"{'' if model == 'STANDARD' else 'PREEMPTIBLE_'}NVIDIA_{name}_GPUS"

@@ -7,8 +7,14 @@ from ladder.lane import Clock, Lane, poll
 from ladder.records import Machine, Site
 
 DELETE_SECONDS = 600
+LONGEST_CREATE_SECONDS = 1800
 _ASKS = 4
 _ASK_AGAIN_SECONDS = 30
+
+
+def settled_by(asked: float, now: float, settle_seconds: float) -> float:
+    """When an earlier run's unanswered create must have shown. It may have been sent long after it was noted."""
+    return min(now, asked + LONGEST_CREATE_SECONDS) + settle_seconds
 
 
 def look(lane: Lane, token: str, clock: Clock, until: float = 0) -> list[Machine]:

@@ -16,7 +16,7 @@ from ladder.errors import (
 from ladder.keeping import shape_of
 from ladder.lane import Clock, Journal, Lane, Ledger, poll
 from ladder.order import Order
-from ladder.ownership import look, release
+from ladder.ownership import look, release, settled_by
 from ladder.records import Attempt, Claim, Machine, Rung, Selection, Site
 from ladder.rungs import translated_intent
 from ladder.tables import attempt_line, attempts_table
@@ -217,7 +217,8 @@ class Walk:
                     release(self._lane(site), machine, self.order.token, self.clock)
 
     def _look(self, site: str, asked: float) -> list[Machine]:
-        found = look(self._lane(site), self.order.token, self.clock, asked + self.order.settings.settle_seconds)
+        until = settled_by(asked, self.clock.now(), self.order.settings.settle_seconds) if asked else 0
+        found = look(self._lane(site), self.order.token, self.clock, until)
         return sorted(found, key=lambda machine: (machine.marker.claimed if machine.marker else 0, machine.id))
 
     def _ruled_out(self, rung: Rung, zone: str) -> TryElsewhereError | None:

@@ -10,7 +10,7 @@ from ladder.errors import CouldNotAskError, CredentialsError, GpuladderError
 from ladder.expiry import expiry_of
 from ladder.keeping import check_holder
 from ladder.order import Request
-from ladder.ownership import sweep
+from ladder.ownership import settled_by, sweep
 from ladder.records import LeaseRecord
 from providers import ssh_config
 from providers.journal import FileJournal
@@ -57,7 +57,7 @@ class LeaseProvider(Provider):
         lease = LeaseRecord.model_validate(props["record"])
         journal = FileJournal(lease)
         with journal.hold(CLOCK):
-            until = {site: asked + lease.settle_seconds for site, asked in journal.doubts().items()}
+            until = {site: settled_by(at, CLOCK.now(), lease.settle_seconds) for site, at in journal.doubts().items()}
             sites = [site for site in lease.sites if not assumed_empty(site.key)]
             failures = sweep(sites, LANES, lease.token, CLOCK, until) | _revoke_deploy_keys(lease)
             if failures:

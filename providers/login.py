@@ -9,6 +9,7 @@ from providers.lanes import Lanes
 
 DIAL_EVERY = 0.2
 ASK_EVERY = 1.0
+DESCRIBE_EVERY = 10.0
 # sshd punishes a client that fails to log in too quickly.
 REFUSED_EVERY = 2.0
 
@@ -42,13 +43,18 @@ def await_login(
     """`live` is a look just taken. A new machine may be missing from reads for `unlisted_seconds`."""
     from providers.ssh import LoginRefusedError
 
-    address, ask_at, dial_at = None, 0.0, 0.0
+    address, ask_at, dial_at, described_at = None, 0.0, 0.0, 0.0
     reason = "it never got an SSH address"
     unanswered: CouldNotAskError | None = None
     for waited in poll(clock, f"SSH on {machine.name}", seconds, every=DIAL_EVERY):
         if waited >= ask_at:
+            # A host with no address is one whose key is awaited. That costs a call too, so the two take turns.
+            awaiting_key = bool(live and live.host and not address)
+            ask_at = waited + ASK_EVERY
             try:
-                live = live if live and not ask_at else lane.describe(machine)
+                if not awaiting_key or waited - described_at >= DESCRIBE_EVERY:
+                    live, described_at = lane.describe(machine), waited
+                    ask_at += ASK_EVERY if awaiting_key else 0
                 if live is None and waited >= unlisted_seconds:
                     raise NoLoginError(f"{machine.label} vanished before SSH answered")
                 if live and not live.active:
@@ -57,8 +63,6 @@ def await_login(
                 address, unanswered = live and locate(live), None
             except CouldNotAskError as error:
                 unanswered = error
-            # A boot with an address needs only dials, and an occasional look in case the address was stale.
-            ask_at = waited + ASK_EVERY * (2 if address else 1)
         if live and address and waited >= dial_at:
             try:
                 return Presence(machine=live, address=try_login(address, private_key))

@@ -54,8 +54,10 @@ class Connection:
         pin = pinned.split()[:2] if pinned else None
         try:
             options = self._transport.get_security_options()
-            if pin and pin[0] in options.key_types:
-                options.key_types = [pin[0], *(kind for kind in options.key_types if kind != pin[0])]
+            if pin:
+                # A server has several keys, and shows the kind that we ask for first.
+                kind = "rsa-sha2" if pin[0] == "ssh-rsa" else pin[0]
+                options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(kind))
             self._transport.start_client(timeout=DIAL_SECONDS)
             shown = self._transport.get_remote_server_key()
             if pin and pin != [shown.get_name(), shown.get_base64()]:

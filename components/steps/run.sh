@@ -11,6 +11,13 @@ blot() {
   while IFS= read -r line; do
     [[ $line == "$end "* ]] && return "${line#* }"
     for mask in "${masks[@]}"; do line=${line//"$mask"/[secret]}; done
+    # Of a progress bar only its last state is kept, and no line is long: at 64 KB, pulumi-command stops reading.
+    line=${line%$'\r'}
+    if ((${#line} > 4000)); then
+      line=${line: -4000}
+      line=...${line#"${line%%[!$'\x80'-$'\xbf']*}"}
+    fi
+    line=${line##*$'\r'}
     [[ -z $line ]] || printf '%s\n' "$line"
   done
   return 1

@@ -59,17 +59,18 @@ class GceLane:
     def __init__(self, site: Site, clock: Clock) -> None:
         self._project, self._clock = site.access["project"], clock
         self._compute = Compute(self._project, clock)
+        self._host_keys: dict[tuple[str, int], str | None] = {}
 
     def enrol(self) -> dict[str, str]:
         """The project is named in every call, so no other can ever answer for it."""
         with suppress(CouldNotAskError):
-            self._compute.get(_Page, "aggregated/instances", maxResults="1", returnPartialSuccess="true")
+            self._compute.get(_Page, "aggregated/instances", maxResults="1")
         return {"project": self._project}
 
     def find(self, token: str | None) -> list[Machine]:
-        label = f"labels.{MARKER_PREFIX}token" + (f"={token}" if token else ":*")
+        label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
         found = []
-        for page in self._pages(_Instances, "aggregated/instances", filter=label, returnPartialSuccess="true"):
+        for page in self._pages(_Instances, "aggregated/instances", filter=label):
             silent = [name for name, scope in page.items.items() if scope.warning.get("code") == "UNREACHABLE"]
             if silent or page.unreachables:
                 raise CouldNotAskError(f"GCP could not list {', '.join(silent or page.unreachables)}")
@@ -122,11 +123,8 @@ class GceLane:
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         if machine.status != "running" or not machine.host:
             return None
-        keys = {}
-        with suppress(NotFoundError):
-            found = self._compute.get(_Attributes, f"{_path(machine)}/getGuestAttributes", queryPath="hostkeys/")
-            keys = {item.key: f"{item.key} {item.value}" for item in found.query_value.get("items", [])}
-        host_key = keys.get("ssh-ed25519") or next(iter(keys.values()), None)
+        boot = (machine.id, machine.started)
+        host_key = self._host_keys[boot] = self._host_keys.get(boot) or self._published_host_key(machine)
         if host_key is None and self._clock.now() < machine.started + HOST_KEY_SECONDS:
             return None
         return Address(host=machine.host, port=claim.ssh_port, user=claim.user, host_key=host_key)
@@ -149,6 +147,14 @@ class GceLane:
             if rule.target_tags == [network_tag(token)]:
                 with suppress(NotFoundError):
                     self._compute.change("DELETE", f"global/firewalls/{rule.name}")
+
+    def _published_host_key(self, machine: Machine) -> str | None:
+        try:
+            found = self._compute.get(_Attributes, f"{_path(machine)}/getGuestAttributes", queryPath="hostkeys/")
+        except NotFoundError:
+            return None
+        keys = {item.key: f"{item.key} {item.value}" for item in found.query_value.get("items", [])}
+        return keys.get("ssh-ed25519") or next(iter(keys.values()), None)
 
     def _named(self, zone: str, name: str) -> Machine | None:
         try:
