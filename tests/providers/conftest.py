@@ -1,0 +1,78 @@
+import os
+import time
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from ladder.walk import Walk
+from providers.lanes import Lanes
+from sandbox.world import Sandbox
+from tests.support.fakes import FakeClock, MemoryJournal, MemoryLedger, order_for
+
+_KEY = Ed25519PrivateKey.generate()
+KEYS = (
+    _KEY.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode(),
+    _KEY.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
+)
+
+
+class Cloud:
+    """The real lanes, in this process, against a sandbox. Machines do not boot unless a test says `badHosts=0`."""
+
+    def __init__(self, box):
+        self.box, self.clock = box, FakeClock(time.time(), pace=0.001)
+        self.ledger, self.journal = MemoryLedger(8), MemoryJournal()
+        self.scenario("runpod")
+
+    def scenario(self, lane, *faults, **keys):
+        quiet = {"gcp": {"badHosts": 99, "operationSeconds": 0}, "runpod": {"badHosts": 99}}
+        self.box.set_scenario(quiet | {lane: quiet[lane] | {"faults": list(faults)} | keys})
+
+    def order(self, **config):
+        return order_for(os.environ, KEYS, **self.box.defaults | config)
+
+    def site(self, lane, **config):
+        return next(site for site in self.order(**config).request.sites if site.lane == lane)
+
+    def open(self, site):
+        return Lanes(self.clock)(site)
+
+    def lane(self, lane, **config):
+        return self.open(self.site(lane, **config))
+
+    def rent(self, lane, rung=None, **config):
+        """One create, in the first zone of the lane's first rung or the one named."""
+        order = self.order(**config)
+        rung = next(r for r in order.request.rungs if r.lane == lane and rung in (None, r.name))
+        return self.lane(lane, **config).claim(rung, rung.zones[0], order, order.marker(rung, time.time()))
+
+    def up(self, **config):
+        return Walk(self.order(**config), Lanes(self.clock), self.clock, self.ledger, self.journal).run()
+
+    def calls(self, *operations):
+        calls = [call for call in self.box.state()["calls"] if call["caller"] == "user"]
+        return [call for call in calls if not operations or call["operation"] in operations]
+
+    def machines(self):
+        return [held for held in self.box.state()["machines"] if not held["seeded"]]
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    (tmp_path / "box").mkdir()
+    with Sandbox(root=tmp_path / "box") as box:
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST", "XDG_STATE_HOME"}:
+            monkeypatch.delenv(name)
+        # Should a library ever call on a real service, it gets no further than the sandbox.
+        for name, value in (box.env | {"HTTPS_PROXY": box.url}).items():
+            monkeypatch.setenv(name, value)
+        # It is kept by address, and a later sandbox may be given an earlier one's port.
+        monkeypatch.setattr("providers.runpod.client._retired", set())
+        yield Cloud(box)

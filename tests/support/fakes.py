@@ -1,0 +1,250 @@
+"""A clock, lanes and stores that live in memory, and builders for the values that the rules take."""
+
+import time
+from dataclasses import dataclass
+
+from ladder.config import parse_settings
+from ladder.errors import AbandonedError, CloudError, CouldNotAskError, OutcomeUnknownError, TryElsewhereError
+from ladder.order import Order, request_for
+from ladder.records import LeaseRecord, Machine, Marker
+from ladder.walk import Walk
+
+NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
+DAY = 86400
+TOKEN = "0123456789abcdef0123456789abcdef"
+OTHER_TOKEN = "f" * 32
+GCP, SLURM, RUNPOD = "gcp:demo", "slurm:ada@127.0.0.1:2222", "runpod"
+BOTH_CLOUDS = {"GOOGLE_PROJECT": "demo", "RUNPOD_API_KEY": "rpa_not_a_real_key"}
+CLUSTER = {
+    "name": "uni",
+    "host": "127.0.0.1",
+    "port": 2222,
+    "user": "ada",
+    "partition": "gpu",
+    "gpus": {"H100": "h100"},
+    "scratch": "/scratch/ada",
+}
+
+
+def settings_for(environ=BOTH_CLOUDS, **config):
+    return parse_settings(config, environ, "ada")
+
+
+def order_for(environ=BOTH_CLOUDS, keys=("private key", "ssh-ed25519 AAAA"), **config):
+    request = request_for("issue-156", settings_for(environ, **config), environ)
+    lease = LeaseRecord(
+        token=TOKEN,
+        stack="issue-156",
+        owner="ada",
+        public_key=keys[1],
+        expires=NOW + 3 * DAY,
+        settle_seconds=request.settings.settle_seconds,
+        sites=request.sites,
+    )
+    return Order(request, lease, keys[0])
+
+
+def machine(name="epm-issue-156", token=None, **fields):
+    marker = Marker(token=token) if token else None
+    return Machine(**{"id": name, "name": name, "status": "running", "marker": marker} | fields)
+
+
+def claim_for(lane, now=NOW, **config):
+    """What a walk yields when only this lane has stock."""
+    world = World(order_for(**({"clusters": [CLUSTER]} if lane == "slurm" else {}) | config), now)
+    for key, fake in world.lanes.items():
+        fake.refusal = None if key.startswith(lane) else "no-capacity"
+    return world.up()
+
+
+class FakeClock:
+    """Sleeping moves the time. `pace` yields that much real time, for a stand-in that has a thread of its own."""
+
+    def __init__(self, now=NOW, pace=0):
+        self.time, self.pace = now, pace
+        self.lines, self.sleeps = [], []
+        self.abandoned = False
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += seconds
+        self.sleeps.append(seconds)
+        if self.pace and seconds:
+            time.sleep(self.pace)
+        if self.abandoned:
+            raise AbandonedError("The engine has gone.")
+
+    def say(self, line):
+        self.lines.append(line)
+
+
+@dataclass
+class MemoryLedger:
+    cap: int
+    used: int = 0
+
+    def spend(self):
+        if self.used >= self.cap:
+            return False
+        self.used += 1
+        return True
+
+    def refund(self):
+        self.used -= 1
+
+
+class MemoryJournal:
+    def __init__(self, doubts=()):
+        self._doubts = dict(doubts)
+
+    def doubts(self):
+        return dict(self._doubts)
+
+    def note(self, site, asked):
+        if asked is None:
+            self._doubts.pop(site, None)
+        else:
+            self._doubts[site] = asked
+
+
+class Killed(BaseException):
+    """kill -9: no handler of the product's runs."""
+
+
+class World:
+    """One stack and the clouds that it can reach. `spoil` names the fault, if any, that a call meets."""
+
+    def __init__(self, order, now=NOW):
+        self.order, self.clock = order, FakeClock(now)
+        self.ledger, self.journal = MemoryLedger(order.settings.gcp_attempts_per_day), MemoryJournal()
+        self.lanes = {site.key: FakeLane(self, site.key) for site in order.lease.sites}
+        self.spoil = lambda site, operation: None
+        self.creates, self.touched = [], []
+        # By site, the time from which an empty listing settles a create that had no answer.
+        self.unsettled = {}
+        # Creates that were sent while a machine of ours existed, or might have.
+        self.reckless = []
+
+    def open(self, site):
+        return self.lanes[site.key]
+
+    def up(self):
+        return Walk(self.order, self.open, self.clock, self.ledger, self.journal).run()
+
+    def ours(self):
+        return [held for lane in self.lanes.values() for held in lane.machines.values() if held.token == TOKEN]
+
+
+class FakeLane:
+    """It obeys without asking whose machine it is, as a cloud does. `script` holds faults by operation."""
+
+    def __init__(self, world, key):
+        self.world, self.key = world, key
+        self.machines, self.listed_at, self.script = {}, {}, {}
+        self.refusal, self.down = None, False
+        self.create_seconds = 0
+        self.tidied = []
+
+    def add(self, held):
+        self.machines[held.id] = held
+        return held
+
+    def find(self, token):
+        def listing(_):
+            found = [held for held in self._listed() if token in (None, held.token)]
+            if found or self.world.clock.now() >= self.world.unsettled.get(self.key, 0):
+                self.world.unsettled.pop(self.key, None)
+            return found
+
+        return self._call("find", listing)
+
+    def describe(self, wanted):
+        return self._call("describe", lambda _: next((held for held in self._listed() if held.id == wanted.id), None))
+
+    def claim(self, rung, zone, order, marker):
+        world = self.world
+
+        def create(fault):
+            if world.ours() or world.unsettled:
+                world.reckless.append(rung.name)
+            world.creates.append((rung.name, zone))
+            world.clock.time += self.create_seconds
+            settled = world.clock.now() + order.settings.settle_seconds
+            if fault in ("unread", "lost", "lost-late", "kill-after"):
+                world.unsettled[self.key] = settled
+                if fault == "unread" or self.refusal:
+                    return None
+            if refusal := (fault if fault in ("no-capacity", "quota") else self.refusal):
+                raise TryElsewhereError(refusal, f"{refusal} in {zone}")
+            fields = {"zone": zone, "gpu_type": rung.gpu_type, "gpu_count": rung.gpu_count, "marker": marker}
+            made = self.add(machine(id=f"m{len(world.creates)}", status="starting", **fields))
+            if fault in ("late", "lost-late", "kill-after"):
+                self.listed_at[made.id] = settled
+            if fault == "half-made":
+                raise TryElsewhereError("preempted", "preempted while starting", leftovers=True)
+            return made
+
+        return self._call("claim", create)
+
+    def await_arrival(self, wanted, rung, order):
+        def arrive(fault):
+            self.world.clock.sleep(max(0, self.listed_at.get(wanted.id, 0) - self.world.clock.now()))
+            if fault == "bad-host" or wanted.id not in self.machines:
+                raise TryElsewhereError("bad-host", "no SSH")
+            return self._set(wanted, status="running")
+
+        return self._call("await_arrival", arrive)
+
+    def seat(self, rung, order):
+        return "root", "/workspace"
+
+    def stop(self, wanted):
+        self._call("stop", lambda fault: fault == "ignored" or self._set(wanted, status="stopped"))
+
+    def resume(self, wanted, claim, cap):
+        def start(fault):
+            if fault == "no-capacity":
+                raise TryElsewhereError(fault, "not enough free GPUs")
+            self._set(wanted, status="running", gpu_count=0 if fault == "no-gpu" else claim.rung.gpu_count)
+
+        self._call("resume", start)
+
+    def delete(self, wanted):
+        def remove(fault):
+            self.world.touched.append(wanted.id)
+            if fault not in ("ignored", "unread"):
+                self.machines.pop(wanted.id, None)
+
+        self._call("delete", remove)
+
+    def tidy(self, token):
+        self._call("tidy", lambda _: self.tidied.append(token))
+
+    def _set(self, wanted, **fields):
+        self.world.touched.append(wanted.id)
+        return self.add(self.machines[wanted.id].model_copy(update=fields))
+
+    def _listed(self):
+        return [held for held in self.machines.values() if self.listed_at.get(held.id, 0) <= self.world.clock.now()]
+
+    def _call(self, operation, act):
+        script = self.script.get(operation)
+        fault = script.pop(0) if script else self.world.spoil(self.key, operation)
+        if fault == "kill-before":
+            raise Killed
+        self.world.clock.abandoned |= fault == "engine-dies"
+        self.down |= fault == "down"
+        if self.down or fault == "error":
+            raise CouldNotAskError(f"{self.key} did not answer")
+        if fault == "refused":
+            raise CloudError("an unknown error")
+        if fault == "vanish":
+            self.machines = {key: held for key, held in self.machines.items() if held.token != TOKEN}
+        result = act(fault)
+        if fault == "kill-after":
+            raise Killed
+        if fault in ("unread", "lost", "lost-late"):
+            raise OutcomeUnknownError("timed out")
+        return result
