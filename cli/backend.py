@@ -43,8 +43,11 @@ class Backend:
         def read(stack: str) -> StackState:
             try:
                 if folder:
-                    checkpoint = json.loads((folder / f"{stack}.json").read_bytes())["checkpoint"]
-                    return parse_state(stack, checkpoint.get("latest"))
+                    # The CLI writes these keys in either case. Any other form is left to the CLI to read.
+                    stored = json.loads((folder / f"{stack}.json").read_bytes())
+                    checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
+                    if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
+                        return parse_state(stack, checkpoint.get("latest"))
                 return parse_state(stack, self._pulumi("stack", "export", "--stack", stack)["deployment"])
             except (GpuladderError, OSError, ValueError, KeyError) as error:
                 failures[stack] = f"its state cannot be read: {error}"

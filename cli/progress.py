@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pulumi.automation import EngineEvent, OpType
 
 from cli.state import STEP_TYPE, step_of
-from ladder.errors import BootstrapError, GpuladderError, error_named
+from ladder.errors import REPORTED, BootstrapError, GpuladderError
 from providers.clock import PREFIX
 
+_KINDS = {kind.__name__: kind for kind in REPORTED}
 _RUNS = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
 
 
@@ -36,7 +37,6 @@ class Progress:
         for urn, message in self._errors:
             if STEP_TYPE in urn:
                 return BootstrapError(message.replace("BootstrapError: ", ""))
-            for found in re.finditer(r"\b(\w+Error): ", message):
-                if kind := error_named(found[1]):
-                    return kind(message[found.end() :].strip())
+            if found := re.search(rf"\b({'|'.join(_KINDS)}): ", message):
+                return _KINDS[found[1]](message[found.end() :].strip())
         return GpuladderError("\n".join(message for _, message in self._errors) or fallback)

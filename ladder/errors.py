@@ -82,8 +82,6 @@ class AbandonedError(GpuladderError):
 class TryElsewhereError(GpuladderError):
     """This place has no machine for us now; another may."""
 
-    exit_code = 75
-
     def __init__(
         self,
         outcome: str,
@@ -102,12 +100,14 @@ class TryElsewhereError(GpuladderError):
         self.leftovers = leftovers
 
 
+# The kinds that users and their automation are told of, each with an exit code of its own.
+REPORTED = (
+    *(GpuladderError, SettingsError, CredentialsError, NoComputeAvailableError, BurnCapError),
+    *(CloudError, MachineError, BootstrapError, GuardError, LockedError),
+)
+
+
 def labelled(error: GpuladderError) -> str:
     """The form in which an error crosses the Pulumi engine, which carries only text."""
-    return f"{type(error).__name__}: {error}"
-
-
-def error_named(name: str, root: type[GpuladderError] = GpuladderError) -> type[GpuladderError] | None:
-    if root.__name__ == name:
-        return root
-    return next(filter(None, (error_named(name, kind) for kind in root.__subclasses__())), None)
+    kind = next(kind for kind in type(error).__mro__ if kind in REPORTED)
+    return f"{kind.__name__}: {error}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ladder.errors import (
+    AbandonedError,
     CloudError,
     CouldNotAskError,
     GpuladderError,
@@ -153,6 +154,9 @@ class Walk:
                 self._record(rung, zone, "unknown", str(error), started)
                 if found := self._look(rung.site, self.clock.now()):
                     return found[0]
+            except AbandonedError:
+                # The create may have been sent, so the journal's doubt stands.
+                raise
             except GpuladderError as error:
                 if isinstance(error, TryElsewhereError) and error.leftovers:
                     self._clear({rung.site})

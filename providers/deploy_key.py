@@ -23,7 +23,7 @@ class DeployKeyProvider(Provider):
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         changed = [key for key in _INPUTS if olds[key] != news[key]]
-        return DiffResult(changes=bool(changed), replaces=changed, delete_before_replace=True)
+        return DiffResult(changes=bool(changed), replaces=changed)
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:

@@ -25,9 +25,10 @@ class FileJournal:
         return locked(self._lease.token, "an earlier run of this stack to finish its last request", clock)
 
     def doubts(self) -> dict[str, float]:
-        if not self._path.exists():
+        try:
+            return Entries.model_validate_json(self._path.read_bytes()).doubts
+        except (OSError, ValueError):
             return {site.key: 0 for site in self._lease.sites}
-        return Entries.model_validate_json(self._path.read_bytes()).doubts
 
     def note(self, site: str, asked: float | None) -> None:
         before = self.doubts()

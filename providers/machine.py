@@ -44,7 +44,7 @@ class MachineProvider(Provider):
         claim = None if unknown(given) else Claim.model_validate(given)
         live = claim and claim.machine.id == old.machine.id and LANES(claim.site).describe(claim.machine)
         if not claim or not live:
-            return DiffResult(changes=True, replaces=["claim"], delete_before_replace=True)
+            return DiffResult(changes=True, replaces=["claim"])
         seen = Presence.model_validate(olds["presence"])
         return DiffResult(changes=claim.site != old.site or not _settled(seen, live, olds["privateKey"], news))
 

@@ -55,7 +55,8 @@ class PlacementProvider(Provider):
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         if is_gone(Claim.model_validate(olds["claim"]), Request.model_validate_json(news["request"])):
-            return DiffResult(changes=True, replaces=["claim"], delete_before_replace=True)
+            # Nothing is left to delete first; and asking for that, after a walk that failed, corrupts the state.
+            return DiffResult(changes=True, replaces=["claim"])
         return DiffResult(changes=False)
 
     @plain_errors

@@ -2,11 +2,11 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from pulumi.dynamic import ResourceProvider
-from pulumi.runtime.rpc import UNKNOWN
+from pulumi.output import contains_unknowns
 
 from ladder.errors import GpuladderError, labelled
 from providers.clock import EngineClock
@@ -44,6 +44,4 @@ def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
 
 def unknown(value: object) -> bool:
     """Whether a preview has yet to learn any part of the value."""
-    if isinstance(value, Mapping):
-        return any(unknown(item) for item in value.values())
-    return any(unknown(item) for item in value) if isinstance(value, list) else value == UNKNOWN
+    return bool(contains_unknowns(value))

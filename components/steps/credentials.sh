@@ -33,7 +33,11 @@ elif [[ -n $token && -n $origin ]]; then
 fi
 
 if [[ $auth == deploy-key ]]; then
-  [[ -e deploy_key ]] || ssh-keygen -q -t ed25519 -N '' -C gpuladder -f deploy_key
+  # GitHub takes a key for one repository only.
+  if [[ ! -e deploy_key.pub || $(<deploy_key.pub) != *" $GPULADDER_CHECKOUT" ]]; then
+    rm -f deploy_key deploy_key.pub
+    ssh-keygen -q -t ed25519 -N '' -C "$GPULADDER_CHECKOUT" -f deploy_key
+  fi
   put masks-git "$(grep -v -- ----- deploy_key)"$'\n'
-  cat deploy_key.pub >"$RESULT"
+  cut -d" " -f1,2 deploy_key.pub >"$RESULT"
 fi

@@ -4,11 +4,18 @@ import os
 import uuid
 from typing import Any
 
-from ladder.errors import CloudError, CouldNotAskError, CredentialsError, GpuladderError, OutcomeUnknownError
+from ladder.errors import (
+    AbandonedError,
+    CloudError,
+    CouldNotAskError,
+    CredentialsError,
+    GpuladderError,
+    OutcomeUnknownError,
+)
 from ladder.lane import Clock, poll
 from ladder.records import Record, Rung
 from providers.gce.credentials import Tokens
-from providers.gce.refusals import Fault, TokenRefusedError, TooOftenError, refusal
+from providers.gce.refusals import Fault, NameTakenError, TokenRefusedError, TooOftenError, refusal
 from providers.http import Http, M
 
 OPERATION_SECONDS = 600
@@ -91,7 +98,7 @@ class Compute:
             operation = self._http.retried(send)
         except GpuladderError as error:
             # A refusal of the repeat says nothing of what became of the first.
-            if unanswered and isinstance(error, CouldNotAskError | CredentialsError):
+            if unanswered and not isinstance(error, AbandonedError | NameTakenError):
                 raise OutcomeUnknownError(str(error)) from None
             raise
         operation = self._finished(operation, scope, seconds)

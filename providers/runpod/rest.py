@@ -21,6 +21,10 @@ from providers.runpod.api import (
 _STATUS: dict[str, Status] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "stopped"}
 
 
+class ForbiddenError(CredentialsError):
+    pass
+
+
 class _Gpu(Record):
     id: str
     count: int = 1
@@ -129,12 +133,14 @@ class Rest:
 
     def create(self, spec: PodSpec) -> Machine:
         """There is no ALL here, so the clouds are tried in turn."""
-        if spec.cloud != "ALL":
-            return self._create(spec, spec.cloud)
-        try:
-            return self._create(spec, "SECURE")
-        except TryElsewhereError:
-            return self._create(spec, "COMMUNITY")
+        refusals: list[TryElsewhereError | ForbiddenError] = []
+        for cloud in ("SECURE", "COMMUNITY") if spec.cloud == "ALL" else (spec.cloud,):
+            try:
+                return self._create(spec, cloud)
+            except (TryElsewhereError, ForbiddenError) as refusal:
+                refusals.append(refusal)
+        # An account may be shut out of one pool. Shut out of them all, it is the key that is wrong.
+        raise next((refusal for refusal in refusals if isinstance(refusal, TryElsewhereError)), refusals[0])
 
     def stop(self, pod_id: str) -> None:
         self._change("POST", f"{_path(pod_id)}/action", {"action": "stop"})
@@ -174,12 +180,8 @@ class Rest:
             return reply.content
         if reply.status_code == 404 and path.startswith("/pods/"):
             raise NoSuchPodError("RunPod shows no such pod")
-        if reply.status_code == 403 and (method, path) == ("POST", "/pods"):
-            raise TryElsewhereError(
-                "no-access", f"the account or key may not rent from this pool (HTTP 403). {FIX_KEY}"
-            )
         if reply.status_code == 403:
-            raise CredentialsError(f"RunPod forbids this key to {method} {path} (HTTP 403). {FIX_KEY}")
+            raise ForbiddenError(f"RunPod forbids this key to {method} {path} (HTTP 403). {FIX_KEY}")
         if reply.status_code not in (400, 409, 422):
             raise CloudError(f"RunPod answered HTTP {reply.status_code} to {method} {path}")
         # A 400 is either no capacity or a broken rule, and only its wording tells which.

@@ -160,6 +160,10 @@ class Cluster(Sshd):
         """Let every `hold` that has been set so far answer."""
         (self.root / "hold").unlink(missing_ok=True)
 
+    def clear_faults(self):
+        self._write("faults", "")
+        self.release()
+
     def reset(self):
         """End all sessions and jobs, forget faults and calls, and empty the scratch folder."""
         # Sessions first, so that none submits a job behind the cancel.

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export PULUMI_SKIP_UPDATE_CHECK := true
+
+.PHONY: install demo test test-slow chaos conformance bench live lint lock
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuladder needs Python 3.11 or later")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install -q "$$(grep '^uv==' requirements.lock)"
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -r requirements.lock
+	$(BIN)/uv pip install -q -p .venv --no-deps --no-build-isolation -e .
+	rm -f $(BIN)/pulumi
+	engine=$$($(BIN)/python -m cli.engine) && ln -s "$$engine" $(BIN)/pulumi
+	scripts/ensure-ssh.sh
+	touch $@
+
+demo: install
+	$(BIN)/gpuladder sandbox --scenario sandbox/scenarios/shared-account.yaml -- "$(CURDIR)/scripts/demo.sh"
+
+test: install
+	$(PYTEST) -m 'not slow and not chaos and not conformance'
+
+test-slow: install
+	$(PYTEST) -m 'slow and not chaos and not conformance'
+
+chaos: install
+	$(BIN)/pytest -n 3 --dist worksteal tests/chaos
+
+conformance: install
+	scripts/conformance.sh
+
+bench: install
+	$(BIN)/python -m bench $(ONLY)
+
+live: install
+	scripts/live.sh
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files -z '*.sh' .ci | xargs -0 $(BIN)/shellcheck -x
+
+lock: install
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.lock

@@ -1,0 +1,1 @@
+"""The benchmark: each target as a ratio within one run, in the sandbox."""

@@ -1,0 +1,22 @@
+"""`python -m bench [PART...]` prints the figures as the rows of docs/performance.md."""
+
+import sys
+
+from bench import engine_runs, fleet, waits
+
+PARTS = {
+    "floor": engine_runs.against_the_floor,
+    "first-step": waits.first_step,
+    "dry-gcp": waits.dry_gcp,
+    "list": fleet.listing,
+    "reap": fleet.reaping,
+    "memory": engine_runs.peak_memory,
+}
+
+if set(sys.argv[1:]) - PARTS.keys():
+    sys.exit(f"Choose from: {' '.join(PARTS)}")
+print("| Measure | Figure | Target | Met | Detail |\n|---|---|---|---|---|")
+for part in sys.argv[1:] or PARTS:
+    for figure in PARTS[part]():
+        met = "yes" if round(figure.value, 2) <= figure.target else "no"
+        print(f"| {figure.measure} | {figure.value:.2f} | {figure.target:.3g} | {met} | {figure.detail} |", flush=True)

@@ -1,0 +1,44 @@
+"""`list` and `reap` with many stacks."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from statistics import median
+
+from bench.rig import DESTROY, ROUNDS, Copier, Figure, timed
+from cli.sandboxed import open_sandbox
+
+EXPIRED = 20
+
+
+def listing() -> Iterator[Figure]:
+    with ExitStack() as stack:
+        boxes = [stack.enter_context(open_sandbox()) for _ in range(2)]
+        for box, stacks, foreign in zip(boxes, (20, 200), (100, 1000), strict=True):
+            copier = Copier(box)
+            ours = [copier.copy(issue) for issue in range(1, stacks + 1)]
+            box.set_scenario({"runpod": {"pods": [*ours, {"name": "team-{n}", "copies": foreign}]}})
+        before = len(boxes[1].state()["calls"])
+        rounds = [[timed(box, "gpuladder", "list") for box in boxes] for _ in range(ROUNDS)]
+        calls = (len(boxes[1].state()["calls"]) - before) / ROUNDS
+    few, many = (median(times) for times in zip(*rounds, strict=True))
+    yield Figure("list, 200 stacks against 20", many / few, 3, f"{many:.2f} s against {few:.2f} s, {calls:g} API calls")
+
+
+def reaping() -> Iterator[Figure]:
+    """The 20 destroys in turn are spread between the reaps, four after each."""
+    reaps, in_turn = [], 0.0
+    with open_sandbox() as box:
+        copier = Copier(box, ttlDays=1 / 86400)
+        for turn in range(1, ROUNDS + 1):
+
+            def seed(issues: range) -> None:
+                box.set_scenario({"runpod": {"deleteSeconds": 10, "pods": [copier.copy(issue) for issue in issues]}})
+
+            seed(range(100 * turn, 100 * turn + EXPIRED))
+            reaps.append(timed(box, "gpuladder", "reap"))
+            singles = range(100 * turn + 50, 100 * turn + 50 + EXPIRED // ROUNDS)
+            seed(singles)
+            in_turn += sum(timed(box, *DESTROY, f"issue-{issue}") for issue in singles)
+            if box.state()["machines"]:
+                raise SystemExit("A pod was left behind.")
+    yield Figure("reap of 20", median(reaps) / in_turn, 1 / 3, f"{median(reaps):.0f} s against {in_turn:.0f} s")

@@ -1,0 +1,70 @@
+"""What the measurements share."""
+
+import json
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sandbox.world import Sandbox
+
+ROUNDS = 5
+UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack")
+DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack")
+
+
+@dataclass(frozen=True)
+class Figure:
+    measure: str
+    value: float
+    target: float
+    detail: str
+
+
+def run(box: Sandbox, *command: str, cwd: Path | None = None) -> str:
+    result = subprocess.run(command, cwd=cwd or box.project, env=box.env, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def timed(box: Sandbox, *command: str, cwd: Path | None = None) -> float:
+    start = time.perf_counter()
+    run(box, *command, cwd=cwd)
+    return time.perf_counter() - start
+
+
+def new_stack(box: Sandbox, stack: str, **settings: object) -> None:
+    run(box, "pulumi", "stack", "init", stack)
+    with (box.project / f"Pulumi.{stack}.yaml").open("a") as file:
+        yaml.safe_dump({"config": {f"gpuladder:{key}": str(value) for key, value in settings.items()}}, file)
+
+
+class Copier:
+    """Makes many stacks cheaply: copies of one real stack's state, each with a seeded pod of its own."""
+
+    def __init__(self, box: Sandbox, **settings: object) -> None:
+        self._folder = box.root / "state" / ".pulumi" / "stacks" / "gpuladder"
+        new_stack(box, "issue-999999", lanes="runpod", **settings)
+        run(box, *UP, "issue-999999")
+        (self._pod,) = box.state()["machines"]
+        self._state = (self._folder / "issue-999999.json").read_text()
+        run(box, *DESTROY, "issue-999999")
+        run(box, "pulumi", "stack", "rm", "--yes", "issue-999999")
+
+    def copy(self, issue: int) -> dict[str, Any]:
+        """Returns the pod to seed."""
+
+        def renamed(text: str) -> str:
+            text = text.replace(self._pod["marker"]["GPULADDER_TOKEN"], f"{issue:032x}")
+            return text.replace("issue-999999", f"issue-{issue}").replace(self._pod["id"], f"pod{issue}")
+
+        (self._folder / f"issue-{issue}.json").write_text(renamed(self._state))
+        return {
+            "name": f"epm-issue-{issue}",
+            "id": f"pod{issue}",
+            "env": json.loads(renamed(json.dumps(self._pod["marker"]))),
+        }

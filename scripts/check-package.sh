@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs the wheel and the git URL, each with pip and with `uv tool`, and provisions from outside the checkout.
+set -euo pipefail
+root=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+uv=$root/.venv/bin/uv
+python=$("$root/.venv/bin/python" -c 'import sys; print(sys._base_executable)')
+"$uv" build -q --wheel -o "$work"
+wheels=("$work"/*.whl)
+
+cd "$work"
+count=0
+for source in "file://${wheels[0]}" "git+file://$root"; do
+  for installer in pip uv; do
+    place=$work/$((count += 1))
+    if [[ $installer == pip ]]; then
+      "$python" -m venv "$place"
+      "$place/bin/pip" install -q -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
+    else
+      UV_TOOL_DIR=$place/tools UV_TOOL_BIN_DIR=$place/bin \
+        "$uv" tool install -q -p "$python" -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
+    fi
+    "$place/bin/gpuladder" sandbox -- gpuladder provision --issue 156 --intent eval --ttl-days 1 >"$work/said"
+    echo "$installer, ${source%%:*}: $(grep 'is ready' "$work/said")"
+    grep -q 'epm-issue-156 is ready' "$work/said"
+  done
+done

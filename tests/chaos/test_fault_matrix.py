@@ -1,0 +1,197 @@
+"""Each cloud call of `up`, `refresh` and `destroy`, against four faults, on the real engine."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from tests.support.sshd import wait_until
+from tests.support.world import STACK
+
+FAULTS = ("error", "lost", "malformed", "kill")
+# The calls of an untroubled run. A test below keeps this table true.
+CALLS = {
+    "graphql": {
+        "up": {"myself": 4, "gpuTypes": 1, "podFindAndDeployOnDemand": 1, "pod": 2},
+        "refresh": {"pod": 4},
+        "destroy": {"pod": 2, "podTerminate": 1, "myself": 2},
+    },
+    "rest": {
+        "up": {"listGpuTypes": 2, "listPods": 3, "createPod": 1, "getPod": 2},
+        "refresh": {"getPod": 4},
+        "destroy": {"getPod": 2, "deletePod": 1, "listPods": 2},
+    },
+    "gcp": {
+        "up": {"instances.aggregatedList": 2, "instances.insert": 1, "zoneOperations.wait": 1, "instances.get": 3}
+        | {"firewalls.insert": 1, "globalOperations.get": 1, "firewalls.get": 1}
+        | {"instances.getGuestAttributes": 1, "disks.get": 1},
+        "refresh": {"instances.get": 5, "firewalls.get": 1, "disks.get": 1},
+        "destroy": {"instances.get": 2, "instances.delete": 1, "zoneOperations.wait": 1, "firewalls.delete": 1}
+        | {"globalOperations.get": 1, "instances.aggregatedList": 1, "firewalls.list": 1},
+    },
+    "slurm": {
+        "up": {"squeue": 4, "scontrol": 1, "sbatch": 1},
+        "refresh": {"squeue": 4},
+        "destroy": {"squeue": 4, "scancel": 1},
+    },
+}
+# These are repeated for as long as a machine takes, so the table holds their least number.
+POLLS = ("pod", "getPod", "instances.get", "instances.getGuestAttributes", "globalOperations.get", "squeue")
+# Longer than any client's own retries.
+OUTAGE = 4
+FOREIGN_TOKEN = "f" * 32
+
+
+class Cloud:
+    """A lane in the sandbox, beside a teammate's machine of the same name."""
+
+    def __init__(self, world, name):
+        self.world, self.lane = world, "gcp" if name == "gcp" else "runpod"
+        self.settings = {"lanes": self.lane} | ({"runpodApi": name} if name != "gcp" else {})
+        vm = {"name": "epm-issue-156", "zone": "us-central1-b", "labels": {"gpuladder-token": FOREIGN_TOKEN}}
+        pod = {"name": "epm-issue-156", "env": {"GPULADDER_TOKEN": FOREIGN_TOKEN}}
+        rule = {"name": "epm-machine-ssh-theirs", "targetTags": [f"gpuladder-{FOREIGN_TOKEN}"]}
+        world.scenario(gcp={"instances": [vm], "firewalls": [rule]}, runpod={"pods": [pod]})
+
+    def calls(self):
+        return [call["operation"] for call in self.world.calls() if call["lane"] == self.lane]
+
+    def inject(self, operation, skip, fault):
+        how = {
+            "error": {"answer": "server_error" if self.lane == "gcp" else "gateway_error", "times": OUTAGE},
+            "lost": {"answer": "drop", "applied": True},
+            "malformed": {"answer": "malformed", "applied": True},
+            "kill": {"delaySeconds": 300, "applied": True},
+        }[fault]
+        self.world.scenario(**{self.lane: {"faults": [{"operation": operation, "skip": skip, "times": 1} | how]}})
+
+    def heal(self):
+        self.world.scenario()
+
+    def ours(self):
+        return [machine["id"] for machine in self.world.machines()]
+
+    def the_rest(self):
+        return self.world.seeded(), self.world.box.state()["firewalls"]
+
+
+class Slurm:
+    def __init__(self, cluster, settings):
+        self.cluster, self.settings = cluster, settings | {"lanes": "slurm", "intent": "lora-7b"}
+        self.calls = cluster.calls
+        cluster.occupy(1)
+
+    def inject(self, operation, skip, fault):
+        self.cluster.fault(operation, "hold" if fault == "kill" else fault, skip, OUTAGE if fault == "error" else 1)
+
+    def heal(self):
+        self.cluster.clear_faults()
+
+    def ours(self):
+        return [job["id"] for job in self.cluster.queue() if job["name"] != "foreign"]
+
+    def the_rest(self):
+        return [(job["id"], job["state"]) for job in self.cluster.queue() if job["name"] == "foreign"]
+
+
+@pytest.fixture
+def site(request, world):
+    if request.param == "slurm":
+        opened = Slurm(request.getfixturevalue("cluster"), request.getfixturevalue("on_cluster"))
+    else:
+        opened = Cloud(world, request.param)
+    opened.name = request.param
+    world.configure(**opened.settings)
+    return opened
+
+
+def troubled(world, site, phase, operation, skip, fault, dice):
+    """Runs the phase into the fault, and returns its exit status."""
+    before = site.calls().count(operation)
+
+    def reached():
+        return site.calls().count(operation) > before + skip
+
+    site.inject(operation, skip, fault)
+    process = world.start("pulumi", phase, "--yes", "--skip-preview", "--non-interactive", "--stack", STACK)
+    if fault == "kill":
+        wait_until(lambda: reached() or process.poll() is not None, lambda: "the call never came", 200)
+        assert process.poll() is None, world.finish(process).text
+        world.kill(process, providers=dice.random() < 0.5)
+        site.heal()
+        world.pulumi("cancel", "--yes").ok()
+    else:
+        run = world.finish(process)
+        assert "Traceback" not in run.text, run.text
+        site.heal()
+    assert reached()
+    return process.returncode
+
+
+def assert_truly_ready(world, site):
+    outputs = world.outputs()
+    assert (outputs["ready"], [outputs["machineId"]]) == (True, site.ours())
+    assert world.ssh("test -d .venv && git rev-parse HEAD").ok().stdout.strip() == outputs["commit"]
+
+
+def matrix():
+    cases = [
+        (site, phase, operation, skip, faults)
+        for site, phases in CALLS.items()
+        for phase, calls in phases.items()
+        for operation, count in calls.items()
+        for skip in range(count)
+        # A refresh leaves the stack as it found it, so one machine serves all four faults.
+        for faults in ([FAULTS] if phase == "refresh" else [(fault,) for fault in FAULTS])
+    ]
+    dice = random.Random(156)
+    sample = [
+        dice.choice([case for case in cases if (case[0], case[1], case[4]) == (site, phase, (fault,))])
+        for site, phase, fault in zip(CALLS, ("up", "destroy", "up", "destroy"), reversed(FAULTS), strict=True)
+    ]
+    for case in cases:
+        name = "-".join([*case[:3], str(case[3] + 1), *case[4]])
+        yield pytest.param(*case, id=name, marks=() if case in sample else pytest.mark.chaos)
+
+
+@pytest.mark.parametrize(("site", "phase", "operation", "skip", "faults"), list(matrix()), indirect=["site"])
+def test_no_leak_no_duplicate_no_foreign_machine_touched_and_no_false_ready(
+    world, site, phase, operation, skip, faults
+):
+    dice = random.Random(f"{site.name} {phase} {operation} {skip} {faults}")
+    the_rest = site.the_rest()
+    if phase != "up":
+        world.up().ok()
+    machines = site.ours()
+
+    for fault in faults:
+        status = troubled(world, site, phase, operation, skip, fault, dice)
+        assert len(site.ours()) <= 1
+
+    if phase == "refresh":
+        world.up().ok()
+        assert site.ours() == machines
+        assert_truly_ready(world, site)
+    elif phase == "up" and status == 0:
+        assert_truly_ready(world, site)
+    elif phase == "up":
+        assert not world.outputs().get("ready")
+        # The other half go straight to the destroy.
+        if dice.random() < 0.5:
+            world.up().ok()
+            assert_truly_ready(world, site)
+
+    if phase != "destroy" or status != 0:
+        world.destroy().ok()
+    assert (site.ours(), site.the_rest()) == ([], the_rest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("site", CALLS, indirect=True)
+def test_the_matrix_names_every_call(world, site):
+    for phase, action in {"up": world.up, "refresh": world.refresh, "destroy": world.destroy}.items():
+        before = len(site.calls())
+        action().ok()
+        listed = CALLS[site.name][phase]
+        made = Counter(site.calls()[before:])
+        assert {name: min(n, listed.get(name, 0)) if name in POLLS else n for name, n in made.items()} == listed

@@ -1,0 +1,174 @@
+"""A step that fails fails the run, and a step that runs again loses nothing."""
+
+import json
+import shlex
+from pathlib import Path
+
+import dotenv
+import psutil
+import pytest
+
+from sandbox import credentials
+from tests.support.world import ON
+
+
+def test_each_failing_step_stops_the_run_and_the_next_up_carries_on_from_it(world):
+    world.scenario("clone-denied")
+    world.up(intent="eval", setup="false | cat; echo went on", preflight="echo not fit; exit 3").failed(
+        "Authentication failed", "step checkout failed", "still bills"
+    )
+    machine = world.machine()["id"]
+    assert world.steps() == ["tools", "credentials", "checkout"]
+    assert "ready" not in world.outputs()
+
+    world.scenario()
+    assert "went on" not in world.up().failed("step setup failed").text
+    assert world.steps()[3:] == ["checkout", "setup"]
+    assert "ready" not in world.outputs()
+
+    world.configure(setup=None)
+    world.cli("provision", "156").failed("not fit", "step preflight failed", "still bills", code=70)
+    assert world.steps()[5:] == ["setup", "preflight"]
+    assert "ready" not in world.outputs()
+
+    world.up(preflight=None).ok()
+    assert world.steps()[7:] == ["preflight"]
+    assert (world.machine()["id"], world.outputs()["ready"]) == (machine, True)
+
+
+def test_preflight_names_every_fault(world):
+    world.scenario(
+        machines={"gpuCount": 2, "gpuMemoryMib": 40960},
+        runpod={"faults": [{"operation": "*", "answer": "cloudflare_user_agent_block", "caller": "pod"}]},
+    )
+    world.up(requiredEnv="HF_TOKEN, ABSENT", volumeGb=10, minFreeDiskGb=11, **ON["runpod"]).failed(
+        "shows 2 GPUs, but 1 were rented",
+        "40960 MiB",
+        "less than minFreeDiskGb",
+        "ABSENT is in requiredEnv",
+        "watchdog cannot reach the API",
+    )
+    assert "ready" not in world.outputs()
+
+
+def test_work_in_the_checkout_survives_every_rerun(world):
+    world.up(**ON["runpod"]).ok()
+    world.ssh("echo mine >notes.txt && git add . && git commit -qm mine && git push -q && echo draft >>train.py").ok()
+    pushed, first = world.commit_of("main"), world.outputs()["commit"]
+    assert pushed != first
+    assert world.ssh("git log -1 --format=%an").stdout == "gpuladder sandbox\n"
+
+    world.cli("bootstrap", "epm-issue-156").ok()
+    assert world.steps().count("checkout") == 2
+    assert world.outputs()["commit"] == first
+    assert world.ssh("git rev-parse HEAD; git status --short").stdout.split() == [pushed, "M", "train.py"]
+
+
+@pytest.mark.slow
+def test_a_new_ref_is_checked_out_without_losing_commits_on_no_branch(world):
+    world.up(ref="v1", **ON["runpod"]).ok()
+    assert world.outputs()["commit"] == world.commit_of("v1")
+    loose = world.ssh("git commit -q --allow-empty -m loose && git rev-parse HEAD").ok().stdout.strip()
+    world.up(ref="no-such").failed("'no-such', which is no branch")
+    world.up(ref="feature").ok()
+    assert world.outputs()["commit"] == world.commit_of("feature")
+    assert "saved-" in world.ssh(f"git branch --contains {loose}").ok().stdout
+
+
+@pytest.mark.slow
+def test_a_step_has_a_time_limit_and_a_background_job_does_not_hold_it(world):
+    world.up(setup="sleep 300", stepMinutes=0.1, **ON["runpod"]).failed("time limit", "step setup failed")
+    world.up(setup="sleep 300 &").ok()
+
+
+VALUES = {
+    "QUOTES": 'it\'s "quoted" secretly',
+    "DOLLAR": "pa$$word-${HOME}-$(touch pwned)`touch pwned`",
+    "HASH": "before # after the hash",
+    "ACCENTS": "  crème brûlée 密  ",
+    "LINES": "first secret line\nsecond secret line",
+    "SLASH": "C:\\data\\new",
+}
+ENV_FILE = (
+    "\ufeff# saved on Windows\n"
+    'export QUOTES="it\'s \\"quoted\\" secretly"\n'
+    + "".join(f"{name} = '{value}'\n" for name, value in VALUES.items() if name != "QUOTES")
+    + f"RUNPOD_API_KEY={credentials.RUNPOD_KEY}\nSAME_KEY={credentials.RUNPOD_KEY}\n"
+).replace("\n", "\r\n")
+BLAB = 'env; cat .env ~/.gpuladder/exports ~/.gpuladder/git-credential; set -x; : "$QUOTES" "$LINES"'
+
+
+@pytest.mark.parametrize("lane", ["runpod", pytest.param("gcp", marks=pytest.mark.slow)])
+def test_the_env_arrives_unchanged_and_no_secret_shows_anywhere(world, lane):
+    (world.project / ".env").write_bytes(ENV_FILE.encode())
+    world.configure(setup=BLAB, preflight=f"{BLAB}; false", **ON[lane])
+    process, command_lines = world.start_up(), set()
+    while process.poll() is None and "preflight" not in (world.steps() if world.machines() else []):
+        command_lines |= {" ".join(found.info["cmdline"] or []) for found in psutil.process_iter(["cmdline"])}
+    world.finish(process).failed("HASH=[secret]", "password=[secret]")
+    world.up(preflight=None).ok()
+
+    checkout = world.checkout()
+    assert dotenv.dotenv_values(checkout / ".env", interpolate=False) == VALUES
+    shown = world.transcript
+    script = "import json, os; print(json.dumps(dict(os.environ)))"
+    exported = world.ssh(f"python3 -c {shlex.quote(script)}").ok().json()
+    assert {name: exported[name] for name in VALUES} == VALUES
+    assert exported["HF_HOME"].startswith(exported["GPULADDER_WORKSPACE"])
+    assert (checkout / ".env").is_symlink()
+    assert not list(Path(world.machine()["home"]).parent.rglob("pwned"))
+
+    key = next(world.box.home.rglob("ssh/*/key")).read_text().splitlines()[2]
+    clouds = [credentials.RUNPOD_KEY, credentials.GOOGLE_TOKEN]
+    secrets = [*clouds, credentials.GITHUB_TOKEN, key, "secretly", "pa$$word", "after the hash", "secret line"]
+    places = {
+        "the terminal": shown,
+        "the state": "".join(path.read_text() for path in (world.box.root / "state").rglob("*.json")),
+        "API requests": json.dumps([(c["path"], c["query"], c["body"]) for c in world.calls()]),
+        "process lists": "\n".join(command_lines),
+        "git's config": (checkout / ".git" / "config").read_text(),
+    }
+    assert [(place, secret) for place, text in places.items() for secret in secrets if secret in text] == []
+    on_machine = b"".join(p.read_bytes() for p in Path(world.machine()["home"], ".gpuladder").iterdir() if p.is_file())
+    assert [secret for secret in clouds if secret.encode() in on_machine] == []
+
+
+def test_a_deploy_key_pushes_and_is_revoked_even_when_the_machine_is_gone(world):
+    world.up(repoAuth="deploy-key", **ON["runpod"]).ok()
+    world.ssh("git commit -q --allow-empty -m mine && git push -q").ok()
+    assert world.commit_of("main") != world.outputs()["commit"]
+    assert world.ssh(f"grep -rq {credentials.GITHUB_TOKEN} ~").code == 1
+    assert len(world.box.state()["deployKeys"]) == 1
+    world.vanish(world.machine())
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_deploy_key_follows_a_restart_and_github_being_shut_leaks_no_machine(world):
+    world.up(repoAuth="deploy-key", **ON["runpod"]).ok()
+    (first,) = world.box.state()["deployKeys"]
+    world.behind_our_back(world.machine(), "restart")
+    world.scenario(runpod={"staleReads": 0})
+    world.cli("resume", "156").ok()
+    (second,) = world.box.state()["deployKeys"]
+    assert second != first
+    world.ssh("git fetch").ok()
+    world.destroy(env={"GITHUB_TOKEN": None}).failed("github", "GITHUB_TOKEN")
+    assert world.machines() == []
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+def test_upload_sends_a_commit_that_no_server_has_and_no_credential(world):
+    local = world.box.root / "my checkout"
+    world.run("git", "clone", "-q", "-b", "feature", str(world.box.repository), str(local)).ok()
+    world.run("git", "commit", "-q", "--allow-empty", "-m", "unpushed", cwd=local).ok()
+    commit = world.run("git", "rev-parse", "HEAD", cwd=local).stdout.strip()
+    with (world.project / ".env").open("a") as file:
+        file.write(f"GH_TOKEN={credentials.GITHUB_TOKEN}\n")
+    world.up(repoAuth="upload", uploadFrom=local, ref="feature", **ON["runpod"]).ok()
+    assert world.outputs()["commit"] == commit
+    assert world.ssh("git branch --show-current; git status --short; git fsck").ok().stdout == "feature\n"
+    assert world.ssh(f"grep -rq {credentials.GITHUB_TOKEN} ~").code == 1
+    assert [call for call in world.calls() if call["lane"] == "github"] == []

@@ -1,0 +1,169 @@
+"""Expiry, extension, the watchdog and the reaper."""
+
+import shutil
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.support.world import ON, SECOND
+
+slow = pytest.mark.slow
+
+
+def expires(world, stack="issue-156"):
+    return datetime.fromisoformat(world.outputs(stack)["expiresAt"]).timestamp()
+
+
+def turns_pass(world, count=3):
+    """Waits until the watchdog has looked that many more times."""
+    report = Path(world.machine()["home"], ".gpuladder", "watchdog")
+    start = time.time()
+    world.until(lambda: int(report.read_text().split()[1]) >= start + count)
+
+
+def overdue(world):
+    """Takes away the grace of a machine that has expired, in the file that its watchdog reads."""
+    terms = Path(world.machine()["workspace"], ".gpuladder", "terms")
+    version, expiry, _, *rest = terms.read_text().split()
+    terms.write_text(" ".join([version, expiry, "0", *rest]))
+
+
+def test_an_expired_machine_is_refused_until_extended_in_place_watchdog_included(world):
+    world.up(ttlDays=SECOND, **ON["runpod"]).ok()
+    machine, claimed = world.machine(), expires(world) - 1
+    assert int(machine["marker"]["GPULADDER_EXPIRES"]) == expires(world)
+    world.up().failed("expired at", "gpuladder extend 156")
+
+    world.configure(ttlDays=2, graceMinutes=0)
+    plan = world.pulumi("up", "--yes").ok().text
+    assert "1 to update" in plan
+    assert "delete" not in plan
+    assert expires(world) == claimed + 2 * 86400
+    turns_pass(world)
+    assert (world.machine()["boots"], len(world.steps()), world.machine()["status"]) == (1, 5, "running")
+
+
+@slow
+def test_an_extension_past_the_clouds_ceiling_is_refused_and_leaves_the_settings_alone(world):
+    world.up(**ON["gcp"]).ok()
+    before = expires(world)
+    world.cli("extend", "156", "--days", "5").failed("gcp itself ends it", "at most 6.99", code=78)
+    world.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes").ok()
+    assert expires(world) == before
+
+
+@pytest.mark.parametrize(
+    ("lane", "api", "left"),
+    [
+        ("runpod", "graphql", []),
+        pytest.param("runpod", "rest", [], marks=slow),
+        ("gcp", "", ["stopped"]),
+    ],
+)
+def test_the_watchdog_ends_billing_though_the_engine_died_before_any_bootstrap(world, lane, api, left):
+    held = {"operation": "pod" if api == "graphql" else "getPod" if api else "instances.get", "delaySeconds": 300}
+    world.scenario(**{lane: {"faults": [held]} | ({"graphqlRetired": True} if api == "rest" else {})})
+    world.configure(ttlDays=3 * SECOND, graceMinutes=0.02, **ON[lane])
+    process = world.start_up()
+    world.until(lambda: world.calls(held["operation"]))
+    world.kill(process, providers=True)
+    assert world.steps() == []
+    world.until(lambda: [machine["status"] for machine in world.machines()] == left)
+
+
+@slow
+@pytest.mark.parametrize(("lane", "left"), [("runpod", []), ("gcp", ["stopped"])])
+def test_the_watchdog_is_armed_again_by_a_restart(world, lane, left):
+    world.up(ttlDays=SECOND, setup="false", **ON[lane]).failed("step setup failed")
+    machine = world.machine()
+    world.behind_our_back(machine, "restart")
+    overdue(world)
+    world.until(lambda: [machine["status"] for machine in world.machines()] == left)
+
+
+@pytest.mark.parametrize(("saved", "left"), [(False, ["stopped"]), pytest.param(True, [], marks=slow)])
+def test_the_watchdog_deletes_only_when_the_guard_passes(world, saved, left):
+    world.up(ttlDays=SECOND, guard='test -n "$HF_TOKEN"\ntest -e "it\'s saved"', **ON["runpod"]).ok()
+    checkout = world.checkout()
+    (checkout / ("it's saved" if saved else "results")).touch()
+    overdue(world)
+    world.until(lambda: [machine["status"] for machine in world.machines()] == left)
+    assert saved or (checkout / "results").exists()
+
+
+@slow
+@pytest.mark.parametrize("lane", ON)
+def test_idleness_stops_a_machine_only_with_no_gpu_use_and_no_session(world, lane):
+    world.scenario(machines={"gpuUtilization": 90})
+    world.up(idleMinutes=2 / 60, **ON[lane]).ok()
+    turns_pass(world, 6)
+    session = world.start("gpuladder", "ssh", "156", "--", "echo in; cat")
+    assert session.stdout.readline() == "in\n"
+    world.scenario()
+    turns_pass(world, 6)
+    assert world.machine()["status"] == "running"
+    world.finish(session).ok()
+    world.until(lambda: world.machine()["status"] == "stopped")
+
+
+@slow
+def test_preflight_fails_without_a_watchdog(world):
+    world.up(setup="kill $(cut -d' ' -f1 ~/.gpuladder/watchdog)", **ON["runpod"]).failed("watchdog is not running")
+
+
+def actions(run):
+    return {row["stack"]: row["action"] for row in run.json()["stacks"]}
+
+
+def fresh_clone(world):
+    clone = world.box.root / "fresh clone"
+    shutil.copytree(world.project, clone, ignore=shutil.ignore_patterns(".venv", ".env", "Pulumi.*.yaml"))
+    return {"cwd": clone, "env": {"XDG_STATE_HOME": str(world.box.root / "another computer")}}
+
+
+def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(world):
+    marker = {"GPULADDER_TOKEN": "f" * 32, "GPULADDER_OWNER": "teammate", "GPULADDER_EXPIRES": "1"}
+    world.scenario(runpod={"pods": [{"name": "epm-issue-1", "id": "theirs", "env": marker}, {"name": "pod-2"}]})
+    world.up("issue-1", ttlDays=SECOND, setup="false", **ON["runpod"]).failed("step setup failed")
+    world.up("issue-2", bootstrap=False, **ON["runpod"]).ok()
+    world.up("issue-3", ttlDays=SECOND, guard="echo not uploaded; false", **ON["runpod"]).ok()
+    clone, theirs = fresh_clone(world), world.seeded()
+
+    planned = world.cli("reap", "--dry-run", "--json", **clone).ok()
+    assert actions(planned) == {"issue-1": "would-destroy", "issue-3": "would-destroy"}
+    assert [machine["status"] for machine in world.machines()] == ["running"] * 3
+
+    done = world.cli("reap", "--json", **clone).ok()
+    assert actions(done) == {"issue-1": "destroyed", "issue-3": "guarded"}
+    assert "not uploaded" in done.stdout
+    assert [orphan["machineId"] for orphan in done.json()["orphans"]] == ["theirs"]
+    assert {m["name"]: m["status"] for m in world.machines()} == {"epm-issue-2": "running", "epm-issue-3": "stopped"}
+    assert "issue-3: guarded" in world.cli("reap", **clone).ok().text
+    assert world.seeded() == theirs
+
+    world.cli("reap", "--delete", world.machines()[0]["id"], "--yes").failed("has a stack")
+    world.cli("reap", "--delete", "theirs", stdin="n\n").failed("Nothing was deleted")
+    world.cli("reap", "--delete", "theirs", "--yes").ok()
+    assert len(theirs - world.seeded()) == 1
+
+
+@slow
+def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone(world):
+    world.up("issue-1", ttlDays=SECOND, bootstrap=False, **ON["gcp"]).ok()
+    world.up("issue-2", ttlDays=SECOND, guard="true", **ON["runpod"]).ok()
+    world.scenario(runpod={"bootSeconds": 300})
+    world.configure("issue-3", ttlDays=SECOND, **ON["runpod"])
+    locked = world.start_up("issue-3")
+    world.until(lambda: len(world.machines()) == 3)
+    world.scenario(gcp={"faults": [{"operation": "instances.delete", "answer": "permission"}]})
+    run = world.cli("reap", "--json").failed("issue-1 could not be reaped")
+    assert actions(run) == {"issue-1": "failed", "issue-2": "destroyed", "issue-3": "locked"}
+
+    # Its first `up` now dies with the pod in no resource's state.
+    world.kill(locked, providers=True)
+    world.pulumi("cancel", "--yes", stack="issue-3").ok()
+    world.scenario()
+    assert actions(world.cli("reap", "--json").ok()) == {"issue-1": "destroyed", "issue-3": "destroyed"}
+    world.assert_nothing_left()

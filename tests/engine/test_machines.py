@@ -1,0 +1,174 @@
+"""What `up` and `destroy` do with a machine that is gone, stopped, broken or someone else's."""
+
+import shutil
+
+import pytest
+
+from sandbox.world import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY
+from tests.support.world import CREATES, ON, STACK
+
+
+def test_a_machine_that_is_gone_is_claimed_anew_on_another_lane_with_a_new_expiry(world):
+    world.up().ok()
+    before = world.outputs()
+    world.vanish(world.machine())
+    world.scenario("gcp-exhausted")
+    world.up().ok()
+    after = world.outputs()
+    assert (before["lane"], after["lane"], after["ready"]) == ("gcp", "runpod", True)
+    assert after["expiresAt"] > before["expiresAt"]
+    assert (len(world.steps()), world.box.state()["firewalls"]) == (5, [])
+    world.ssh("test -e train.py").ok()
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lane", ON)
+@pytest.mark.parametrize("refreshed", [False, True])
+def test_a_reclaim_on_the_same_lane_survives_a_failed_walk(world, lane, refreshed):
+    world.up(**ON[lane]).ok()
+    first = world.machine()
+    world.vanish(first)
+    world.cli("extend", "156").failed("is gone", code=68)
+    if refreshed:
+        world.refresh().ok()
+    world.scenario(**{lane: {"stock": []}})
+    world.up().failed("NoComputeAvailableError")
+    world.scenario()
+    world.pulumi("up", "--yes").ok()
+    assert world.outputs()["machineId"] == world.machine()["id"] != first["id"]
+    assert len(world.steps()) == 5
+    world.ssh("true").ok()
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+def test_a_stopped_machine_stays_stopped_until_stopped_is_false(world):
+    world.up(**ON["runpod"]).ok()
+    world.behind_our_back(world.machine(), "stop")
+    world.up().ok()
+    assert (world.machine()["status"], world.outputs()["ready"], world.outputs()["ssh"]) == ("stopped", False, "")
+
+    world.scenario(runpod={"stock": []})
+    world.cli("resume", "156").failed("not enough free GPUs", "stays stopped with its disk", code=75)
+    assert (world.machine()["status"], len(world.calls(*CREATES))) == ("stopped", 1)
+
+    world.scenario()
+    world.up(stopped="false").ok()
+    assert world.outputs()["ready"] is True
+    world.ssh("uv --version").ok()
+
+
+@pytest.mark.slow
+def test_resume_is_held_to_the_burn_cap(world):
+    world.up(bootstrap=False, **ON["runpod"]).ok()
+    world.up(stopped="true").ok()
+    world.scenario(runpod={"pods": [{"name": "pod-7", "costPerHr": 118}]})
+    world.cli("resume", "156").failed("pod-7 $118.00", code=75)
+    assert world.machine()["status"] == "stopped"
+
+
+def test_up_refuses_rather_than_replace_or_forget_a_machine(world):
+    world.up(intent="ft-7b", **ON["runpod"]).ok()
+    machine = world.machine()["id"]
+    world.up(gpuCount=8, volumeGb=500).failed("would need a new machine", "`volumeGb` was 200", "8 x H100")
+    (world.project / f"Pulumi.{STACK}.yaml").unlink()
+    world.finish(world.start_up()).failed("pulumi config refresh")
+    assert world.machine()["id"] == machine
+
+    world.destroy(env={"RUNPOD_API_KEY": OTHER_RUNPOD_KEY}).failed("may still bill", "that account's key")
+    assert world.machine()["id"] == machine
+    world.destroy(env={"RUNPOD_API_KEY": ROTATED_RUNPOD_KEY}).ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_lane_that_cannot_be_asked_is_never_taken_for_empty(world):
+    down = {"faults": [{"operation": "*", "answer": "server_error"}]}
+    world.scenario(gcp=down)
+    world.up(bootstrap=False).ok()
+    assert world.outputs()["selection"]["attempts"][0]["outcome"] == "down"
+
+    world.scenario(runpod={"faults": [{"operation": "*", "answer": "gateway_error"}]})
+    world.up().failed("HTTP 502")
+    world.refresh().failed("HTTP 502")
+    assert len(world.calls(*CREATES)) == 1
+
+    world.scenario(gcp=down)
+    world.destroy().failed("gcp:sandbox-project", "GPULADDER_ASSUME_EMPTY")
+    assert world.machines() == []
+    assert any(resource["type"].endswith("Lease") for resource in world.resources())
+    world.destroy(env={"GPULADDER_ASSUME_EMPTY": "gcp:sandbox-project"}).ok()
+
+
+def test_a_pod_with_no_ssh_is_deleted_and_the_walk_goes_on(world):
+    world.scenario(runpod={"badHosts": 1})
+    world.up(bootMinutes=0.07, **ON["runpod"]).ok()
+    assert [attempt["outcome"] for attempt in world.outputs()["selection"]["attempts"]] == ["bad-host", "claimed"]
+    changes = [call["operation"] for call in world.calls(*CREATES, "podTerminate")]
+    assert changes == ["podFindAndDeployOnDemand", "podTerminate", "podFindAndDeployOnDemand"]
+    assert world.machine()["id"] == world.outputs()["machineId"]
+
+
+@pytest.mark.slow
+def test_a_pod_that_vanishes_ends_the_wait_and_two_bad_hosts_end_the_walk(world):
+    world.scenario(runpod={"badHosts": 5})
+    world.configure(**ON["runpod"])
+    process = world.start_up()
+    for count in (1, 2):
+        world.until(lambda count=count: len(world.calls(*CREATES)) == count and world.machines())
+        world.vanish(world.machine())
+    world.finish(process).failed("vanished before SSH answered", "Nothing is billing")
+    assert (world.machines(), len(world.calls(*CREATES))) == ([], 2)
+
+
+@pytest.mark.slow
+def test_an_unreachable_vm_fails_with_the_likely_cause_and_is_kept(world):
+    world.up(sshSourceRanges="192.0.2.0/24", bootMinutes=0.07).failed("sshSourceRanges", "still bills")
+    machine = world.machine()["id"]
+    world.up(sshSourceRanges="127.0.0.1").ok()
+    assert world.outputs()["machineId"] == machine
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lane", ON)
+def test_two_owners_on_one_issue_never_touch_each_others_machine(world, lane):
+    world.up(owner="first", bootstrap=False, **ON[lane]).ok()
+    theirs = world.machine()["id"]
+    world.up(owner="second").failed("belongs to 'first'")
+    world.cli("terminate", "156", "--yes").failed("belongs to 'first'", code=78)
+
+    other, state = world.box.root / "other", world.box.root / "other-state"
+    shutil.copytree(world.project, other, symlinks=True, ignore=shutil.ignore_patterns(f"Pulumi.{STACK}.yaml"))
+    state.mkdir()
+    second = {"cwd": other, "env": {"PULUMI_BACKEND_URL": f"file://{state}", "LOGNAME": "second"}}
+    world.scenario(**({"gcp": {"stock": []}} if lane == "runpod" else {}))
+    world.cli("provision", "156", "--no-bootstrap", **second).ok()
+    assert [machine["lane"] for machine in world.machines()] == [lane, lane]
+    world.cli("terminate", "156", "--yes", **second).ok()
+    assert (world.machine()["id"], world.machine()["status"]) == (theirs, "running")
+
+
+@pytest.mark.slow
+def test_a_changed_host_key_on_the_same_boot_is_refused(world):
+    world.up(**ON["runpod"]).ok()
+    pinned = next(r for r in world.resources() if r["type"].endswith(":Pod"))["outputs"]["presence"]["address"][
+        "hostKey"
+    ]
+    another = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
+    world.checkpoint().write_text(world.checkpoint().read_text().replace(pinned, another))
+    world.up().failed("not the one that was pinned")
+    world.cli("ssh", "156", "--", "true").failed("not the one that was pinned", code=68)
+
+
+def test_graphql_retiring_strands_no_pod(world):
+    world.up(**ON["runpod"]).ok()
+    world.scenario(runpod={"faults": [{"operation": "*", "answer": "graphql_retired"}]})
+    world.refresh().ok()
+    assert any(resource["type"].endswith(":Pod") for resource in world.resources())
+    world.destroy().ok()
+    assert world.machines() == []
+
+    assert world.cli("provision", "156").ok().text.count("retired its GraphQL API") == 1
+    assert (len(world.calls("createPod")), world.outputs()["ready"]) == (1, True)

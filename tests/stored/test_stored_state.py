@@ -1,0 +1,56 @@
+"""What a release stored opens in every later one."""
+
+import base64
+import gzip
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+from providers.resource import Provider
+
+RECORDINGS = sorted(Path(__file__).parent.glob("*.json.gz"))
+# As the state holds them: a module and a class each.
+PICKLED = {
+    "providers.lease": "LeaseProvider",
+    "providers.placement": "PlacementProvider",
+    "providers.deadline": "DeadlineProvider",
+    "providers.deploy_key": "DeployKeyProvider",
+    "providers.upload": "UploadProvider",
+    "providers.gce.vm": "VmProvider",
+    "providers.runpod.pod": "PodProvider",
+    "providers.slurm.job": "JobProvider",
+}
+
+
+@pytest.mark.parametrize(("module", "name"), PICKLED.items())
+def test_no_provider_has_moved(module, name):
+    assert issubclass(pickle.loads(f"c{module}\n{name}\n.".encode()), Provider)
+
+
+def test_there_is_a_recording_of_each_cloud():
+    assert {"format-1-gcp.json.gz", "format-1-runpod.json.gz"} <= {path.name for path in RECORDINGS}
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)
+def test_a_recorded_stack_is_listed_refreshed_and_destroyed_from_another_path(world, path):
+    recording = json.loads(gzip.decompress(path.read_bytes()))
+    machine, resources = recording["machine"], recording["state"]["deployment"]["resources"]
+    pickles = [base64.b64decode(r["outputs"]["__provider"]) for r in resources if "__provider" in r.get("outputs", {})]
+    assert all(vars(pickle.loads(data)) == {} for data in pickles)
+    if machine["zone"]:
+        vm = {key: machine[key] for key in ("id", "name", "zone", "machineType")} | {"labels": machine["marker"]}
+        rules = [{key: rule[key] for key in ("name", "targetTags")} for rule in recording["firewalls"]]
+        world.scenario(gcp={"instances": [vm], "firewalls": rules})
+    else:
+        world.scenario(runpod={"pods": [{"id": machine["id"], "name": machine["name"], "env": machine["marker"]}]})
+    world.configure()
+    world.pulumi("stack", "import", stdin=json.dumps(recording["state"])).ok()
+
+    (row,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (row["machineId"], row["orphan"], row["owner"]) == (machine["id"], False, "researcher")
+    world.refresh().ok()
+    assert {r["urn"] for r in world.resources()} == {r["urn"] for r in resources}
+    world.destroy().ok()
+    assert (world.seeded(), world.box.state()["firewalls"]) == (set(), [])

@@ -1,0 +1,164 @@
+"""A sandbox with the real engine in it, driven as a user would drive it."""
+
+import json
+import shlex
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import requests
+import yaml
+
+from cli.sandboxed import open_sandbox
+from sandbox.scenario import load_scenario
+from tests.support.sshd import wait_until
+
+ROOT = Path(__file__).parents[2]
+STACK = "issue-156"
+CREATES = ("podFindAndDeployOnDemand", "createPod", "instances.insert")
+SECOND = 1 / 86400
+ON = {"gcp": {"lanes": "gcp"}, "runpod": {"lanes": "runpod"}}
+
+
+class Run:
+    def __init__(self, code, stdout, stderr):
+        self.code, self.stdout, self.text = code, stdout, stdout + stderr
+
+    def ok(self):
+        assert self.code == 0, self.text
+        return self
+
+    def failed(self, *words, code=None):
+        assert self.code != 0, self.text
+        assert code in (None, self.code), self.text
+        assert "Traceback" not in self.text, self.text
+        for word in words:
+            assert word in self.text, self.text
+        return self
+
+    def json(self):
+        return json.loads(self.stdout)
+
+
+class World:
+    def __init__(self, box):
+        self.box, self.project, self.env = box, box.project, box.env
+        # Everything that any command has printed.
+        self.transcript = ""
+
+    def start(self, *command, env=None, cwd=None):
+        merged = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=cwd or self.project, env=merged, text=True, process_group=0, **pipes)
+
+    def finish(self, process, stdin=""):
+        stdout, stderr = process.communicate(stdin, timeout=400)
+        self.transcript += stdout + stderr
+        return Run(process.returncode, stdout, stderr)
+
+    def run(self, *command, stdin="", **options):
+        return self.finish(self.start(*command, **options), stdin)
+
+    def cli(self, *words, **options):
+        return self.run("gpuladder", *words, **options)
+
+    def pulumi(self, *words, stack=STACK, **options):
+        return self.run("pulumi", *words, "--stack", stack, "--non-interactive", **options)
+
+    def configure(self, stack=STACK, **settings):
+        """Makes the stack if need be. None removes a setting."""
+        path = self.project / f"Pulumi.{stack}.yaml"
+        if not path.exists():
+            self.run("pulumi", "stack", "init", stack).ok()
+        content = yaml.safe_load(path.read_text())
+        config = content.get("config", {})
+        for key, value in settings.items():
+            config[key if ":" in key else f"gpuladder:{key}"] = (
+                value if isinstance(value, dict | list | None) else str(value)
+            )
+        content["config"] = {key: value for key, value in config.items() if value is not None}
+        path.write_text(yaml.safe_dump(content))
+
+    def start_up(self, stack=STACK, **options):
+        return self.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", stack, **options)
+
+    def up(self, stack=STACK, env=None, **settings):
+        self.configure(stack, **settings)
+        return self.finish(self.start_up(stack, env=env))
+
+    def destroy(self, **options):
+        return self.pulumi("destroy", "--yes", "--skip-preview", **options)
+
+    def refresh(self, **options):
+        return self.pulumi("refresh", "--yes", "--skip-preview", **options)
+
+    def kill(self, process, *, providers=False):
+        """kill -9 of the engine alone, which its providers outlive, or of them all."""
+        family = psutil.Process(process.pid).children(recursive=True) if providers else []
+        process.kill()
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+        for pipe in (process.stdin, process.stdout, process.stderr):
+            pipe.close()
+
+    def checkpoint(self, stack=STACK):
+        return self.box.root / "state" / ".pulumi" / "stacks" / "gpuladder" / f"{stack}.json"
+
+    def resources(self, stack=STACK):
+        return json.loads(self.checkpoint(stack).read_text())["checkpoint"].get("latest", {}).get("resources") or []
+
+    def outputs(self, stack=STACK):
+        return next((r.get("outputs", {}) for r in self.resources(stack) if r["type"] == "pulumi:pulumi:Stack"), {})
+
+    def ssh(self, command, stack=STACK):
+        return self.run(*shlex.split(self.outputs(stack)["ssh"]), command)
+
+    def scenario(self, name=None, **sections):
+        self.box.set_scenario(load_scenario(ROOT / "sandbox" / "scenarios" / f"{name}.yaml") if name else sections)
+
+    def machines(self):
+        return [machine for machine in self.box.state()["machines"] if not machine["seeded"]]
+
+    def seeded(self):
+        return {(m["id"], m["status"]) for m in self.box.state()["machines"] if m["seeded"]}
+
+    def machine(self):
+        (machine,) = self.machines()
+        return machine
+
+    def checkout(self):
+        return Path(self.machine()["checkout"])
+
+    def steps(self):
+        """The bootstrap steps that have been started on the machine, in order."""
+        commands = [entry["command"].split() for entry in self.machine()["commands"]]
+        return [words[2] for words in commands if words[:2] == ["bash", "-s"] and len(words) == 3]
+
+    def calls(self, *operations):
+        ours = [call for call in self.box.state()["calls"] if call["caller"] != "pod"]
+        return [call for call in ours if not operations or call["operation"] in operations]
+
+    def vanish(self, machine):
+        requests.delete(f"{self.box.url}/machines/{machine['id']}", timeout=30).raise_for_status()
+
+    def behind_our_back(self, machine, action):
+        requests.post(f"{self.box.url}/machines/{machine['id']}/{action}", timeout=30).raise_for_status()
+
+    def until(self, condition, seconds=90):
+        wait_until(condition, lambda: json.dumps(self.machines(), indent=1), seconds)
+
+    def commit_of(self, ref):
+        return self.run("git", "-C", str(self.box.repository), "rev-parse", f"{ref}^{{commit}}").ok().stdout.strip()
+
+    def assert_nothing_left(self):
+        state = self.box.state()
+        assert (self.machines(), state["firewalls"], state["deployKeys"]) == ([], [], [])
+
+
+@contextmanager
+def open_world():
+    with open_sandbox() as box:
+        yield World(box)
