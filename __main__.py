@@ -1,6 +1,7 @@
 """One GPU machine for one issue: take a lease, walk the ladder, run the machine it yields, bootstrap it."""
 
 import pulumi
+import pulumi_command
 
 from components.bootstrap import Bootstrap, BootstrapArgs
 from components.config import read_inputs
@@ -19,6 +20,8 @@ settings = inputs.request.settings
 lease = Lease("lease", inputs.request, inputs.has_settings)
 placement = Placement("placement", inputs.request, lease)
 preview_ladder(inputs, placement)
+# Declared now, so that its plugin starts during the walk and not while the machine bills.
+commands = pulumi_command.Provider("commands")
 
 
 @refusing
@@ -38,7 +41,7 @@ def run_machine(claim: Claim) -> pulumi.Output[Outputs]:
             settings=settings,
             payload=inputs.payload,
         )
-        steps = Bootstrap("bootstrap", args, pulumi.ResourceOptions(depends_on=[machine.machine]))
+        steps = Bootstrap("bootstrap", args, pulumi.ResourceOptions(depends_on=[machine.machine], providers=[commands]))
         return outputs_of(machine, claim, presence, steps.commit)
 
     return machine.presence.apply(bootstrap)

@@ -14,8 +14,12 @@ class Nothing(ResourceProvider):
         return CreateResult("nothing", {})
 
 
+class NoOp(Resource):
+    pass
+
+
 target = json.loads(Path("target.json").read_text())
-last: pulumi.Resource = Resource(Nothing(), "nothing", {})
+last: pulumi.Resource = NoOp(Nothing(), "nothing", {})
 if target["instance"]:
     from pulumi_gcp import compute
 
