@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from cli.backend import Backend
 from cli.state import StackState
-from ladder.errors import CredentialsError, GpuladderError
+from ladder.errors import CredentialsError, GpuladderError, SettingsError
 from ladder.records import Machine, Site
 from ladder.rungs import sites_of
 from ladder.settings import Settings
@@ -38,8 +38,12 @@ class Inventory:
 
 
 def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
-    settings = backend.project.settings()
     states, failures = backend.states()
+    try:
+        settings = backend.project.settings()
+    except SettingsError as error:
+        # A slip in the team's defaults must not keep expired machines from being found.
+        settings, failures["Pulumi.yaml"] = Settings(), str(error)
     found = Inventory(settings, states, failures=failures)
     sites = {site.key: site for state in states if state.lease for site in state.lease.sites}
     with suppress(CredentialsError):

@@ -13,12 +13,12 @@ from cli.runs import Runs
 from cli.state import StackState
 from components.inputs import inputs_for
 from ladder import power
-from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE
-from ladder.errors import GpuladderError, GuardError, MachineError, SettingsError
+from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE, bare_keys
+from ladder.errors import BootstrapError, GpuladderError, GuardError, MachineError, SettingsError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
 from ladder.names import StackName
-from ladder.settings import DAY
+from ladder.settings import DAY, Settings
 from ladder.tables import dollars
 from providers import ssh_config
 from providers.lanes import Lanes
@@ -54,10 +54,14 @@ class Handle:
         changes = {key: value for key, value in (changes or {}).items() if value is not None or key in config}
         if changes or self._new:
             inputs_for(stack, config | changes, folder)
-        if self.state.lease:
-            check_holder(self.state.lease, self.project.owner(stack), bool(stack_config(folder, stack)))
+        own = bare_keys(stack_config(folder, stack), self.project.name)
+        if self.state.lease and self.state.claim:
+            check_holder(self.state.lease, self.project.owner(stack), bool(own))
         runs = self.runs()
-        with runs.settings(changes), self.out.working(self.name.machine):
+        if changes and "intent" not in own:
+            # Stays whatever becomes of the changes: a file emptied again would look like one that a clone lacks.
+            runs.configure({"intent": str(config.get("intent") or Settings().intent)})
+        with runs.trying(changes), self.out.working(self.name.machine):
             return runs.up(env, replace)
 
     def keep_up(
@@ -131,7 +135,11 @@ def extend(name: StackName, days: float | None, ttl_days: float | None, out: Out
         raise SettingsError("Give --days or --ttl-days, not both.")
     if not math.isfinite(ttl_days) or claimed + ttl_days * DAY < max(expires, out.now()) - 1:
         raise SettingsError(f"That would not extend {name.machine}, which expires at {rfc3339(expires)}.")
-    handle.summarise(handle.keep_up({"ttlDays": f"{ttl_days:.10g}"}))
+    try:
+        handle.summarise(handle.keep_up({"ttlDays": f"{ttl_days:.10g}"}))
+    except BootstrapError as error:
+        saved = rfc3339(handle.backend.state(name.stack).expires or 0)
+        raise BootstrapError(f"{error}\n{name.machine} now expires at {saved}.") from None
 
 
 def terminate(name: StackName, yes: bool, skip_guard: bool, out: Output) -> None:

@@ -183,9 +183,9 @@ def keys(
     """Push or verify the .env, on one machine or all of yours."""
     if not (push or verify):
         raise SettingsError("Give --push or --verify.")
-    from cli import health
+    from cli import keys
 
-    health.keys(_perhaps_named(name, issue, suffix), push, _out(as_json))
+    keys.keys(_perhaps_named(name, issue, suffix), push, _out(as_json))
 
 
 @app.command()

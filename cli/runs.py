@@ -31,20 +31,24 @@ class Runs:
         self._workspace = _Workspace(work_dir=str(project.folder))
         with _explained():
             if create:
-                self._workspace._run_pulumi_cmd_sync(["stack", "init", "--no-select", stack])
+                self._workspace.pulumi_command.run(["stack", "init", "--no-select", stack], str(project.folder), {})
             self._stack = automation.Stack.select(stack, self._workspace)
 
-    @contextmanager
-    def settings(self, changes: Mapping[str, str | None]) -> Iterator[None]:
-        """None removes a key. Settings that the run refuses are taken back, so they spoil no later run."""
-        path = stack_path(self._project.folder, self._name)
-        before = path.read_bytes() if path.exists() else None
+    def configure(self, changes: Mapping[str, str | None]) -> None:
+        """None removes a key."""
         values = {key: automation.ConfigValue(value) for key, value in changes.items() if value is not None}
         with _explained():
             if values:
                 self._stack.set_all_config(values)
             for key in changes.keys() - values.keys():
                 self._stack.remove_config(key)
+
+    @contextmanager
+    def trying(self, changes: Mapping[str, str | None]) -> Iterator[None]:
+        """Settings that the run refuses are taken back, so that they spoil no later run."""
+        path = stack_path(self._project.folder, self._name)
+        before = path.read_bytes() if path.exists() else None
+        self.configure(changes)
         try:
             yield
         except SettingsError:

@@ -54,6 +54,8 @@ class Walk:
         pauses = backoff()
         while not (claim := self._adopt() or self._descend()):
             left = deadline - self.clock.now()
+            if all(rung.skip for rung in self.order.request.rungs):
+                raise SettingsError(f"These settings leave no rung to try.\n{attempts_table(self.attempts)}")
             if left <= 0:
                 raise self._no_compute("No rung could supply a machine")
             pause = min(next(pauses), left)

@@ -44,7 +44,9 @@ class LeaseProvider(Provider):
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         lease = LeaseRecord.model_validate(olds["record"])
-        check_holder(lease, Request.model_validate_json(news["request"]).settings.owner, news["hasSettings"])
+        # Without a machine there is nothing that default settings could harm.
+        settled = news["hasSettings"] or not FileJournal(lease).doubts()
+        check_holder(lease, Request.model_validate_json(news["request"]).settings.owner, settled)
         return DiffResult(changes=_covering(lease, news) != lease)
 
     @plain_errors

@@ -83,9 +83,9 @@ def _elsewhere(fault: Fault, text: str, rung: Rung, zone: str) -> TryElsewhereEr
         )
     if kind in _STOCKOUT:
         # A flex-start request that runs out reads the same, and may leave its VM behind.
-        return TryElsewhereError("no-capacity", kind, leftovers=rung.options["model"] == "FLEX_START")
+        return TryElsewhereError("no-capacity", "zone out of stock", leftovers=rung.options["model"] == "FLEX_START")
     if kind.startswith("REGION_RESOURCE_POOL_EXHAUSTED"):
-        return TryElsewhereError("no-capacity", kind, rules_out=same_rung_in_region)
+        return TryElsewhereError("no-capacity", "region out of stock", rules_out=same_rung_in_region)
     if kind == "UNSUPPORTED_OPERATION" and "preempt" in text.lower():
         return TryElsewhereError("preempted", text, leftovers=True)
     if kind in ("QUOTA_EXCEEDED", "quotaExceeded"):

@@ -33,6 +33,26 @@ def test_a_mistake_changes_nothing(world, words, said, code):
     assert world.calls(*CREATES) == []
 
 
+@pytest.mark.slow
+def test_refused_flags_spoil_no_later_run(world):
+    world.scenario("gcp-exhausted")
+    world.cli("provision", "156", "--gpu-type", "H1000").failed("Did you mean 'H100'", code=78)
+    world.cli("provision", "156", "--no-bootstrap").ok()
+    world.cli("provision", "156", "--gpu-count", "4").failed("would need a new machine", code=78)
+    assert world.cli("bootstrap", "156", "--json").ok().json()["gpuCount"] == 1
+
+
+@pytest.mark.slow
+def test_a_stack_file_saved_on_windows_reads_the_same(world):
+    world.configure(lanes="RunPod", intent=" Eval-H100 ")
+    path = world.project / "Pulumi.issue-156.yaml"
+    setup = "  gpuladder:setup: |\n    echo 'crème #1' >made\n    echo $HF_TOKEN >>made\n"
+    text = path.read_text().replace("config:\n", f"config:\n{setup}")
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert world.cli("provision", "156", "--json").ok().json()["gpuCount"] == 2
+    assert (world.checkout() / "made").read_bytes() == "crème #1\nhf_sandbox_sample_token\n".encode()
+
+
 def test_a_dry_run_and_the_list_of_intents_make_no_stack(world):
     flags = ["--issue", "156", "--intent", "capture-7b", "--gpu-count", "4", "--dry-run", "--json"]
     rungs = {rung["name"]: rung for rung in world.cli("provision", *flags).ok().json()["rungs"]}

@@ -81,6 +81,15 @@ def test_a_step_has_a_time_limit_and_a_background_job_does_not_hold_it(world):
     world.up(setup="sleep 300 &").ok()
 
 
+@pytest.mark.slow
+def test_a_progress_bar_or_a_huge_line_reaches_pulumi_short_and_as_text(world):
+    noise = "printf 'step %s\\r' $(seq 20000); echo; printf '密%.0s' $(seq 30000); echo; false"
+    lines = world.up(setup=noise, **ON["runpod"]).failed("step 20000", "...密密").text.splitlines()
+    assert max(map(len, lines)) < 4200
+    assert "step 19999" not in world.transcript
+    assert "\ufffd" not in world.transcript
+
+
 VALUES = {
     "QUOTES": 'it\'s "quoted" secretly',
     "DOLLAR": "pa$$word-${HOME}-$(touch pwned)`touch pwned`",

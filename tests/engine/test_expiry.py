@@ -165,5 +165,10 @@ def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone(world):
     world.kill(locked, providers=True)
     world.pulumi("cancel", "--yes", stack="issue-3").ok()
     world.scenario()
-    assert actions(world.cli("reap", "--json").ok()) == {"issue-1": "destroyed", "issue-3": "destroyed"}
+    with (world.project / "Pulumi.yaml").open("a") as defaults:
+        defaults.write("  mistyped: 1\n")
+    assert actions(world.cli("reap", "--json").failed("`mistyped` is not a setting")) == {
+        "issue-1": "destroyed",
+        "issue-3": "destroyed",
+    }
     world.assert_nothing_left()

@@ -129,6 +129,7 @@ REFUSALS = [
     (STACK, {"intent": "lora-8b"}, {}, ["lora-8b", "lora-7b, lora"]),
     (STACK, {"ttlDay": 1}, {}, ["`ttlDay`", "Did you mean 'ttlDays'"]),
     (STACK, {"cloudType": "any"}, {}, ["`cloudType`", "'ALL', 'SECURE' or 'COMMUNITY'"]),
+    pytest.param(STACK, {"gpuType": "A100-40", "gpuCount": 3, "waitMinutes": 45}, {}, ["no rung to try"], marks=slow),
     (STACK, ON["runpod"], {"RUNPOD_API_KEY": None}, ["export RUNPOD_API_KEY"]),
     (STACK, {"gpuType": "NVIDIA H100 80GB HMB3"}, {}, ["Did you mean 'NVIDIA H100 80GB HBM3'"]),
     pytest.param(STACK, {}, {"RUNPOD_API_KEY": "wrong"}, ["401", "RUNPOD_API_KEY"], marks=slow),
