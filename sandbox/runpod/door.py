@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from sandbox.calls import Call, Refusal, Reply, read_body
+from sandbox.credentials import POD_KEY_PREFIX
 from sandbox.runpod.cloud import Caller, RunPodCloud
 from sandbox.situations import situations
 
@@ -12,7 +13,8 @@ async def admit(
 ) -> tuple[Call, Caller | None]:
     call = Call.of(request, "runpod", operation, await read_body(request))
     caller = cloud.identify(key, request.headers.get("X-Team-Id"))
-    if caller and caller.pod_id:
+    # By the key's form, since a pod that has just been deleted may still have a call on its way.
+    if key and key.startswith(POD_KEY_PREFIX):
         call.caller = "pod"
     return call, caller
 

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from sandbox.credentials import POD_KEY_PREFIX
 from sandbox.machines.machine import Gpus, Machine
 from sandbox.machines.sshd import LOOPBACK, reserve
 from sandbox.runpod.catalog import DATA_CENTER, GPU_TYPES
@@ -64,7 +65,7 @@ class Pod:
     visible_at: float = 0
     created_at: float = field(default_factory=time.time)
     started_at: float = field(default_factory=time.time)
-    key: str = field(default_factory=lambda: f"rpa_pod_{secrets.token_hex(12)}")
+    key: str = field(default_factory=lambda: f"{POD_KEY_PREFIX}{secrets.token_hex(12)}")
     machine: Machine | None = None
     _port_holder: socket.socket | None = None
     _port: int = 0
