@@ -61,8 +61,10 @@ class MachineComponent(pulumi.ComponentResource):
             "guard": pulumi.Output.secret(settings.guard or ""),
         }
         deadline = Deadline(f"{name}-deadline", wanted, pulumi.ResourceOptions(parent=self))
-        self.terms = deadline.terms.apply(Terms.model_validate)
-        self.register_outputs(self.after(name, args))
+        own = self.after(name, args)
+        # `ready` waits for the terms, and so for all else here that could still fail the run.
+        self.terms = pulumi.Output.all(deadline.terms, own).apply(lambda known: Terms.model_validate(known[0]))
+        self.register_outputs(own)
 
     def origin(self, name: str, args: MachineArgs) -> Props:
         """The inputs that say which machine this is."""

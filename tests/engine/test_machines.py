@@ -124,6 +124,18 @@ def test_a_pod_that_vanishes_ends_the_wait_and_two_bad_hosts_end_the_walk(world)
 
 
 @pytest.mark.slow
+def test_a_read_of_the_vm_that_fails_after_the_last_step_leaves_no_ready(world):
+    late = {"operation": "instances.get", "caller": "plugin", "answer": "permission", "delaySeconds": 300}
+    world.scenario(gcp={"faults": [late]})
+    world.configure()
+    process = world.start_up()
+    world.until(lambda: any(r["urn"].endswith("-preflight") for r in world.resources()))
+    world.scenario()
+    assert world.finish(process).code != 0
+    assert "ready" not in world.outputs()
+
+
+@pytest.mark.slow
 def test_an_unreachable_vm_fails_with_the_likely_cause_and_is_kept(world):
     world.up(sshSourceRanges="192.0.2.0/24", bootMinutes=0.07).failed("sshSourceRanges", "still bills")
     machine = world.machine()["id"]
