@@ -26,11 +26,11 @@ def first_step() -> Iterator[Figure]:
             polls = [
                 c["at"] for c in state["calls"] if c["caller"] == "user" and answered - boot + 3 < c["at"] < answered
             ]
-            rates.append((len(polls), boot - 3))
+            rates.append((len(polls) - 1, polls[-1] - polls[0]))
         rate = sum(count for count, _ in rates) / sum(seconds for _, seconds in rates)
         detail = f"{min(delays):.2f} to {max(delays):.2f} s"
         yield Figure(f"SSH answering to first step, s, {lane}", median(delays), 1, detail)
-        yield Figure(f"API calls a second while waiting, {lane}", rate, 1, "from 3 s into each boot")
+        yield Figure(f"API calls a second while waiting, {lane}", rate, 1, "between polls, from 3 s into each boot")
 
 
 def dry_gcp() -> Iterator[Figure]:
