@@ -5,6 +5,7 @@ runtime:
   options:
     virtualenv: .venv
 # Team-wide defaults. Each stack's own settings, in Pulumi.issue-N.yaml, win over them.
+# Quote a fraction here: "0.5".
 config:
   intent: eval
   ttlDays: 3

@@ -146,3 +146,12 @@ def test_the_sandbox_command_passes_on_the_status_and_leaves_no_process(world):
     pid = int(run.stdout)
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     world.cli("sandbox", "--scenario", "absent.yaml", "--", "true").failed("absent.yaml", code=78)
+
+
+@pytest.mark.slow
+def test_the_live_check_rents_only_after_the_price_and_a_yes(world):
+    script = str(ROOT / "scripts" / "live.sh")
+    world.run(script, stdin="y\n").failed("$0.71", "Nothing was rented")
+    assert world.calls(*CREATES) == []
+    assert "GPU 0" in world.run(script, stdin="yes\n").ok().stdout
+    world.assert_nothing_left()
