@@ -127,6 +127,7 @@ def test_doctor_gives_the_fix_for_each_failure_and_rents_nothing(world):
     assert world.calls(*CREATES) == []
 
 
+@pytest.mark.slow
 def test_init_writes_a_project_and_overwrites_nothing(world):
     folder = world.box.root / "my gpus"
     world.cli("init", str(folder), "--repo", world.box.defaults["repo"]).ok()

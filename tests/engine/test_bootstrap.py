@@ -51,6 +51,7 @@ def test_preflight_names_every_fault(world):
     assert "ready" not in world.outputs()
 
 
+@pytest.mark.slow
 def test_work_in_the_checkout_survives_every_rerun(world):
     world.up(**ON["runpod"]).ok()
     world.ssh("echo mine >notes.txt && git add . && git commit -qm mine && git push -q && echo draft >>train.py").ok()
@@ -142,6 +143,7 @@ def test_the_env_arrives_unchanged_and_no_secret_shows_anywhere(world, lane):
     assert [secret for secret in clouds if secret.encode() in on_machine] == []
 
 
+@pytest.mark.slow
 def test_a_deploy_key_pushes_and_is_revoked_even_when_the_machine_is_gone(world):
     world.up(repoAuth="deploy-key", **ON["runpod"]).ok()
     world.ssh("git commit -q --allow-empty -m mine && git push -q").ok()
@@ -169,6 +171,7 @@ def test_a_deploy_key_follows_a_restart_and_github_being_shut_leaks_no_machine(w
     world.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_upload_sends_a_commit_that_no_server_has_and_no_credential(world):
     local = world.box.root / "my checkout"
     world.run("git", "clone", "-q", "-b", "feature", str(world.box.repository), str(local)).ok()

@@ -59,7 +59,7 @@ def test_an_extension_past_the_clouds_ceiling_is_refused_and_leaves_the_settings
     [
         ("runpod", "graphql", []),
         pytest.param("runpod", "rest", [], marks=slow),
-        ("gcp", "", ["stopped"]),
+        pytest.param("gcp", "", ["stopped"], marks=slow),
     ],
 )
 def test_the_watchdog_ends_billing_though_the_engine_died_before_any_bootstrap(world, lane, api, left):

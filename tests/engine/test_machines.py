@@ -44,6 +44,7 @@ def test_a_reclaim_on_the_same_lane_survives_a_failed_walk(world, lane, refreshe
     world.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_stopped_machine_stays_stopped_until_stopped_is_false(world):
     world.up(**ON["runpod"]).ok()
     world.behind_our_back(world.machine(), "stop")
@@ -69,6 +70,7 @@ def test_resume_is_held_to_the_burn_cap(world):
     assert world.machine()["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_up_refuses_rather_than_replace_or_forget_a_machine(world):
     world.up(intent="ft-7b", **ON["runpod"]).ok()
     machine = world.machine()["id"]
@@ -102,6 +104,7 @@ def test_a_lane_that_cannot_be_asked_is_never_taken_for_empty(world):
     world.destroy(env={"GPULADDER_ASSUME_EMPTY": "gcp:sandbox-project"}).ok()
 
 
+@pytest.mark.slow
 def test_a_pod_with_no_ssh_is_deleted_and_the_walk_goes_on(world):
     world.scenario(runpod={"badHosts": 1})
     world.up(bootMinutes=0.07, **ON["runpod"]).ok()
