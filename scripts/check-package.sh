@@ -11,12 +11,13 @@ wheels=("$work"/*.whl)
 
 cd "$work"
 count=0
-for source in "file://${wheels[0]}" "git+file://$root"; do
+# An older pip wants a host in a git URL.
+for source in "file://${wheels[0]}" "git+file://localhost$root"; do
   for installer in pip uv; do
     place=$work/$((count += 1))
     if [[ $installer == pip ]]; then
       "$python" -m venv "$place"
-      "$place/bin/pip" install -q -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
+      "$place/bin/pip" install -q --no-compile -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
     else
       UV_TOOL_DIR=$place/tools UV_TOOL_BIN_DIR=$place/bin \
         "$uv" tool install -q -p "$python" -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
