@@ -25,6 +25,12 @@ def end_marked(variable: str, value: str) -> None:
             time.sleep(0.002)
 
 
+def suspend_marked(variable: str, value: str) -> None:
+    for process in _marked(variable, value):
+        with suppress(psutil.Error):
+            process.suspend()
+
+
 def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import yaml
 from pydantic import (
@@ -101,12 +101,24 @@ class SeededPod(_Section):
         return self
 
 
+Scope = Literal["pods:read", "pods:write", "catalog:read", "billing:read", "account:read"]
+
+
 class RunPod(Lane):
     pods: list[SeededPod] = []
     list_delay_seconds: NonNegativeFloat = 0
     ssh_delay_seconds: NonNegativeFloat = 0
     stale_reads: NonNegativeInt = 2
     graphql_retired: bool = False
+    graphql_lacks: list[str] = []
+    balance: float = 100_000
+    billing_mode: Literal["PREPAID", "POSTPAID"] = "PREPAID"
+    scopes: list[Scope] = list(get_args(Scope))
+    quota_per_minute: PositiveInt | None = None
+    page_size: int = Field(default=1000, ge=1, le=1000)
+    community_public_ip: bool = True
+    image_entrypoint: list[str] = []
+    image_env: dict[str, str] = {}
 
     @model_validator(mode="after")
     def _faults_are_known(self) -> Self:
@@ -139,6 +151,10 @@ class Gcp(Lane):
     firewalls: list[SeededFirewall] = []
     quotas: dict[str, NonNegativeFloat] = {}
     operation_seconds: NonNegativeFloat = 0.02
+    startup_script_seconds: NonNegativeFloat = 0
+    default_allow_ssh: bool = False
+    project_ssh_keys: list[str] = []
+    denied_permissions: dict[str, list[str]] = {}
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
@@ -150,7 +166,10 @@ class Gcp(Lane):
 
 class Git(_Section):
     reject_credentials: bool = False
+    reject_machines: bool = False
     public: bool = False
+    deploy_keys_disabled: bool = False
+    enterprise: bool = False
 
 
 class Machines(_Section):

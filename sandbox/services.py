@@ -4,6 +4,7 @@ from typing import Any
 
 import uv
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from sandbox.calls import read_body
 from sandbox.faults import Gateway
@@ -23,6 +24,12 @@ from sandbox.scripts import render
 from sandbox.site import Site
 
 
+@web.middleware
+async def _refuse_tunnels(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Named as a program's proxy, the sandbox keeps it on loopback. A 403 is the one answer that ends its retries."""
+    return web.Response(status=403) if request.method == "CONNECT" else await handler(request)
+
+
 class Services:
     """Lives on the sandbox's event loop, and is touched from no other thread."""
 
@@ -37,7 +44,7 @@ class Services:
 
     def application(self) -> web.Application:
         # A git push arrives as one body.
-        application = web.Application(client_max_size=1 << 30)
+        application = web.Application(client_max_size=1 << 30, middlewares=[_refuse_tunnels])
         application.add_routes(
             [
                 *GraphqlApi(self._runpod, self._runpod_gateway).routes(),
@@ -51,6 +58,9 @@ class Services:
                 web.delete("/machines/{id}", self._delete_machine),
                 web.post("/machines/{id}/stop", self._stop_machine),
                 web.post("/machines/{id}/restart", self._restart_machine),
+                web.post("/machines/{id}/freeze", self._freeze_machine),
+                web.post("/machines/{id}/fail", self._fail_pod),
+                web.delete("/github-tokens/{token}", self._delete_token),
             ]
         )
         return application
@@ -69,7 +79,7 @@ class Services:
         return {
             "machines": self._compute.describe() + self._runpod.describe(),
             "calls": [vars(call) for call in self._site.calls],
-            "firewalls": self._compute.firewalls.all(),
+            "firewalls": [rule for rules in self._compute.firewalls_of.values() for rule in rules.all()],
             "deployKeys": self._deploy_keys.keys,
         }
 
@@ -124,4 +134,20 @@ class Services:
         else:
             self._compute.power_off(rented)
             self._compute.power_on(rented)
+        return web.json_response({})
+
+    async def _freeze_machine(self, request: web.Request) -> web.Response:
+        if machine := self._find(request).machine:
+            machine.freeze()
+        return web.json_response({})
+
+    async def _fail_pod(self, request: web.Request) -> web.Response:
+        if not isinstance(rented := self._find(request), Pod):
+            raise web.HTTPConflict(text="only a pod has an error state\n")
+        rented.fail()
+        return web.json_response({})
+
+    async def _delete_token(self, request: web.Request) -> web.Response:
+        self._site.github_tokens.discard(request.match_info["token"])
+        self._deploy_keys.delete_made_with(request.match_info["token"])
         return web.json_response({})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sandbox.calls import Call
+from sandbox.credentials import GITHUB_TOKEN, ROTATED_GITHUB_TOKEN
 from sandbox.scenario import Scenario
 
 
@@ -18,6 +19,7 @@ class Site:
     marker: str
     scenario: Scenario
     calls: list[Call] = field(default_factory=list)
+    github_tokens: set[str] = field(default_factory=lambda: {GITHUB_TOKEN, ROTATED_GITHUB_TOKEN})
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -40,10 +40,10 @@ class Workstation:
         plugins.mkdir(parents=True, exist_ok=True)
         for name, version in _PLUGINS.items():
             folder, program = f"resource-{name}-v{version}", f"pulumi-resource-{name}"
-            if real_plugins and name == "command":
-                # Pulumi passes over a plugin folder that is itself a link.
-                (plugins / folder).mkdir()
-                (plugins / folder / program).symlink_to((real_plugins / folder / program).resolve(strict=True))
+            # Whoever names a folder wants at least the real `command`.
+            if real_plugins and (name == "command" or (real_plugins / folder).exists()):
+                real = (real_plugins / folder / program).resolve(strict=True)
+                install("real-plugin", plugins / folder / program, PLUGIN=real, SANDBOX_URL=self._site.url)
             else:
                 install(
                     "plugin",
@@ -73,6 +73,7 @@ class Workstation:
             "GOOGLE_OAUTH_ACCESS_TOKEN": credentials.GOOGLE_TOKEN,
             "GOOGLE_PROJECT": credentials.GOOGLE_PROJECT,
             "GOOGLE_COMPUTE_CUSTOM_ENDPOINT": f"{url}/compute/v1/",
+            "GOOGLE_RESOURCE_MANAGER_CUSTOM_ENDPOINT": f"{url}/cloudresourcemanager/v1/",
             # google-auth needs all four to stay away from the metadata server and gcloud's login.
             "NO_GCE_CHECK": "true",
             "GCE_METADATA_HOST": url.removeprefix("http://"),

@@ -26,7 +26,7 @@ class Sandbox:
 
     Leaving it ends every process that was started with `env` or on a machine. A `root` of the
     caller's stays; the temporary one does not. `real_plugins` is a Pulumi plugins folder whose
-    `command` plugin takes the stand-in's place.
+    `command` plugin, and `gcp` plugin if it has one, take the stand-ins' places.
     """
 
     url: str

@@ -1,4 +1,4 @@
-"""The routes of Compute v1, and Google's token endpoint."""
+"""The routes of Compute v1, Resource Manager's test of permissions, and Google's token endpoint."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 from aiohttp import web
 
 from sandbox.calls import Call, Refusal, Reply, bearer, read_body
-from sandbox.credentials import GOOGLE_PROJECT, GOOGLE_TOKEN
+from sandbox.credentials import GOOGLE_HOST_PROJECT, GOOGLE_PROJECT, GOOGLE_TOKEN
 from sandbox.faults import Gateway
 from sandbox.gce import errors
 from sandbox.gce.catalog import GLOBAL_METRIC, REGIONAL_METRICS, ZONES, region_of
@@ -18,11 +18,13 @@ from sandbox.gce.listing import page
 from sandbox.gce.operations import numeric_id
 from sandbox.gce.vm import Vm
 
+_COMPUTE = "/compute/v1/projects/{project}"
 _GRANTS = {"urn:ietf:params:oauth:grant-type:jwt-bearer": "assertion", "refresh_token": "refresh_token"}
 
 
 @dataclass(frozen=True)
 class _Request:
+    project: str
     zone: str
     name: str
     query: dict[str, str]
@@ -50,7 +52,7 @@ class ComputeApi:
         self._gateway = gateway
 
     def routes(self) -> list[web.RouteDef]:
-        cloud, operations, firewalls = self._cloud, self._cloud.operations, self._cloud.firewalls
+        cloud, operations, firewalls = self._cloud, self._cloud.operations, self._cloud.firewalls_of
         vms, vm = "/zones/{zone}/instances", self._vm
         one, rules = vms + "/{name}", "/global/firewalls"
         table: list[tuple[str, str, str, _Handler]] = [
@@ -71,26 +73,31 @@ class ComputeApi:
             ),
             ("instances.getGuestAttributes", "GET", f"{one}/getGuestAttributes", self._guest_attributes),
             ("disks.get", "GET", "/zones/{zone}/disks/{name}", lambda r: vm(r).boot_disk()),
-            ("firewalls.list", "GET", rules, lambda r: _listed("firewall", firewalls.all(), r)),
-            ("firewalls.insert", "POST", rules, lambda r: firewalls.insert(r.body, r.id)),
-            ("firewalls.get", "GET", rules + "/{name}", lambda r: firewalls.get(r.name)),
-            ("firewalls.patch", "PATCH", rules + "/{name}", lambda r: firewalls.patch(r.name, r.body, r.id)),
-            ("firewalls.delete", "DELETE", rules + "/{name}", lambda r: firewalls.delete(r.name, r.id)),
+            ("firewalls.list", "GET", rules, lambda r: _listed("firewall", firewalls[r.project].all(), r)),
+            ("firewalls.insert", "POST", rules, lambda r: firewalls[r.project].insert(r.body, r.id)),
+            ("firewalls.get", "GET", rules + "/{name}", lambda r: firewalls[r.project].get(r.name)),
+            ("firewalls.patch", "PATCH", rules + "/{name}", lambda r: firewalls[r.project].patch(r.name, r.body, r.id)),
+            ("firewalls.delete", "DELETE", rules + "/{name}", lambda r: firewalls[r.project].delete(r.name, r.id)),
         ]
         for group, scope in (("zoneOperations", "/zones/{zone}"), ("globalOperations", "/global")):
             path = scope + "/operations/{name}"
             table.append((f"{group}.get", "GET", path, lambda r: operations.get(r.operation)))
             table.append((f"{group}.wait", "POST", f"{path}/wait", lambda r: operations.wait(r.operation)))
-        return [*(self._route(*row) for row in table), web.post("/oauth2/token", self._token)]
+        test = "/cloudresourcemanager/v1/projects/{project}:testIamPermissions"
+        return [
+            *(self._route(name, method, _COMPUTE + path, handle) for name, method, path, handle in table),
+            self._route("projects.testIamPermissions", "POST", test, self._test_permissions),
+            web.post("/oauth2/token", self._token),
+        ]
 
     def _route(self, operation: str, method: str, path: str, handle: _Handler) -> web.RouteDef:
         async def serve(request: web.Request) -> web.Response:
             call = await _call(request, operation)
             names = request.match_info
-            asked = _Request(names.get("zone", ""), names.get("name", ""), call.query, call.body)
+            asked = _Request(names["project"], names.get("zone", ""), names.get("name", ""), call.query, call.body)
 
             async def perform() -> Reply:
-                _check_access(request)
+                _check_access(request, operation, self._cloud.denied(asked.project))
                 body = self._cloud.operations.replay(asked.id) or handle(asked)
                 return Reply(200, body if isinstance(body, dict) else await body)
 
@@ -98,7 +105,7 @@ class ComputeApi:
                 request, call, perform, lambda name: self._situation(name, operation, asked)
             )
 
-        return web.route(method, "/compute/v1/projects/{project}" + path, serve)
+        return web.route(method, path, serve)
 
     def _situation(self, situation: str, operation: str, request: _Request) -> Reply:
         name = request.name or (str(request.body.get("name")) if isinstance(request.body, dict) else "vm")
@@ -133,6 +140,10 @@ class ComputeApi:
             # The token service is not Compute, so an outage of "*" leaves it up.
             concerns=lambda fault: fault.operation != "*",
         )
+
+    def _test_permissions(self, request: _Request) -> Json:
+        held = [name for name in request.body["permissions"] if name not in self._cloud.denied(request.project)]
+        return {"permissions": held} if held else {}
 
     def _vm(self, request: _Request) -> Vm:
         return self._cloud.get(request.zone, request.name)
@@ -194,11 +205,15 @@ async def _call(request: web.Request, operation: str) -> Call:
     return call
 
 
-def _check_access(request: web.Request) -> None:
+def _check_access(request: web.Request, operation: str, denied: list[str]) -> None:
     if bearer(request) != GOOGLE_TOKEN:
         raise Refusal(errors.recorded("bad_token"))
-    if (project := request.match_info["project"]) != GOOGLE_PROJECT:
+    project = request.match_info["project"]
+    on_host = operation.startswith(("firewalls.", "globalOperations.", "projects.testIamPermissions"))
+    if project != GOOGLE_PROJECT and not (on_host and project == GOOGLE_HOST_PROJECT):
         raise errors.not_found(f"projects/{project}")
+    if (permission := f"compute.{operation.replace('.insert', '.create')}") in denied:
+        raise errors.refusal(403, "forbidden", f"Required '{permission}' permission for 'projects/{project}'")
     if (zone := request.match_info.get("zone")) and zone not in ZONES:
         raise errors.refusal(403, "forbidden", f"Location {zone} is not found or access is unauthorized.")
 

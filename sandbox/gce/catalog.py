@@ -25,6 +25,8 @@ def _zones(**letters: str) -> tuple[str, ...]:
     return tuple(f"{region.replace('_', '-')}-{letter}" for region in letters for letter in letters[region])
 
 
+_AI_ZONES = ("europe-west4-ai1a",)
+
 L4 = Card(
     "nvidia-l4",
     "NVIDIA L4",
@@ -54,7 +56,7 @@ _H100 = Card(
     "NVIDIA H100 80GB HBM3",
     81559,
     "NVIDIA_H100_GPUS",
-    _zones(us_central1="abc", us_east4="abc", us_west1="ab", europe_west4="bc"),
+    _zones(us_central1="abc", us_east4="abc", us_west1="ab", europe_west4="bc") + _AI_ZONES,
     ("pd-standard",),
 )
 _CARDS = (L4, _A100_40, _A100_80, _H100)
@@ -70,17 +72,20 @@ SHAPES = {
 ZONES = sorted({"europe-west2-b", *(zone for card in _CARDS for zone in card.zones)})
 
 GLOBAL_METRIC = "GPUS_ALL_REGIONS"
-# On-demand H100s draw on this one. A refusal names it, but a region does not list it.
+DISK_METRIC = "SSD_TOTAL_GB"
+# On-demand H100s and L4s draw on this one. A refusal names it, but a region does not list it.
 _FAMILY_METRIC = "GPUS_PER_GPU_FAMILY"
 
 
 def metric_of(card: Card, *, preemptible: bool) -> str:
     if preemptible:
         return f"PREEMPTIBLE_{card.metric}"
-    return _FAMILY_METRIC if card is _H100 else card.metric
+    return _FAMILY_METRIC if card in (_H100, L4) else card.metric
 
 
-QUOTA_METRICS = [GLOBAL_METRIC, *(metric_of(card, preemptible=spot) for spot in (False, True) for card in _CARDS)]
+_GPU_METRICS = [metric_of(card, preemptible=spot) for spot in (False, True) for card in _CARDS]
+# A region still lists the L4's older quota, on which nothing draws.
+QUOTA_METRICS = list(dict.fromkeys([GLOBAL_METRIC, DISK_METRIC, L4.metric, *_GPU_METRICS]))
 REGIONAL_METRICS = [metric for metric in QUOTA_METRICS if metric not in (GLOBAL_METRIC, _FAMILY_METRIC)]
 
 DEEP_LEARNING_PROJECT = "deeplearning-platform-release"

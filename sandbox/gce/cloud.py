@@ -6,9 +6,10 @@ import time
 from ipaddress import ip_address
 
 from sandbox.calls import Refusal
+from sandbox.credentials import GOOGLE_HOST_PROJECT, GOOGLE_PROJECT
 from sandbox.gce import errors, rules
-from sandbox.gce.catalog import GLOBAL_METRIC, region_of
-from sandbox.gce.errors import PROJECT, Json, OperationFailure
+from sandbox.gce.catalog import DISK_METRIC, GLOBAL_METRIC, metric_of, region_of
+from sandbox.gce.errors import PROJECT, Json, OperationFailure, project_in
 from sandbox.gce.firewalls import Firewalls
 from sandbox.gce.operations import Operations, numeric_id
 from sandbox.gce.vm import Vm, fingerprint
@@ -17,7 +18,7 @@ from sandbox.machines.sshd import LOOPBACK, reserve
 from sandbox.scenario import Gcp, SeededInstance
 from sandbox.site import Site
 
-_AMPLE_QUOTA = 4096.0
+_AMPLE_QUOTA = 1e6
 
 
 class ComputeCloud:
@@ -29,7 +30,11 @@ class ComputeCloud:
         self.ssh_port: int = self._port_holder.getsockname()[1]
         self.vms: dict[str, Vm] = {}
         self.operations = Operations(site)
-        self.firewalls = Firewalls(self.operations, self.ssh_port, self._apply_firewalls)
+        self.firewalls_of = {
+            project: Firewalls(project, self.operations, self.ssh_port, self._apply_firewalls)
+            for project in (GOOGLE_PROJECT, GOOGLE_HOST_PROJECT)
+        }
+        self.firewalls = self.firewalls_of[GOOGLE_PROJECT]
 
     def configure(self, scenario: Gcp) -> None:
         self._bad_hosts = scenario.bad_hosts
@@ -38,6 +43,9 @@ class ComputeCloud:
             self.vms.setdefault(vm.path, vm)
         self.firewalls.seed(scenario.firewalls)
         self._apply_firewalls()
+
+    def denied(self, project: str) -> list[str]:
+        return self._site.scenario.gcp.denied_permissions.get(project, [])
 
     def close(self) -> None:
         for vm in list(self.vms.values()):
@@ -51,11 +59,19 @@ class ComputeCloud:
         raise errors.not_found(f"{PROJECT}/zones/{zone}/instances/{name}")
 
     def quota(self, metric: str, region: str | None) -> Json:
-        holders = [vm for vm in self.vms.values() if vm.status in ("RUNNING", "STOPPING")]
-        if region:
-            holders = [vm for vm in holders if vm.metric == metric and region_of(vm.zone) == region]
+        here = [vm for vm in self.vms.values() if region in (None, region_of(vm.zone))]
+        if metric == DISK_METRIC:
+            usage = sum(vm.disk_gb for vm in here if vm.started_at)
+        else:
+            holders = [vm for vm in here if vm.status in ("RUNNING", "STOPPING")]
+            usage = sum(vm.shape.gpus for vm in holders if metric in (GLOBAL_METRIC, self._gpu_metric(vm)))
         limit = self._site.scenario.gcp.quotas.get(metric, _AMPLE_QUOTA)
-        return {"metric": metric, "limit": limit, "usage": float(sum(vm.shape.gpus for vm in holders))}
+        return {"metric": metric, "limit": limit, "usage": float(usage)}
+
+    def _gpu_metric(self, vm: Vm) -> str:
+        """In a project that has no preemptible quota, spot and flex-start draw on the standard one."""
+        granted = self._site.scenario.gcp.quotas.get(metric_of(vm.shape.card, preemptible=True)) != 0
+        return metric_of(vm.shape.card, preemptible=granted and vm.spec.scheduling.provisioning_model != "STANDARD")
 
     def insert(self, zone: str, body: object, request_id: str | None) -> Json:
         spec = rules.parse(rules.InstanceSpec, body)
@@ -201,9 +217,13 @@ class ComputeCloud:
             }
             status = {"httpErrorStatusCode": 404, "httpErrorMessage": "NOT FOUND"}
             raise OperationFailure({**status, "error": {"errors": [gone]}})
-        for metric, region in ((GLOBAL_METRIC, None), (vm.metric, region_of(vm.zone))):
+        for metric, region, amount in (
+            (GLOBAL_METRIC, None, vm.shape.gpus),
+            (self._gpu_metric(vm), region_of(vm.zone), vm.shape.gpus),
+            (DISK_METRIC, region_of(vm.zone), 0 if vm.started_at else vm.disk_gb),
+        ):
             quota = self.quota(metric, region)
-            if quota["usage"] + vm.shape.gpus > quota["limit"]:
+            if amount and quota["usage"] + amount > quota["limit"]:
                 raise errors.quota_exceeded(metric, quota["limit"], region)
         offer = f"{vm.zone}/{vm.spec.type_name}/{vm.spec.scheduling.provisioning_model}"
         if not self._site.scenario.gcp.in_stock(offer):
@@ -211,7 +231,7 @@ class ComputeCloud:
 
     def _boot(self, vm: Vm, machine: Machine) -> None:
         def run_guest() -> None:
-            vm.run_guest(machine)
+            vm.run_guest(machine, self._site.scenario.gcp)
             self._apply_firewalls()
 
         machine.power_on()
@@ -219,6 +239,7 @@ class ComputeCloud:
             end = self.remove if vm.spec.scheduling.instance_termination_action == "DELETE" else self.power_off
             machine.after(vm.deadline - time.time(), lambda: end(vm))
         if not vm.bad_host:
+            vm.run_cloud_init(machine)
             machine.after(self._site.scenario.gcp.boot_seconds, run_guest)
 
     def _on_signal(self, vm: Vm, word: str) -> None:
@@ -236,7 +257,9 @@ class ComputeCloud:
     def _apply_firewalls(self) -> None:
         for vm in self.vms.values():
             if vm.machine and vm.booted and vm.address:
-                if self.firewalls.admit_ssh(vm.spec.network_interfaces[0].network, vm.spec.tags.items):
+                network, default_rule = vm.spec.network_interfaces[0].network, self._site.scenario.gcp.default_allow_ssh
+                firewalls = self.firewalls_of.get(project_in(network))
+                if firewalls and firewalls.admit_ssh(network, vm.spec.tags.items, default_rule=default_rule):
                     vm.machine.open_ssh(vm.address, self.ssh_port)
                 else:
                     vm.machine.sshd.close()

@@ -10,8 +10,18 @@ from sandbox.situations import situations
 
 Json = dict[str, Any]
 
+
+def link_of(project: str) -> str:
+    return f"https://www.googleapis.com/compute/v1/projects/{project}"
+
+
+def project_in(path: str, default: str = GOOGLE_PROJECT) -> str:
+    """A path that names no project is read in that of the request."""
+    return path.partition("projects/")[2].partition("/")[0] or default
+
+
 PROJECT = f"projects/{GOOGLE_PROJECT}"
-LINK = f"https://www.googleapis.com/compute/v1/{PROJECT}"
+LINK = link_of(GOOGLE_PROJECT)
 
 
 class OperationFailure(Exception):

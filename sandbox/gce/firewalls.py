@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sandbox.credentials import GOOGLE_PROJECT
 from sandbox.gce import rules
-from sandbox.gce.errors import LINK, PROJECT, Json, already_exists, invalid, not_found
+from sandbox.gce.errors import Json, already_exists, invalid, link_of, not_found, project_in
 from sandbox.gce.operations import Operations, numeric_id
 from sandbox.scenario import SeededFirewall
 from sandbox.site import rfc3339
@@ -52,12 +53,15 @@ class _Rule(rules.Body):
         )
 
 
-def network_link(network: str) -> str:
-    return f"{LINK}/global/networks/{network.rpartition('/')[2]}"
+def network_link(network: str, project: str = GOOGLE_PROJECT) -> str:
+    return f"{link_of(project_in(network, project))}/global/networks/{network.rpartition('/')[2]}"
 
 
 class Firewalls:
-    def __init__(self, operations: Operations, ssh_port: int, on_change: Callable[[], None]) -> None:
+    """The rules of one project, which govern that project's networks alone."""
+
+    def __init__(self, project: str, operations: Operations, ssh_port: int, on_change: Callable[[], None]) -> None:
+        self._project = project
         self._operations = operations
         self._ssh_port = ssh_port
         self._on_change = on_change
@@ -68,10 +72,14 @@ class Firewalls:
         for seed in seeds:
             body = {"name": seed.name, "targetTags": seed.target_tags, "sourceRanges": ["0.0.0.0/0"]}
             rule = _Rule.model_validate(body | {"allowed": allowed})
-            self._resources.setdefault(seed.name, _resource(rule))
+            self._resources.setdefault(seed.name, _resource(rule, self._project))
 
-    def admit_ssh(self, network: str, tags: list[str]) -> bool:
+    def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool) -> bool:
+        """`default_rule` is the one that Google puts on a new project's default network, default-allow-ssh."""
         every = [_Rule.model_validate(resource) for resource in self._resources.values()]
+        if default_rule:
+            allowed = [{"IPProtocol": "tcp", "ports": [str(self._ssh_port)]}]
+            every.append(_Rule.model_validate({"name": "default-allow-ssh", "priority": 65534, "allowed": allowed}))
         matching = [rule for rule in every if rule.applies(network, tags, self._ssh_port)]
         first = min(matching, key=lambda rule: (rule.priority, not rule.denied), default=None)
         return first is not None and not first.denied
@@ -81,23 +89,23 @@ class Firewalls:
 
     def get(self, name: str) -> Json:
         if name not in self._resources:
-            raise not_found(f"{PROJECT}/global/firewalls/{name}")
+            raise not_found(f"projects/{self._project}/global/firewalls/{name}")
         return self._resources[name]
 
     def insert(self, body: object, request_id: str | None) -> Json:
-        rule = _checked(body)
+        rule = _checked(body, self._project)
         if rule.name in self._resources:
-            raise already_exists(f"{PROJECT}/global/firewalls/{rule.name}")
+            raise already_exists(f"projects/{self._project}/global/firewalls/{rule.name}")
         # Listed at once, in force only when the operation ends.
-        resource = self._resources[rule.name] = _resource(rule)
+        resource = self._resources[rule.name] = _resource(rule, self._project)
         return self._begin("insert", resource, request_id, lambda: None)
 
     def patch(self, name: str, body: object, request_id: str | None) -> Json:
         old = self.get(name)
-        rule = _checked(old | body if isinstance(body, dict) else body)
+        rule = _checked(old | body if isinstance(body, dict) else body, self._project)
         if rule.name != name:
             raise invalid("resource.name", rule.name, "A firewall rule cannot be renamed.")
-        new = _resource(rule) | {key: old[key] for key in ("id", "creationTimestamp")}
+        new = _resource(rule, self._project) | {key: old[key] for key in ("id", "creationTimestamp")}
 
         def change() -> None:
             old.clear()
@@ -113,11 +121,14 @@ class Firewalls:
             change()
             self._on_change()
 
-        return self._operations.begin(kind, f"global/firewalls/{resource['name']}", resource["id"], request_id, work)
+        target = f"global/firewalls/{resource['name']}"
+        return self._operations.begin(kind, target, resource["id"], request_id, work, link_of(self._project))
 
 
-def _checked(body: object) -> _Rule:
+def _checked(body: object, project: str) -> _Rule:
     rule = rules.parse(_Rule, body)
+    if project_in(rule.network, project) != project:
+        raise invalid("resource.network", rule.network, "A firewall rule must be in the project of its network.")
     rules.check_name("resource.name", rule.name)
     for tag in rule.target_tags:
         rules.check_name("resource.targetTags", tag)
@@ -131,11 +142,11 @@ def _checked(body: object) -> _Rule:
     return rule
 
 
-def _resource(rule: _Rule) -> Json:
+def _resource(rule: _Rule, project: str) -> Json:
     return {key: value for key, value in rule.model_dump(by_alias=True).items() if value != []} | {
         "kind": "compute#firewall",
         "id": numeric_id(),
         "creationTimestamp": rfc3339(time.time()),
-        "network": network_link(rule.network),
-        "selfLink": f"{LINK}/global/firewalls/{rule.name}",
+        "network": network_link(rule.network, project),
+        "selfLink": f"{link_of(project)}/global/firewalls/{rule.name}",
     }

@@ -37,7 +37,9 @@ class Operations:
             raise invalid("requestId", request_id, "Must be a valid, non-zero UUID.")
         return self._by_request.get(request_id)
 
-    def begin(self, kind: str, target: str, target_id: str, request_id: str | None, work: Work) -> Json:
+    def begin(
+        self, kind: str, target: str, target_id: str, request_id: str | None, work: Work, link: str = LINK
+    ) -> Json:
         """`target` is a path under the project, such as zones/Z/instances/NAME."""
         scope = target.rsplit("/", 2)[0]
         name = f"operation-{int(time.time() * 1000)}-{secrets.token_hex(8)}"
@@ -46,12 +48,12 @@ class Operations:
             "id": numeric_id(),
             "name": name,
             "operationType": kind,
-            "targetLink": f"{LINK}/{target}",
+            "targetLink": f"{link}/{target}",
             "targetId": target_id,
             "status": "PENDING",
             "progress": 0,
             "insertTime": rfc3339(time.time()),
-            "selfLink": f"{LINK}/{scope}/operations/{name}",
+            "selfLink": f"{link}/{scope}/operations/{name}",
         }
         if scope != "global":
             operation["zone"] = f"{LINK}/{scope}"

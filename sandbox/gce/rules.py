@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from sandbox.gce.catalog import DEEP_LEARNING_FAMILIES, DEEP_LEARNING_PROJECT, L4, SHAPES, Shape, region_of
-from sandbox.gce.errors import Json, invalid, not_found, refusal
+from sandbox.gce.errors import Json, invalid, not_found, project_in, refusal
 from sandbox.site import parse_rfc3339
 
 _NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -147,6 +147,8 @@ def check_instance(spec: InstanceSpec, zone: str) -> None:
     if subnet is not None and not re.search(f"(^|/)regions/{region_of(zone)}/subnetworks/{_NAME}$", subnet):
         why = f"The URL is malformed, or not in region '{region_of(zone)}'."
         raise invalid("resource.networkInterfaces[0].subnetwork", subnet, why)
+    if subnet is not None and project_in(subnet) != project_in(spec.network_interfaces[0].network):
+        raise invalid("resource.networkInterfaces[0].subnetwork", subnet, "It is not a subnetwork of the network.")
     shape = _shape(spec, zone)
     _check_boot_disk(spec, shape, zone)
     _check_scheduling(spec, shape)
@@ -215,8 +217,8 @@ def _check_scheduling(spec: InstanceSpec, shape: Shape) -> None:
             "onInstanceStopAction does not go with DELETE.",
         ),
         (
-            flex and not (plan.max_run_duration and plan.max_run_duration.seconds <= 7 * _DAY),
-            "FLEX_START needs a maxRunDuration of at most 7 days.",
+            flex and not (plan.max_run_duration and 600 <= plan.max_run_duration.seconds <= 7 * _DAY),
+            "FLEX_START needs a maxRunDuration from 600 seconds to 7 days.",
         ),
         (flex and wait is None, "FLEX_START needs params.requestValidForDuration."),
         (

@@ -6,13 +6,14 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from sandbox.gce.catalog import SHAPES, Shape, metric_of, region_of
-from sandbox.gce.errors import LINK, Json
+from sandbox.gce.catalog import SHAPES, Shape, region_of
+from sandbox.gce.errors import LINK, Json, link_of, project_in
 from sandbox.gce.firewalls import network_link
 from sandbox.gce.operations import numeric_id
 from sandbox.gce.rules import InstanceSpec
 from sandbox.machines.image import BASH
 from sandbox.machines.machine import Machine
+from sandbox.scenario import Gcp
 from sandbox.site import rfc3339
 
 
@@ -47,20 +48,36 @@ class Vm:
         return SHAPES[self.spec.type_name]
 
     @property
-    def metric(self) -> str:
-        return metric_of(self.shape.card, preemptible=self.spec.scheduling.provisioning_model != "STANDARD")
+    def disk_gb(self) -> int:
+        return self.spec.disks[0].initialize_params.disk_size_gb
 
-    def run_guest(self, machine: Machine) -> None:
-        """What the guest agent does on each boot."""
-        metadata = {item.key: item.value for item in self.spec.metadata.items}
+    @property
+    def _metadata(self) -> dict[str, str]:
+        return {item.key: item.value for item in self.spec.metadata.items}
+
+    def run_cloud_init(self, machine: Machine) -> None:
+        """On a first boot it publishes host keys, which the guest agent then makes anew."""
+        if machine.boots == 1:
+            self._publish_host_key(machine)
+            machine.sshd.renew_host_key()
+
+    def run_guest(self, machine: Machine, scenario: Gcp) -> None:
+        """What the guest agent does on each boot. The startup script is a service of its own, which sshd ignores."""
+        metadata = self._metadata
         self.booted = True
         if metadata.get("enable-oslogin", "").upper() == "FALSE":
-            _add_users(machine, metadata.get("ssh-keys", ""))
-        if metadata.get("enable-guest-attributes", "").upper() == "TRUE":
-            self.published_host_key = machine.sshd.public_host_key
+            blocked = metadata.get("block-project-ssh-keys", "").upper() == "TRUE"
+            _add_users(
+                machine, "\n".join([metadata.get("ssh-keys", ""), *([] if blocked else scenario.project_ssh_keys)])
+            )
+        self._publish_host_key(machine)
         if script := metadata.get("startup-script"):
-            (machine.folder / "startup-script").write_text(script)
-            machine.start([BASH, str(machine.folder / "startup-script")], {})
+            (path := machine.folder / "startup-script").write_text(script)
+            machine.after(scenario.startup_script_seconds, lambda: machine.start([BASH, str(path)], {}))
+
+    def _publish_host_key(self, machine: Machine) -> None:
+        if self._metadata.get("enable-guest-attributes", "").upper() == "TRUE":
+            self.published_host_key = machine.sshd.public_host_key
 
     def resource(self) -> Json:
         spec, zone = self.spec, f"{LINK}/zones/{self.zone}"
@@ -141,7 +158,7 @@ class Vm:
             "kind": "compute#networkInterface",
             "name": "nic0",
             "network": network,
-            "subnetwork": f"{LINK}/regions/{region_of(self.zone)}/subnetworks/{subnet}",
+            "subnetwork": f"{link_of(project_in(network))}/regions/{region_of(self.zone)}/subnetworks/{subnet}",
             "networkIP": "10.128.0.2",
             **({"nicType": asked.nic_type} if asked.nic_type else {}),
         }

@@ -22,8 +22,13 @@ _CONFIG = """\
 """
 
 
-def location(site: Site) -> Path:
-    return site.root / "git" / f"{FULL_NAME}.git"
+def location(site: Site, name: str = FULL_NAME) -> Path:
+    """Any bare repository that is put here as OWNER/NAME.git is served beside the sample."""
+    return site.root / "git" / f"{name}.git"
+
+
+def is_public(site: Site, name: str) -> bool:
+    return site.scenario.git.public or (location(site, name) / "git-daemon-export-ok").exists()
 
 
 def git_environment(site: Site) -> dict[str, str]:

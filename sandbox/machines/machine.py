@@ -15,8 +15,10 @@ import asyncssh
 from sandbox.machines import image
 from sandbox.machines.session import Launch, Session, attach
 from sandbox.machines.sshd import Sshd
-from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER, end_marked
+from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER, end_marked, suspend_marked
 from sandbox.site import Site
+
+MACHINE_GIT_AGENT = "git/sandbox-machine"
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,17 @@ class Machine:
         self.powered = True
         self.boots += 1
 
-    def after(self, seconds: float, action: Callable[[], None]) -> None:
+    def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Do this later, unless the power goes first."""
         self._timers.append(self._loop.call_later(seconds, action))
 
     def start(self, argv: list[str], env: dict[str, str]) -> asyncio.Future[int]:
         """Start a process of the system's, with its output in console.log beside the home."""
         with (self.folder / "console.log").open("ab") as console:
-            launch = Launch(argv, self.home, env | self._environment())
+            own = self._environment()
+            # As in a Dockerfile, an image's PATH can build on the one that is there.
+            path = env.get("PATH", "$PATH").replace("$PATH", own["PATH"])
+            launch = Launch(argv, self.home, env | own | {"PATH": path})
             try:
                 return launch.start(subprocess.DEVNULL, console.fileno(), console.fileno())
             except (OSError, ValueError) as error:
@@ -95,6 +100,11 @@ class Machine:
             self.powered = False
             end_marked(MACHINE_MARKER, self._markers[MACHINE_MARKER])
             self._read_signals()
+
+    def freeze(self) -> None:
+        """The host hangs: its connections stay open, and nothing more comes over them."""
+        self.sshd.go_silent()
+        suspend_marked(MACHINE_MARKER, self._markers[MACHINE_MARKER])
 
     def wipe(self) -> None:
         image.make_home(self.folder)
@@ -121,7 +131,9 @@ class Machine:
 
     def _environment(self) -> dict[str, str]:
         offline = {"UV_OFFLINE": "1", "UV_PYTHON_DOWNLOADS": "never"}
-        return {"PATH": image.search_path(self.folder), **offline, **self._markers}
+        # Everything is on loopback, so the git server knows a machine by this and not by its address.
+        git = {"GIT_USER_AGENT": MACHINE_GIT_AGENT, "GIT_CONFIG_NOSYSTEM": "1"}
+        return {"PATH": image.search_path(self.folder), **offline, **git, **self._markers}
 
     def _read_signals(self) -> None:
         try:

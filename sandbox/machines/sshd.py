@@ -65,6 +65,13 @@ class Sshd:
             self._listener.close()
             self._listener = None
 
+    def go_silent(self) -> None:
+        """New connections are still taken by the system, but nothing is read from any."""
+        if self._listener:
+            asyncio.get_running_loop().remove_reader(self._listener)
+        for connection in self.connections:
+            cast(Any, connection)._transport.pause_reading()
+
     def cut_off(self) -> None:
         self.close()
         for connection in list(self.connections):

@@ -52,10 +52,10 @@ class Firewall(_ComputeResource):
     def create(self, inputs: Properties) -> tuple[str, Properties]:
         if not (project := inputs.get("project") or self.client.project):
             raise PluginError("project: required field is not set")
-        collection = f"projects/{project}/global/firewalls"
-        body = {key: value for key, value in _rule(inputs).items() if value} | {
+        collection, network = f"projects/{project}/global/firewalls", inputs["network"]
+        body = {key: value for key, value in _rule(inputs).items() if value or key == "priority"} | {
             "name": inputs["name"],
-            "network": f"projects/{project}/global/networks/{_last(inputs['network'])}",
+            "network": network if "/" in network else f"projects/{project}/global/networks/{network}",
             **({"direction": inputs["direction"]} if "direction" in inputs else {}),
         }
         try:

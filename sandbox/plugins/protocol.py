@@ -97,7 +97,8 @@ class _Provider:
     def __init__(self, version: str, resources: dict[str, type[Resource]], engine_address: str) -> None:
         self._version = version
         self._resources = resources
-        self._engine = grpc.insecure_channel(engine_address)
+        # The real plugins are Go, which never sends loopback through a proxy.
+        self._engine = grpc.insecure_channel(engine_address, options=[("grpc.enable_http_proxy", 0)])
         self._config: dict[str, str] = {}
 
     def handlers(self) -> Any:

@@ -10,7 +10,7 @@ from sandbox.credentials import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY, RUNPOD_KEY
 from sandbox.machines.machine import describe
 from sandbox.runpod.catalog import CUDA_VERSIONS, GPU_TYPES, MAX_GPUS
 from sandbox.runpod.pod import Pod, Settings, new_id
-from sandbox.scenario import RunPod, SeededPod
+from sandbox.scenario import RunPod, Scope, SeededPod
 from sandbox.site import Site
 from sandbox.situations import situations
 
@@ -64,7 +64,9 @@ class Order:
     gpu_count: int
     clouds: list[str]
     settings: Settings
-    community_public_ip: bool = True
+    # GraphQL can ask for a public address. REST cannot, and gets whatever the host has.
+    needs_public_ip: bool = False
+    may_get_public_ip: bool = True
     min_cuda: str | None = None
     allowed_cuda: list[str] = field(default_factory=list)
 
@@ -108,6 +110,10 @@ class RunPodCloud:
         owner = next((pod for pod in self.pods.values() if pod.key == key), None)
         return Caller(owner.account, owner.team, owner.id) if owner else None
 
+    def require_scope(self, caller: Caller, scope: Scope) -> None:
+        if not caller.pod_id and scope not in self.site.scenario.runpod.scopes:
+            raise PodError.of("key_lacks_permission")
+
     def listed(self, caller: Caller) -> list[Pod]:
         caller.require_account_key()
         return [pod for pod in self.pods.values() if self.read(caller, pod.id)]
@@ -134,16 +140,20 @@ class RunPodCloud:
             raise PodError("gpuCount must be at least 1")
         if len(order.name) > 191:
             raise PodError("name must be at most 191 characters")
+        scenario = self.site.scenario.runpod
         offers = [
             (gpu_type, cloud, cuda)
             for gpu_type in order.gpu_types
             for cloud in order.clouds
             for cuda in _cuda_versions(order)
             if self.available(gpu_type, order.gpu_count, cloud)
+            and (cloud == "SECURE" or scenario.community_public_ip or not order.needs_public_ip)
         ]
         if not offers:
             raise PodError.of("no_capacity")
         gpu_type, cloud, cuda = offers[0]
+        if scenario.billing_mode == "PREPAID" and scenario.balance < GPU_TYPES[gpu_type].price(cloud) * order.gpu_count:
+            raise PodError.of("balance_too_low")
         pod = Pod(
             self.site,
             caller.account,
@@ -155,9 +165,9 @@ class RunPodCloud:
             team=caller.team,
             cloud=cloud,
             cuda_version=cuda,
-            public_ip=cloud == "SECURE" or order.community_public_ip,
+            public_ip=cloud == "SECURE" or (scenario.community_public_ip and order.may_get_public_ip),
             bad_host=self._bad_hosts > 0,
-            visible_at=time.time() + self.site.scenario.runpod.list_delay_seconds,
+            visible_at=time.time() + scenario.list_delay_seconds,
         )
         self._bad_hosts -= pod.bad_host
         self.pods[pod.id] = pod
@@ -209,7 +219,7 @@ class RunPodCloud:
                 "lane": "runpod",
                 "id": pod.id,
                 "name": pod.name,
-                "status": "running" if pod.status in ("CREATED", "RUNNING", "RESTARTING") else "stopped",
+                "status": "running" if pod.status in ("CREATED", "RUNNING", "RESTARTING", "DEAD") else "stopped",
                 "gpuCount": pod.gpu_count,
                 "gpuType": pod.gpu_type,
                 "costPerHr": pod.cost_per_hour,

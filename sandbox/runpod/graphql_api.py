@@ -1,5 +1,6 @@
 """POST /graphql, validated and run by graphql-core from the schema in data/."""
 
+import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
@@ -55,9 +56,13 @@ class GraphqlApi:
             raise _bad_request("BAD_REQUEST", ["The body must be a JSON object with a query."])
         if not isinstance(body.get("variables"), dict | None):
             raise _bad_request("BAD_REQUEST", ["variables must be an object."])
+        document = _validated(body["query"])
+        for name in self._cloud.site.scenario.runpod.graphql_lacks:
+            if re.search(rf"\b{re.escape(name)}\b", body["query"]):
+                raise _bad_request("GRAPHQL_VALIDATION_FAILED", [f"Cannot query field '{name}' on type 'Pod'."])
         result = graphql.execute_sync(
             _schema(),
-            _validated(body["query"]),
+            document,
             Root(self._cloud, caller),
             variable_values=body.get("variables"),
             operation_name=body.get("operationName"),

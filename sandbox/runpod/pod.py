@@ -1,5 +1,6 @@
 """One pod: its settings, and the container that runs them."""
 
+import json
 import posixpath
 import secrets
 import shlex
@@ -111,6 +112,11 @@ class Pod:
             self.machine.wipe()
             self._mount_volume(self.machine)
 
+    def fail(self) -> None:
+        """The container is beyond recovery. The pod keeps its GPUs, and goes on billing."""
+        self.stop()
+        self.status = "DEAD"
+
     def restart(self) -> None:
         self.stop()
         self.start()
@@ -159,10 +165,8 @@ class Pod:
 
     def _run_container(self, machine: Machine) -> None:
         self.booted = True
-        try:
-            argv = shlex.split(self.settings.args) or ["start.sh"]
-        except ValueError:
-            argv = ["false"]
+        scenario = self.site.scenario.runpod
+        argv = _argv(self.settings.args, scenario.image_entrypoint)
         injected = {
             "HOME": str(machine.home),
             "RUNPOD_POD_ID": self.id,
@@ -182,9 +186,20 @@ class Pod:
                 machine.power_off()
                 machine.after(_RESTART_SECONDS, self.restart)
 
-        machine.start(argv, self.settings.env | injected).add_done_callback(restart_after_exit)
+        machine.start(argv, scenario.image_env | self.settings.env | injected).add_done_callback(restart_after_exit)
 
     def _on_signal(self, word: str) -> None:
         if word == "sshd" and self._exposes_ssh() and (machine := self.machine):
             delay = self.site.scenario.runpod.ssh_delay_seconds
             machine.after(delay, lambda: machine.open_ssh(LOOPBACK, self._port))
+
+
+def _argv(args: str, entrypoint: list[str]) -> list[str]:
+    """Plain text replaces the image's CMD alone, and goes to its ENTRYPOINT. JSON can replace both."""
+    try:
+        if args.startswith("{"):
+            given = json.loads(args)
+            return [*given.get("entrypoint", entrypoint), *given.get("cmd", [])]
+        return [*entrypoint, *shlex.split(args)] or ["start.sh"]
+    except ValueError:
+        return ["false"]

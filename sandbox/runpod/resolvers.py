@@ -33,7 +33,7 @@ class Root:
         return {
             "id": self._caller.account,
             "email": "sandbox@example.invalid",
-            "clientBalance": 100_000,
+            "clientBalance": self._cloud.site.scenario.runpod.balance,
             "spendLimit": 100_000,
             "currentSpendPerHr": sum(pod.cost_per_hour for pod in pods if pod.status == "RUNNING"),
             "pods": lambda _: [_pod(pod) for pod in pods],
@@ -50,6 +50,7 @@ class Root:
         return [self._gpu_type(GPU_TYPES[id]) for id in ids if id in GPU_TYPES]
 
     def podFindAndDeployOnDemand(self, _: object, input: Json | None = None) -> Json:
+        self._cloud.require_scope(self._caller, "pods:write")
         given = {key: value for key, value in (input or {}).items() if value is not None}
         for unknown in ("templateId", "networkVolumeId"):
             if given.get(unknown):
@@ -61,7 +62,8 @@ class Root:
             gpu_count=given.get("gpuCount", 1),
             clouds=["SECURE", "COMMUNITY"] if cloud == "ALL" else [cloud],
             settings=_settings(given),
-            community_public_ip=given.get("supportPublicIp", False),
+            needs_public_ip=given.get("supportPublicIp", False),
+            may_get_public_ip=given.get("supportPublicIp", False),
             min_cuda=given.get("minCudaVersion"),
             allowed_cuda=given.get("allowedCudaVersions", []),
         )
@@ -94,6 +96,8 @@ class Root:
         self._cloud.terminate(self._find(input, PodError.of("terminate_pod_not_found")))
 
     def _find(self, input: Json, missing: PodError) -> Pod:
+        """The pod that a mutation names."""
+        self._cloud.require_scope(self._caller, "pods:write")
         if self._caller.pod_id not in (None, input["podId"]):
             raise PodError.of("key_lacks_permission")
         if pod := self._cloud.find(self._caller, input["podId"]):

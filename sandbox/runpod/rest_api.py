@@ -1,4 +1,4 @@
-"""REST v2: /v2/pods and /v2/catalog/gpus."""
+"""REST v2: pods, the GPU catalog, the account and its balance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +15,8 @@ from sandbox.runpod.catalog import GPU_TYPES, GpuType
 from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud
 from sandbox.runpod.door import admit, check_user_agent
 from sandbox.runpod.pod import Pod, Settings
-from sandbox.scenario import Fault
+from sandbox.runpod.quota import MinuteQuota
+from sandbox.scenario import Fault, Scope
 from sandbox.situations import situations
 
 _Body = TypeVar("_Body", bound=shapes.Body)
@@ -42,20 +43,25 @@ class RestApi:
     def __init__(self, cloud: RunPodCloud, gateway: Gateway) -> None:
         self._cloud = cloud
         self._gateway = gateway
+        self._quota = MinuteQuota()
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            self._route("GET", "pods", "listPods", self._list),
-            self._route("POST", "pods", "createPod", self._create),
-            self._route("GET", "pods/{id}", "getPod", self._get),
-            self._route("PATCH", "pods/{id}", "updatePod", self._update),
-            self._route("DELETE", "pods/{id}", "deletePod", self._delete),
-            self._route("POST", "pods/{id}/action", "podAction", self._act),
-            self._route("GET", "catalog/gpus", "listGpuTypes", self._list_gpus),
-            self._route("GET", "catalog/gpus/{id}", "getGpuType", self._get_gpu),
+            self._route("GET", "pods", "listPods", "pods:read", self._list),
+            self._route("POST", "pods", "createPod", "pods:write", self._create),
+            self._route("GET", "pods/{id}", "getPod", "pods:read", self._get),
+            self._route("PATCH", "pods/{id}", "updatePod", "pods:write", self._update),
+            self._route("DELETE", "pods/{id}", "deletePod", "pods:write", self._delete),
+            self._route("POST", "pods/{id}/action", "podAction", "pods:write", self._act),
+            self._route("GET", "catalog/gpus", "listGpuTypes", "catalog:read", self._list_gpus),
+            self._route("GET", "catalog/gpus/{id}", "getGpuType", "catalog:read", self._get_gpu),
+            self._route("GET", "account", "getAccount", "account:read", self._account),
+            self._route("GET", "billing/balance", "getBalance", "billing:read", self._balance),
         ]
 
-    def _route(self, method: str, path: str, operation: str, handle: Callable[[_Request], Reply]) -> web.RouteDef:
+    def _route(
+        self, method: str, path: str, operation: str, scope: Scope, handle: Callable[[_Request], Reply]
+    ) -> web.RouteDef:
         async def serve(request: web.Request) -> web.Response:
             call, caller = await admit(self._cloud, request, operation, bearer(request))
 
@@ -63,17 +69,40 @@ class RestApi:
                 check_user_agent(request)
                 if caller is None:
                     return _problem(401, "missing or invalid bearer token")
+                quota = self._cloud.site.scenario.runpod.quota_per_minute
+                within_quota, headers = self._quota.spend(quota) if quota else (True, {})
                 try:
-                    return handle(_Request(caller, request.match_info.get("id", ""), call.query, call.body))
+                    if not within_quota:
+                        raise PodError("rate limit exceeded", rest_status=429)
+                    self._cloud.require_scope(caller, scope)
+                    reply = handle(_Request(caller, request.match_info.get("id", ""), call.query, call.body))
                 except PodError as error:
-                    return _problem(error.rest_status, str(error))
+                    reply = _problem(error.rest_status, str(error))
+                return replace(reply, headers=reply.headers | headers)
 
             return await self._gateway.serve(request, call, perform, _situation, concerns=_concerns_rest)
 
         return web.route(method, f"/runpod/v2/{path}", serve)
 
     def _list(self, request: _Request) -> Reply:
-        return Reply(200, {"pods": [shapes.pod_json(pod) for pod in self._cloud.listed(request.caller)]})
+        pods, cursor = self._cloud.listed(request.caller), request.query.get("cursor", "at+0")
+        if not cursor.removeprefix("at+").isdecimal():
+            return _problem(400, "invalid cursor")
+        start = int(cursor.removeprefix("at+"))
+        end = start + self._cloud.site.scenario.runpod.page_size
+        more = {"hasNextPage": end < len(pods), "nextCursor": f"at+{end}" if end < len(pods) else None}
+        # A listed pod has no runtime, and so no direct SSH address.
+        listed = [shapes.pod_json(pod, status=shapes.status_of(pod)) for pod in pods[start:end]]
+        return Reply(200, {"pods": listed, "pagination": more})
+
+    def _account(self, request: _Request) -> Reply:
+        request.caller.require_account_key()
+        return Reply(200, {"id": request.caller.account, "email": "sandbox@example.invalid"})
+
+    def _balance(self, request: _Request) -> Reply:
+        request.caller.require_account_key()
+        scenario = self._cloud.site.scenario.runpod
+        return Reply(200, {"balanceAmount": scenario.balance, "billingMode": scenario.billing_mode})
 
     def _create(self, request: _Request) -> Reply:
         body = request.parse(shapes.CreatePod)
