@@ -1,8 +1,10 @@
 """`gpuladder ssh`, and the one line that makes plain `ssh` work too."""
 
 import os
+import re
 import shlex
 import shutil
+import stat
 from pathlib import Path
 
 from cli.backend import Backend
@@ -14,10 +16,16 @@ from ladder.keeping import check_holder
 from ladder.names import StackName
 from providers import ssh_config
 from providers.clock import WallClock
-from providers.files import write_private
+from providers.files import replace_content
 from providers.lanes import Lanes
 
 NO_SSH = "There is no `ssh` on PATH. Install OpenSSH's client."
+# How programs that write a whole config, such as Ansible, Puppet or assh, say so in its opening comment.
+_MANAGED = re.compile(
+    rb"\A\s*(#.*\n\s*){0,10}#.*"
+    rb"(ansible.managed\s*$|(file|config\w*) (is|was) [\w -]*(generated|managed)|do not (edit|modify) this file)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def ssh(name: StackName, command: list[str]) -> None:
@@ -40,9 +48,28 @@ def include(install: bool, out: Output) -> None:
     if not install:
         out.say(line)
         return
-    before = path.read_bytes() if path.exists() else b""
-    if line.encode() not in map(bytes.strip, before.splitlines()):
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        # First, since below a Host line it would hold for that host alone. A link into a dotfiles folder stays one.
-        write_private(path.resolve(), line.encode() + b"\n" + before)
+    try:
+        obstacle = _prepend(path, line.encode())
+    except OSError as error:
+        obstacle = f"cannot be written ({error.strerror})"
+    if obstacle:
+        raise SettingsError(
+            f"{path} {obstacle}, so it was left as it is. Put this line at its top, by whatever means you manage it:\n"
+            f"{line}\n`gpuladder ssh` works without it."
+        )
     out.say(f"{path} includes gpuladder's hosts.")
+
+
+def _prepend(path: Path, line: bytes) -> str | None:
+    """First, since below a Host line it would hold for that host alone. Returns why it was not done."""
+    before = path.read_bytes() if path.exists() else b""
+    if line in map(bytes.strip, before.splitlines()):
+        return None
+    # By its mode, which neither root nor a rename would otherwise heed.
+    if path.exists() and not path.stat().st_mode & stat.S_IWUSR:
+        return "is read-only"
+    if _MANAGED.search(before):
+        return "says that another program writes it"
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    replace_content(path, line + b"\n" + before)
+    return None

@@ -11,7 +11,11 @@ from cli.engine import find_engine
 from cli.project import Project
 from cli.state import StackState, parse_state
 from ladder.errors import GpuladderError, MachineError, SettingsError
-from ladder.names import StackName
+from ladder.names import StackName, bare_stack
+from providers.pulumi_login import require_login
+
+_STATE_FILES = (".json", ".json.gz", ".json.zst")
+WRONG_PASSPHRASE = "Export the PULUMI_CONFIG_PASSPHRASE that the stack was made with."
 
 
 class Backend:
@@ -20,6 +24,7 @@ class Backend:
 
     @cached_property
     def url(self) -> str:
+        require_login(self.project.folder)
         return str(self._pulumi("whoami", "--json")["url"])
 
     def state(self, stack: str) -> StackState:
@@ -27,13 +32,32 @@ class Backend:
         return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
 
     def existing(self, name: StackName) -> StackState:
-        if name.stack not in self.names():
+        if not (listed := self.find(name.stack)):
             raise MachineError(f"There is no stack {name.stack}. `gpuladder list` shows the machines that exist.")
-        return self.state(name.stack)
+        return self.state(listed)
+
+    def find(self, stack: str) -> str | None:
+        """The name under which the backend lists the stack. One in the default organization comes first."""
+        found = [listed for listed in self.names() if bare_stack(listed) == stack]
+        if len(found) > 1 and stack not in found:
+            raise SettingsError(f"There are several stacks: {', '.join(found)}. Choose with `pulumi org set-default`.")
+        return stack if stack in found else next(iter(found), None)
+
+    def deployment(self, stack: str) -> dict[str, Any]:
+        """Without its secrets. A plain file is read directly; any other form is left to the CLI."""
+        if (folder := self._local("stacks")) and not any(
+            (folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]
+        ):
+            stored = json.loads((folder / f"{stack}.json").read_bytes())
+            # The CLI writes these keys in either case.
+            checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
+            if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
+                return checkpoint.get("latest") or {}
+        return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
 
     def names(self) -> list[str]:
         if folder := self._local("stacks"):
-            return sorted(path.stem for path in folder.glob("*.json"))
+            return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
         return [row["name"] for row in self._listing()]
 
     def states(self) -> tuple[list[StackState], dict[str, str]]:
@@ -42,22 +66,14 @@ class Backend:
 
         def read(stack: str) -> StackState:
             try:
-                if folder:
-                    # The CLI writes these keys in either case. Any other form is left to the CLI to read.
-                    stored = json.loads((folder / f"{stack}.json").read_bytes())
-                    checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
-                    if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
-                        return parse_state(stack, checkpoint.get("latest"))
-                return parse_state(stack, self._pulumi("stack", "export", "--stack", stack)["deployment"])
+                return parse_state(stack, self.deployment(stack))
             except (GpuladderError, OSError, ValueError, KeyError) as error:
                 failures[stack] = f"its state cannot be read: {error}"
                 return StackState(stack)
 
-        if folder:
-            states = [read(stack) for stack in self.names()]
-        else:
-            with ThreadPoolExecutor(8) as pool:
-                states = list(pool.map(read, [row["name"] for row in self._listing() if row.get("resourceCount") != 0]))
+        names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
+        with ThreadPoolExecutor(8) as pool:
+            states = list(pool.map(read, names))
         return [state for state in states if state.lease], failures
 
     def is_locked(self, stack: str) -> bool:
@@ -75,7 +91,7 @@ class Backend:
             return None
         root = self.project.folder / Path(self.url.removeprefix("file://").partition("?")[0]).expanduser()
         folder = root / ".pulumi" / kind / self.project.name
-        return folder if folder.is_dir() and not any(folder.glob("*.json.gz")) else None
+        return folder if folder.is_dir() else None
 
     def _pulumi(self, *args: str) -> Any:
         try:
@@ -90,5 +106,7 @@ class Backend:
         except subprocess.TimeoutExpired:
             raise GpuladderError(f"The state backend did not answer `pulumi {args[0]}` in five minutes.") from None
         if result.returncode:
-            raise SettingsError(f"`pulumi {' '.join(args)}` failed: {result.stderr.decode(errors='replace').strip()}")
+            words = result.stderr.decode(errors="replace").strip()
+            fix = f". {WRONG_PASSPHRASE}" if "incorrect passphrase" in words else ""
+            raise SettingsError(f"`pulumi {' '.join(args)}` failed: {words}{fix}")
         return json.loads(result.stdout)

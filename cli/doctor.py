@@ -1,65 +1,94 @@
-"""`gpuladder doctor`: everything that can be checked without renting."""
+"""`gpuladder doctor`: the checks that `up` makes before renting, and a look at everything else that it will need."""
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from cli.access import NO_SSH
 from cli.backend import Backend
 from cli.engine import find_engine
 from cli.output import Output
+from cli.passphrase import check_passphrase
 from cli.project import Project, find_project
-from components.payload import check_agent, read_env, read_payload
-from ladder.config import nearest
-from ladder.envfile import for_machine, token_in
-from ladder.errors import CloudError, GpuladderError, SettingsError
+from components.payload import check_agent, read_env, read_payload, source_of
+from ladder.checks import Check, CheckWarning, Finding, run_checks
+from ladder.envfile import for_machine
+from ladder.errors import CloudError, CouldNotAskError, GpuladderError, SettingsError
+from ladder.gpus import FAMILY_METRIC, card_named, quota_metric
 from ladder.names import StackName
 from ladder.records import Site
 from ladder.rungs import plan, sites_of
 from ladder.settings import Settings
-from providers import local_git
+from providers.checks import site_checks, source_checks
 from providers.gce.compute import Compute
+from providers.gce.credentials import FOR_THE_REAPER, Tokens
 from providers.gce.quota import shortfalls
-from providers.github import GitHub
 from providers.lanes import Lanes
+from providers.settings_file import refuse_misread_values
 
 OLDEST_ENGINE = (3, 125)
 
 
 def doctor(name: StackName | None, out: Output) -> None:
-    project, lanes = find_project(), Lanes(out)
-    stack = name.stack if name else None
-    results: list[dict[str, object]] = []
+    project, stack = find_project(), name.stack if name else None
+    backend = Backend(project)
+    findings = run_checks(
+        [Check("engine", _engine), Check("ssh", _ssh), Check("settings", partial(_settings, project, stack))]
+    )
+    passed = {finding.check.name for finding in findings if not finding.refusal}
+    checks = []
+    if "engine" in passed:
+        checks += [
+            Check("backend", partial(_backend, backend)),
+            Check("passphrase", partial(check_passphrase, backend, stack), "backend"),
+        ]
+    if "settings" in passed:
+        checks += _checks_of(project, project.settings(stack), Lanes(out))
+    findings += run_checks(checks)
+    # Where a site itself failed, all that was asked of it failed for the same reason.
+    broken = {finding.check.name for finding in findings if finding.refusal}
+    _report([finding for finding in findings if finding.check.site not in broken], out)
 
-    def check(what: str, probe: Callable[[], str]) -> bool:
-        try:
-            ok, detail = True, probe()
-        except GpuladderError as error:
-            ok, detail = False, str(error)
-        results.append({"check": what, "ok": ok, "detail": detail})
-        if not out.as_json:
-            out.say(f"{'ok    ' if ok else 'FAILED'} {what}: {detail}", "" if ok else "red")
-        return ok
 
-    if check("engine", _engine):
-        check("backend", partial(_backend, project))
-    check("ssh", _ssh)
-    if check("settings", lambda: f"intent {project.settings(stack).intent}"):
-        settings = project.settings(stack)
-        if check("lanes", lambda: ", ".join(site.key for site in sites_of(settings, os.environ))):
-            for site in sites_of(settings, os.environ):
-                if check(site.key, partial(_site, site, settings, lanes)) and site.lane == "gcp":
-                    check("GPU quota", partial(_quota, site, settings, lanes))
-        check(".env", partial(_env, project, settings))
-        check("repository", partial(_repository, project, settings, out))
-    failed = [str(result["check"]) for result in results if not result["ok"]]
-    out.report({"ok": not failed, "checks": results})
+def _checks_of(project: Project, settings: Settings, lanes: Lanes) -> list[Check]:
+    try:
+        sites = sites_of(settings, os.environ)
+        checks = [Check("lanes", lambda: ", ".join(site.key for site in sites))]
+    except GpuladderError as error:
+        sites, checks = (), [Check("lanes", partial(_refuse, error))]
+    for site in sites:
+        checks.append(Check(site.key, partial(_site, site, settings, lanes)))
+        checks += site_checks(site, plan(settings, sites), settings, lanes)
+        if site.lane == "gcp":
+            checks.append(Check("GPU quota", partial(_quota, site, settings, lanes), site.key))
+            checks.append(Check("Google credentials", _google_credentials, site.key))
+    checks.append(Check(".env", partial(_env, project, settings)))
+    if settings.repo is None and settings.repo_auth != "upload":
+        return [*checks, Check("repository", lambda: "no `repo` is set, so nothing is checked out")]
+    try:
+        source = source_of(settings, read_payload(settings, project.folder), project.folder)
+    except GpuladderError as error:
+        return [*checks, Check("repository", partial(_refuse, error))]
+    return checks + source_checks(settings, source, lanes)
+
+
+def _report(findings: list[Finding], out: Output) -> None:
+    for finding in [] if out.as_json else findings:
+        verdict, style = ("FAILED", "red") if finding.refusal else ("warn", "yellow") if finding.warning else ("ok", "")
+        out.say(f"{verdict:6} {finding.check.name}: {finding.detail}", style)
+    rows = [
+        {"check": it.check.name, "ok": not it.refusal, "warning": it.warning, "detail": it.detail} for it in findings
+    ]
+    failed = [finding.check.name for finding in findings if finding.refusal]
+    out.report({"ok": not failed, "checks": rows})
     if failed:
         raise GpuladderError(f"To fix: {', '.join(failed)}.")
+
+
+def _refuse(error: GpuladderError) -> str:
+    raise error
 
 
 def _engine() -> str:
@@ -69,16 +98,13 @@ def _engine() -> str:
     return f"Pulumi {version}" + ("" if shutil.which("pulumi") else f"; for plain `pulumi`, link {find_engine()}")
 
 
-def _backend(project: Project) -> str:
-    backend = Backend(project)
-    try:
-        count = len(backend.names())
-    except SettingsError as error:
-        raise SettingsError(f"{error} Run `pulumi login`, or `pulumi login --local`.") from None
-    passphrases = {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"}
-    if not backend.url.startswith("https://") and not passphrases & os.environ.keys():
-        raise SettingsError("This backend encrypts secrets with a passphrase. Export PULUMI_CONFIG_PASSPHRASE.")
-    return f"{backend.url}, {count} stacks"
+def _settings(project: Project, stack: str | None) -> str:
+    refuse_misread_values(project.folder, stack)
+    return f"intent {project.settings(stack).intent}"
+
+
+def _backend(backend: Backend) -> str:
+    return f"{backend.url}, {len(backend.names())} stacks"
 
 
 def _ssh() -> str:
@@ -90,20 +116,33 @@ def _ssh() -> str:
 
 def _site(site: Site, settings: Settings, lanes: Lanes) -> str:
     lane = lanes(site)
-    lane.find(None)
-    notes = [
-        lane.survey(rung, settings)[1] for rung in plan(settings, (site,)) if rung.site == site.key and not rung.skip
-    ]
+    rungs = [rung for rung in plan(settings, (site,)) if rung.site == site.key and not rung.skip]
+    try:
+        lane.find(None)
+        notes = [lane.survey(rung, settings)[1] for rung in rungs]
+    except CouldNotAskError as error:
+        # Here the question is whether the site answers, so silence is a no.
+        raise CloudError(str(error)) from None
     return "; ".join(["the credentials work", *notes[:1]])
 
 
 def _quota(site: Site, settings: Settings, lanes: Lanes) -> str:
     rungs = [rung for rung in plan(settings, (site,)) if rung.site == site.key and not rung.skip]
-    short = shortfalls(Compute(site.access["project"], lanes.clock), rungs)
+    short = shortfalls(Compute(site.access["project"], lanes.clock), rungs, settings.gcp_disk_gb)
     detail = "; ".join(f"{rung} lacks {what}" for rung, what in short.items())
     if rungs and len(short) == len(rungs):
         raise CloudError(f"{detail}. Ask for more on the project's Quotas page, or set other `gcpZones`.")
-    return f"{len(rungs) - len(short)} of {len(rungs)} rungs have room" + (f"; {detail}" if detail else "")
+    unlisted = [
+        rung.name for rung in rungs if quota_metric(card_named(rung.gpu_type), rung.options["model"]) == FAMILY_METRIC
+    ]
+    notes = [detail, f"Google does not list the GPU quota of {', '.join(unlisted)}" if unlisted else ""]
+    return "; ".join(filter(None, [f"{len(rungs) - len(short)} of {len(rungs)} rungs have room", *notes]))
+
+
+def _google_credentials() -> str:
+    if Tokens().expire():
+        raise CheckWarning(f"they are a person's login or a bare token, and will expire. {FOR_THE_REAPER}")
+    return "they renew themselves"
 
 
 def _env(project: Project, settings: Settings) -> str:
@@ -115,21 +154,3 @@ def _env(project: Project, settings: Settings) -> str:
         return "there is none, and none is required"
     held = sorted(written.keys() - sent.keys())
     return f"{len(sent)} variables" + (f"; kept from the machine: {', '.join(held)}" if held else "")
-
-
-def _repository(project: Project, settings: Settings, out: Output) -> str:
-    if settings.repo_auth == "upload":
-        commit, _ = local_git.resolve(str(project.folder / Path(settings.upload_from).expanduser()), settings.ref)
-        return f"would upload {commit[:12]}"
-    if settings.repo is None:
-        return "no `repo` is set, so nothing is checked out"
-    if settings.repo_auth == "deploy-key":
-        GitHub(settings.repo, out).keys("")
-    refs = local_git.remote_refs(settings.repo, token_in(os.environ) or read_payload(settings, project.folder).token)
-    ref = settings.ref or "HEAD"
-    if not {ref, f"refs/heads/{ref}", f"refs/tags/{ref}"} & set(refs) and not re.fullmatch(r"[0-9a-f]{7,64}", ref):
-        names = [name.split("/", 2)[-1] for name in refs]
-        raise SettingsError(
-            f"`ref` is {ref!r}, which {settings.repo} lacks.{nearest(ref, names)} Push it, or fix `ref`."
-        )
-    return f"{settings.repo} can be read"

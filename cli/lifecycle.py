@@ -34,13 +34,13 @@ class Handle:
         self.name, self.out, self.lanes = name, out, Lanes(out)
         self.backend = Backend(find_project())
         self.project = self.backend.project
-        self._new = create and name.stack not in self.backend.names()
+        self._new = create and not self.backend.find(name.stack)
         self.state = StackState(name.stack) if self._new else self.backend.existing(name)
         if self.state.lease:
             check_holder(self.state.lease, self.project.owner(name.stack))
 
     def runs(self) -> Runs:
-        return Runs(self.project, self.name.stack, self.out.say, create=self._new)
+        return Runs(self.project, self.state.stack, self.out.say, create=self._new)
 
     def up(
         self,
@@ -138,7 +138,7 @@ def extend(name: StackName, days: float | None, ttl_days: float | None, out: Out
     try:
         handle.summarise(handle.keep_up({"ttlDays": f"{ttl_days:.10g}"}))
     except BootstrapError as error:
-        saved = rfc3339(handle.backend.state(name.stack).expires or 0)
+        saved = rfc3339(handle.backend.state(handle.state.stack).expires or 0)
         raise BootstrapError(f"{error}\n{name.machine} now expires at {saved}.") from None
 
 

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs, so that --help loads no Pulumi."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -242,6 +243,8 @@ def sandbox(
 
 
 def main() -> None:
+    # The Automation API starts Pulumi while a gRPC server runs, and on macOS gRPC's fork handlers can then hang.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         app(prog_name="gpuladder")
     except GpuladderError as error:

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
+from cli.backend import Backend
 from cli.output import Output
+from cli.passphrase import check_passphrase
 from cli.project import find_project
 from components.inputs import inputs_for, outlook
+from ladder.checks import Check
 from ladder.errors import SettingsError
 from ladder.names import StackName
 from ladder.rungs import wanted
@@ -15,7 +18,8 @@ from providers.survey import HEADER
 
 def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
     project = find_project()
-    found = outlook(inputs_for(name.stack, project.config(name.stack) | dict(changes), project.folder), Lanes(out))
+    inputs = inputs_for(name.stack, project.config(name.stack) | dict(changes), project.folder)
+    found = outlook(inputs, Lanes(out), [Check("passphrase", lambda: check_passphrase(Backend(project), name.stack))])
     if not out.as_json:
         out.table(HEADER, found.rows())
     report = {"rungs": [rung.dump() | {"note": note} for rung, note in found.rungs]}

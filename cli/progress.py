@@ -26,7 +26,7 @@ class Progress:
             if diagnostic.severity == "error":
                 self._errors.append((diagnostic.urn or "", message))
             elif message.startswith(PREFIX):
-                self._say(message.removeprefix(PREFIX))
+                self._say(("warning: " if diagnostic.severity == "warning" else "") + message.removeprefix(PREFIX))
         elif (begun := event.resource_pre_event) and begun.metadata.type == STEP_TYPE and begun.metadata.op in _RUNS:
             self._started[begun.metadata.urn] = time.monotonic()
             self._say(f"bootstrap {step_of(begun.metadata.urn)}: running")

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ import yaml
 from ladder.config import bare_keys, parse_settings
 from ladder.errors import SettingsError
 from ladder.settings import Settings
+from providers.files import replace_content
 from providers.settings_file import config_in, project_file, stack_config
 
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
@@ -51,6 +53,7 @@ def find_project() -> Project:
             if not program.exists() or not any(mark in program.read_bytes() for mark in (b"cli.program", b"Lease(")):
                 raise SettingsError(f"{folder} is a Pulumi project, but not gpuladder's. Run `gpuladder init DIR`.")
             _link_environment(folder)
+            _pin_toolchain(folder)
             return Project(folder, name)
     raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
 
@@ -60,7 +63,7 @@ def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
     pulumi_yaml = {
         "name": "gpuladder",
         "description": "One GPU machine per issue",
-        "runtime": {"name": "python", "options": {"virtualenv": ".venv"}},
+        "runtime": {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}},
         "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
     }
     files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}
@@ -74,7 +77,29 @@ def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
     for name, text in missing.items():
         (folder / name).write_text(text, "utf-8")
     _link_environment(folder)
+    _pin_toolchain(folder)
     return list(missing)
+
+
+def _pin_toolchain(folder: Path) -> None:
+    """Unless a toolchain is named, Pulumi 3.227 and later hand .venv over to a lock file in any folder above."""
+    runtime = project_file(folder).get("runtime")
+    if isinstance(runtime, dict) and "toolchain" in (runtime.get("options") or {}):
+        return
+    locks = (
+        place / name for place in (folder.resolve(), *folder.resolve().parents) for name in ("uv.lock", "poetry.lock")
+    )
+    if lock := next((path for path in locks if os.access(path, os.F_OK)), None):
+        path = folder / "Pulumi.yaml"
+        pinned, count = re.subn(
+            rb"(?m)^( +)virtualenv:.*?(\r?\n)", rb"\1toolchain: pip\2\g<0>", path.read_bytes(), count=1
+        )
+        said = f"warning: Pulumi would take over .venv for {lock}. In {path}, set `toolchain: pip` beside `virtualenv`."
+        if count:
+            with suppress(OSError):
+                replace_content(path, pinned)
+                said = f"Added `toolchain: pip` to {path}, so that Pulumi leaves {lock} alone."
+        print(said, file=sys.stderr)
 
 
 def _link_environment(folder: Path) -> None:

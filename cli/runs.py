@@ -77,7 +77,7 @@ class Runs:
                     f"{self._name} is locked by {who}. If that run is dead, `pulumi cancel -s {self._name}` frees it."
                 ) from None
         except automation.CommandError as error:
-            raise progress.error(_words(error)) from None
+            raise _about_passphrase(error) or progress.error(_words(error)) from None
         self._say("freeing the lock of a run that died on this computer")
         with _explained():
             self._stack.cancel()
@@ -127,7 +127,14 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except automation.CommandError as error:
-        raise GpuladderError(_words(error)) from None
+        raise _about_passphrase(error) or GpuladderError(_words(error)) from None
+
+
+def _about_passphrase(error: automation.CommandError) -> SettingsError | None:
+    """The engine makes this check itself, before it starts the program."""
+    if re.search(r"(?m)^Pulumi failed: error: .*(incorrect passphrase|passphrase must be set)", words := _words(error)):
+        return SettingsError(f"{words}. Nothing was rented or changed. Export the stack's PULUMI_CONFIG_PASSPHRASE.")
+    return None
 
 
 def _words(error: automation.CommandError) -> str:

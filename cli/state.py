@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ladder.errors import MachineError
-from ladder.names import StackName, parse_stack
+from ladder.names import StackName, bare_stack, parse_stack
 from ladder.records import Claim, LeaseRecord, Presence, Record, Terms
 
 R = TypeVar("R", bound=Record)
@@ -16,6 +16,7 @@ STEP_TYPE = "command:remote:Command"
 
 @dataclass(frozen=True)
 class StackState:
+    # As the backend lists it, which may be with an organization in front.
     stack: str
     lease: LeaseRecord | None = None
     claim: Claim | None = None
@@ -29,7 +30,7 @@ class StackState:
 
     @property
     def name(self) -> StackName:
-        return parse_stack(self.stack)
+        return parse_stack(bare_stack(self.stack))
 
     @property
     def ready(self) -> bool:

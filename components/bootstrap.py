@@ -10,7 +10,8 @@ import pulumi_command as command
 from pydantic import ConfigDict, InstanceOf
 
 from components.payload import Payload
-from components.scripts import preflight_values, result_in, step_script, step_text
+from components.scripts import notes_in, preflight_values, result_in, step_script, step_text
+from components.step_limit import StepLimit
 from ladder.envfile import as_dotenv, as_exports, as_masks
 from ladder.errors import BootstrapError, labelled
 from ladder.names import parse_stack
@@ -18,6 +19,7 @@ from ladder.records import Address, Claim, Presence, Record
 from ladder.repo import parse_repo
 from ladder.settings import Settings
 from ladder.tables import dollars
+from providers.clock import PREFIX
 from providers.deploy_key import DeployKey
 from providers.upload import Upload
 
@@ -50,6 +52,7 @@ class Bootstrap(pulumi.ComponentResource):
             "workspace": claim.workspace,
             "folder": payload.folder,
             "uv_installer": settings.uv_installer_url,
+            "container": "yes" if claim.site.lane == "runpod" else "",
         }
         self._step("tools", tools | {"session": step_text("session")})
         credentials = self._credentials()
@@ -60,9 +63,10 @@ class Bootstrap(pulumi.ComponentResource):
         setup = checkout | {"command": settings.setup, "commit": commit}
         self._step("setup", setup)
         env = hashlib.sha256(str(credentials["dotenv"]).encode()).hexdigest()
-        passed = self._step(
-            "preflight", setup | preflight_values(claim, settings) | {"setup": settings.setup, "env": env}
-        )
+        # Half of the step's time at most, so that a watchdog that never starts is named as the cause.
+        start_seconds = int(min(settings.boot_minutes * 60, settings.step_minutes * 30))
+        inputs = {"setup": settings.setup, "env": env, "start_seconds": start_seconds}
+        passed = self._step("preflight", setup | preflight_values(claim, settings) | inputs)
 
         self.commit = pulumi.Output.all(commit, passed).apply(lambda results: str(results[0]))
         self.register_outputs({"commit": self.commit})
@@ -102,6 +106,8 @@ class Bootstrap(pulumi.ComponentResource):
                 "privateKey": self._args.private_key,
                 "folder": settings.upload_from,
                 "ref": settings.ref,
+                "envFile": settings.env_file,
+                "seconds": settings.step_minutes * 60,
                 "request": request,
                 "boot": self._args.presence.boot,
             }
@@ -120,6 +126,10 @@ class Bootstrap(pulumi.ComponentResource):
         stdin = pulumi.Output.all(**values).apply(
             lambda known: step_script(step, dict(sorted(known.items())), seconds, labelled(failure), masks)
         )
+        limit = StepLimit(seconds, self._address.port, failure)
+        # The engine starts the step once its input is known and all before it are done.
+        done = [earlier.urn for earlier in self._last]
+        pulumi.Output.all(stdin, *done).apply(limit.start)
         resource = command.remote.Command(
             f"{self._prefix}-{step}",
             connection=_connection(self._address, self._args.private_key),
@@ -132,7 +142,14 @@ class Bootstrap(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self, depends_on=self._last),
         )
         self._last = [resource]
-        return pulumi.Output.unsecret(resource.stdout).apply(result_in)
+        resource.urn.apply(limit.end)
+        return pulumi.Output.unsecret(resource.stdout).apply(_result)
+
+
+def _result(stdout: str) -> str:
+    for note in notes_in(stdout):
+        pulumi.log.warn(f"{PREFIX}{note}")
+    return result_in(stdout)
 
 
 def _connection(address: Address, private_key: pulumi.Output[str]) -> command.remote.ConnectionArgs:

@@ -1,8 +1,9 @@
-"""A VM on GCP: a firewall rule for it alone, the resource that runs it, and its live attributes."""
+"""A VM on GCP: firewall rules for it alone, the resource that runs it, and its live attributes."""
 
 import pulumi
 
 from components.machine import MachineArgs, MachineComponent
+from ladder.networks import network_of, outside
 from ladder.records import Claim
 from providers.gce.instances import network_path, network_tag
 from providers.gce.vm import Vm, VmProvider
@@ -19,18 +20,24 @@ class GcpInstance(MachineComponent):
         from pulumi_gcp import compute
 
         claim = _claim(args)
-        project = claim.site.access["project"]
+        network = network_of(claim.site.access["project"], claim.shape["gcpNetwork"], claim.shape.get("gcpSubnetwork"))
+        ssh = [{"protocol": "tcp", "ports": [str(claim.ssh_port)]}]
+        rules: dict[str, Props] = {"ssh": {"allows": ssh, "source_ranges": list(args.settings.ssh_source_ranges)}}
+        if strangers := outside(args.settings.ssh_source_ranges):
+            # The default network lets the whole world reach SSH, by a rule of its own. A denial at 0 beats any.
+            rules["no-ssh"] = {"denies": ssh, "source_ranges": strangers, "priority": 0}
         # Named by Pulumi, with a random tail: a rule that a crash left unsaved then blocks no later one.
-        firewall = compute.Firewall(
-            f"epm-{name}-ssh",
-            project=project,
-            network=network_path(project, claim.shape["gcpNetwork"]),
-            allows=[{"protocol": "tcp", "ports": [str(claim.ssh_port)]}],
-            source_ranges=list(args.settings.ssh_source_ranges),
-            target_tags=[network_tag(claim.marker.token)],
-            opts=pulumi.ResourceOptions(parent=self),
-        )
-        return [firewall]
+        return [
+            compute.Firewall(
+                f"epm-{name}-{purpose}",
+                project=network.project,
+                network=network_path(network.project, network.name),
+                target_tags=[network_tag(claim.marker.token)],
+                opts=pulumi.ResourceOptions(parent=self),
+                **rule,
+            )
+            for purpose, rule in rules.items()
+        ]
 
     def after(self, name: str, args: MachineArgs) -> Props:
         """Read and not imported, or `destroy` would fail whenever the VM had expired or been preempted."""

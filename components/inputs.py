@@ -2,18 +2,19 @@
 
 import getpass
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from components.payload import Payload, check_agent, objection_to_renting, read_payload
+from components.payload import Payload, check_agent, read_payload, source_of
+from ladder.checks import Check
 from ladder.config import parse_settings
 from ladder.errors import SettingsError
 from ladder.names import parse_stack
 from ladder.order import Request, request_for
 from providers.lanes import Lanes
-from providers.settings_file import stack_config
+from providers.settings_file import refuse_misread_values, stack_config
 from providers.survey import Survey, survey
 
 
@@ -27,21 +28,27 @@ class Inputs:
 
 def inputs_for(stack: str, config: Mapping[str, Any], project: Path) -> Inputs:
     parse_stack(stack)
+    refuse_misread_values(project, stack)
     settings = parse_settings(config, os.environ, getpass.getuser())
-    payload, objection = Payload(), None
+    payload, source = Payload(), None
     # Stopping a machine must work whatever state the .env or the agent is in.
     if settings.bootstrap and not settings.stopped:
         check_agent()
         payload = read_payload(settings, project)
-        objection = objection_to_renting(settings, payload, project)
-    return Inputs(request_for(stack, settings, os.environ, objection), payload, bool(stack_config(project, stack)))
+        source = source_of(settings, payload, project)
+    request = request_for(stack, settings, os.environ, source=source)
+    return Inputs(request, payload, bool(stack_config(project, stack)))
 
 
-def outlook(inputs: Inputs, lanes: Lanes) -> Survey:
+def outlook(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Check] = ()) -> Survey:
+    from providers.checks import check_before_renting
+
     settings = inputs.request.settings
     if inputs.request.objection:
         raise SettingsError(inputs.request.objection)
+    warnings = check_before_renting(inputs.request, inputs.request.sites, lanes, more_checks)
     found = survey(inputs.request, lanes)
+    found.warnings += warnings
     missing = [name for name in settings.required_env if not (inputs.payload.env or {}).get(name)]
     if missing and settings.bootstrap:
         found.warnings.append(f"Preflight will fail: {settings.env_file} does not set {', '.join(missing)}.")

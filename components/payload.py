@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ladder.envfile import MAX_FILE_BYTES, for_machine, parse_env, token_in
-from ladder.errors import CouldNotAskError, CredentialsError, SettingsError
+from ladder.errors import CredentialsError, SettingsError
+from ladder.order import Source
 from ladder.repo import parse_repo
 from ladder.settings import Settings
 from providers import local_git
@@ -36,32 +37,26 @@ def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
 def read_payload(settings: Settings, project: Path) -> Payload:
     values = read_env(settings, project)
     by_token = settings.repo_auth == "token"
-    if settings.repo_auth == "deploy-key" and not token_in(os.environ):
+    if settings.repo_auth == "deploy-key" and not _git_token(settings):
         raise CredentialsError("`repoAuth: deploy-key` needs a token to register the key with: export GITHUB_TOKEN.")
     folder = parse_repo(settings.repo).name if settings.repo else "work"
     name, email = local_git.identity()
     return Payload(
         env=values if values is None else for_machine(values, os.environ, git_token=by_token),
-        token=token_in(os.environ, values or {}) if by_token else "",
+        token=_git_token(settings, values) if by_token else "",
         git_name=name,
         git_email=email,
         folder=folder,
     )
 
 
-def objection_to_renting(settings: Settings, payload: Payload, project: Path) -> str | None:
-    """What would fail a first checkout. A machine that has its checkout already is not held up by it."""
-    try:
-        if settings.repo_auth == "upload":
-            local_git.resolve(str(project / Path(settings.upload_from).expanduser()), settings.ref)
-        elif settings.repo and settings.repo_auth == "token" and not payload.token:
-            local_git.remote_refs(settings.repo, "")
-    except (SettingsError, CredentialsError) as error:
-        return str(error)
-    except CouldNotAskError:
-        # The machine may well reach what this computer cannot.
-        pass
-    return None
+def source_of(settings: Settings, payload: Payload, project: Path) -> Source:
+    return Source(token=payload.token, folder=str(project / Path(settings.upload_from).expanduser()))
+
+
+def _git_token(settings: Settings, env: dict[str, str] | None = None) -> str:
+    enterprise = bool(settings.repo and parse_repo(settings.repo).is_enterprise)
+    return token_in(os.environ, env or {}, enterprise=enterprise)
 
 
 def check_agent() -> None:

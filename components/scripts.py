@@ -10,6 +10,7 @@ from ladder.settings import Settings
 from providers.shell import assignments, script
 
 STEPS = Path(__file__).with_name("steps")
+_HELPERS = {"checkout": ("lfs", "submodules")}
 # A card shows a little less than its nominal memory: an L4's 24 GB reads as 23034 MiB.
 _USABLE_MIB_PER_GB = 0.9 * 1024
 
@@ -19,12 +20,12 @@ def step_text(step: str) -> str:
 
 
 def step_script(step: str, values: Mapping[str, object], seconds: float, failure: str, masks: str = "") -> str:
-    # The user's exports come before our variables, which none of theirs may then replace.
     session = "" if step == "tools" else ". ~/.gpuladder/session.sh || exit\n"
-    body = f"{session}{assignments(values)}{step_text(step)}"
+    files = ("common", *_HELPERS.get(step, ()), step)
+    body = f"{session}{assignments(values)}{''.join(map(step_text, files))}"
     return script(
         STEPS / "run.sh",
-        {"body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks},
+        {"step": step, "body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks},
     )
 
 
@@ -46,3 +47,7 @@ def result_in(stdout: str) -> str:
     """A login's banner may stand before it."""
     found = re.findall(r"^gpuladder-result ?(.*)$", stdout, re.MULTILINE)
     return found[-1].strip() if found else ""
+
+
+def notes_in(stdout: str) -> list[str]:
+    return re.findall(r"^gpuladder-note (.*)$", stdout, re.MULTILINE)

@@ -25,9 +25,14 @@ CLOUD_CREDENTIALS = (
     "PULUMI_CONFIG_PASSPHRASE",
 )
 GIT_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
-# These describe the user's own computer, or are the shell's. They stay in .env but are not exported.
-_NOT_EXPORTED = re.compile(r"PATH|HOME|USER|SHELL|PWD|IFS|E?UID|PPID|SHELLOPTS|BASH\w*|CUDA_VISIBLE_DEVICES")
+# These describe the user's own computer, or are the shell's or ours. They stay in .env but are not exported.
+_NOT_EXPORTED = re.compile(
+    r"PATH|HOME|USER|SHELL|PWD|IFS|E?UID|PPID|SHELLOPTS|BASH\w*|CUDA_VISIBLE_DEVICES"
+    r"|CDPATH|POSIXLY_CORRECT|GLOBIGNORE|EXECIGNORE|FUNCNEST|TMOUT|SHLVL|OPTIND|RANDOM|SRANDOM|HISTCMD|GROUPS"
+    r"|GPULADDER_(WORKSPACE|CHECKOUT|NETWORK_DISK|SESSION|STEP)"
+)
 # Shorter values, such as 1 or yes, would blot out ordinary output and hide nothing.
 MIN_MASKED = 4
 # A shorter credential is a word that an unrelated value may hold by chance.
@@ -57,17 +62,35 @@ def parse_env(data: bytes, path: str) -> dict[str, str]:
             )
         if len(entry.value.encode()) > MAX_VALUE_BYTES:
             raise SettingsError(f"{path}, line {line}: {entry.key} is over {MAX_VALUE_BYTES // 1024} KiB.")
+        if _is_misread_path(source.partition("=")[2].strip()):
+            raise SettingsError(
+                f"{path}, line {line}: {entry.key} looks like a Windows path in quotes, where a backslash starts an "
+                "escape (\\n is a line break). Write it without quotes, or double every backslash."
+            )
         values[entry.key] = entry.value
     return values
 
 
-def token_in(*sources: Mapping[str, str]) -> str:
-    return next(filter(None, (source.get(name, "").strip() for source in sources for name in GIT_TOKENS)), "")
+def _is_misread_path(written: str) -> bool:
+    """Whether a quoted value has backslashes that its writer cannot have meant as escapes."""
+    if re.match(r"""["']\\\\\w[\w.$-]*\\(?!\\)""", written):
+        return True
+    if not (quoted := re.match(r'"((?:\\.|[^"\\])*)"', written, re.DOTALL)):
+        return False
+    escapes = set(re.findall(r"\\(.)", quoted[1], re.DOTALL))
+    like_a_path = re.match(r"(?:[A-Za-z]:|\.{1,2}|~|%\w+%)\\(?!\\)", quoted[1]) or escapes - set("\\\"'abfnrtv")
+    return bool(escapes & set("abfv") or (like_a_path and escapes & set('nrt"')))
+
+
+def token_in(*sources: Mapping[str, str], enterprise: bool = False) -> str:
+    """As for GitHub's own command line, a server of one's own may have a token apart, which goes nowhere else."""
+    names = (ENTERPRISE_TOKENS, GIT_TOKENS) if enterprise else (GIT_TOKENS,)
+    return next(filter(None, (source.get(n, "").strip() for kind in names for source in sources for n in kind)), "")
 
 
 def for_machine(values: Mapping[str, str], environ: Mapping[str, str], *, git_token: bool) -> dict[str, str]:
     """Without the cloud credentials, under their own names or any other."""
-    names = CLOUD_CREDENTIALS if git_token else CLOUD_CREDENTIALS + GIT_TOKENS
+    names = CLOUD_CREDENTIALS if git_token else CLOUD_CREDENTIALS + GIT_TOKENS + ENTERPRISE_TOKENS
     secrets = {source.get(name, "").strip() for name in names for source in (values, environ)}
     secrets = {secret for secret in secrets if len(secret) >= _MIN_RECOGNISED}
     return {

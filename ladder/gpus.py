@@ -87,10 +87,15 @@ def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
 
 
+FAMILY_METRIC = "GPUS_PER_GPU_FAMILY"
+# A balanced boot disk counts against this one.
+DISK_METRIC = "SSD_TOTAL_GB"
+
+
 def quota_metric(card: Card, model: str) -> str:
-    """The regional quota that a VM draws on. Flex-start draws on the preemptible one, as spot does."""
-    if (card, model) == (H100, "STANDARD"):
+    """The regional quota that a VM draws on. Spot and flex-start draw on the preemptible one, if there is any."""
+    if card in (H100, L4) and model == "STANDARD":
         # This one is named in errors, but is missing from a region's list of quotas.
-        return "GPUS_PER_GPU_FAMILY"
+        return FAMILY_METRIC
     name = {L4: "L4", A100_40: "A100", A100: "A100_80GB", H100: "H100"}[card]
     return f"{'' if model == 'STANDARD' else 'PREEMPTIBLE_'}NVIDIA_{name}_GPUS"

@@ -1,14 +1,16 @@
 """What the rules need from the world: a lane per site, a clock, and two small stores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from ladder.burn import Cap
+from ladder.checks import Check
 from ladder.order import Order
 from ladder.records import Address, Claim, Machine, Marker, Rung
 from ladder.settings import Settings
 
 PROGRESS_SECONDS = 20
+SLOWEST_POLL_SECONDS = 5
 
 
 class Clock(Protocol):
@@ -23,11 +25,17 @@ class Clock(Protocol):
 class Lane(Protocol):
     """One site's API calls. Any of them raises CouldNotAskError rather than guess."""
 
+    # How long a machine may show another host key than `address` gave, before that is taken for an impostor.
+    host_key_settle_seconds: float
+
     def enrol(self) -> dict[str, str]:
         """Checks the credentials, and returns who we are to the site, for the lease to record."""
 
     def find(self, token: str | None) -> list[Machine]:
         """The machines that carry the token; for None, every machine that the site shows us."""
+
+    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+        """What would keep these rungs from yielding a usable machine, however much stock there is."""
 
     def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
         """Whatever can be known without renting: the rung with its price, and a note. Refuses as `claim` would."""
@@ -76,8 +84,15 @@ class Journal(Protocol):
         """None clears the doubt."""
 
 
-def poll(clock: Clock, what: str, seconds: float, every: float = 1.0) -> Iterator[float]:
-    """Every wait: yields the time waited, at once and then at each interval, the last time at the deadline."""
+def api_pause(waited: float) -> float:
+    """The longer a wait has lasted, the less often a cloud is asked: one call a second is RunPod's whole quota."""
+    return min(max(1.0, waited / 10), SLOWEST_POLL_SECONDS)
+
+
+def poll(clock: Clock, what: str, seconds: float, every: float | None = None) -> Iterator[float]:
+    """Every wait: yields the time waited, at once and then at each interval, the last time at the deadline.
+
+    Without `every`, the interval is that for asking a cloud."""
     start = told = clock.now()
     while True:
         turn = clock.now()
@@ -87,4 +102,4 @@ def poll(clock: Clock, what: str, seconds: float, every: float = 1.0) -> Iterato
         if clock.now() - told >= PROGRESS_SECONDS:
             told = clock.now()
             clock.say(f"waiting for {what}: {told - start:.0f} s of at most {seconds:.0f} s")
-        clock.sleep(max(0.0, min(turn + every, start + seconds + 0.001) - clock.now()))
+        clock.sleep(max(0.0, min(turn + (every or api_pause(turn - start)), start + seconds + 0.001) - clock.now()))

@@ -36,6 +36,11 @@ def parse_stack(text: str) -> StackName:
     return StackName(text, int(match[1]))
 
 
+def bare_stack(listed: str) -> str:
+    """Pulumi Cloud lists a stack as ORGANIZATION/NAME, unless it is in the user's default organization."""
+    return listed.rpartition("/")[2]
+
+
 def parse_name(text: str, suffix: str | None = None) -> StackName:
     """A machine as a person names it: 156, issue-156 or epm-issue-156, each with an optional suffix."""
     bare = re.sub(r"^(epm-)?issue-", "", text.strip().lower())

@@ -3,12 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from ladder.config import KEEP_VARIABLE
 from ladder.expiry import expiry_of
 from ladder.names import StackName, parse_stack
 from ladder.records import LeaseRecord, Marker, Record, Rung, Site
 from ladder.rungs import plan, sites_of
 from ladder.settings import Settings
+
+
+class Source(Record):
+    """How the bootstrap will get at the code, so that this can be tried before a machine is rented."""
+
+    token: str = Field("", repr=False)
+    # Absolute, for `repoAuth: upload`.
+    folder: str = ""
 
 
 class Request(Record):
@@ -20,6 +30,8 @@ class Request(Record):
     rungs: tuple[Rung, ...]
     # A reason not to rent that does not stand in the way of a machine that we already have.
     objection: str | None = None
+    # None where no bootstrap follows.
+    source: Source | None = None
 
     @property
     def name(self) -> StackName:
@@ -30,14 +42,21 @@ class Request(Record):
         return self.model_dump_json(by_alias=True, exclude_unset=True)
 
 
-def request_for(stack: str, settings: Settings, environ: Mapping[str, str], objection: str | None = None) -> Request:
+def request_for(
+    stack: str,
+    settings: Settings,
+    environ: Mapping[str, str],
+    objection: str | None = None,
+    source: Source | None = None,
+) -> Request:
     name = parse_stack(stack)
     sites = sites_of(settings, environ)
     if environ.get(KEEP_VARIABLE):
         objection = f"{name.machine} is gone. `gpuladder provision --issue {name.short}` claims a new machine."
     elif settings.stopped:
         objection = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
-    return Request(stack=stack, settings=settings, sites=sites, rungs=plan(settings, sites), objection=objection)
+    rungs = plan(settings, sites)
+    return Request(stack=stack, settings=settings, sites=sites, rungs=rungs, objection=objection, source=source)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ def describe_ours(lane: Lane, claim: Claim) -> Machine:
 
 def describe_running(lane: Lane, claim: Claim) -> Machine:
     live = describe_ours(lane, claim)
+    if live.status == "failed":
+        raise MachineError(
+            f"{live.name} has failed, and still bills. `gpuladder resume {claim.marker.stack}` restarts it."
+        )
     if not live.active:
         raise MachineError(f"{live.name} is {live.status}. `gpuladder resume {claim.marker.stack}` starts it.")
     return live
@@ -41,8 +45,8 @@ def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
             claim,
             clock,
             "resume",
-            lambda m: m.active,
-            lambda m: m.status == "stopped",
+            lambda m: m.active and not m.needs_starting,
+            lambda m: m.needs_starting,
             lambda m: lane.resume(m, claim, cap),
         )
         if live.gpu_count < claim.rung.gpu_count:

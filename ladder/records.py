@@ -8,7 +8,8 @@ from pydantic.alias_generators import to_camel
 FORMAT = 1
 
 LaneName = Literal["gcp", "slurm", "runpod"]
-Status = Literal["starting", "running", "stopping", "stopped"]
+# A machine that has failed runs nothing, yet holds its GPUs and bills.
+Status = Literal["starting", "running", "failed", "stopping", "stopped"]
 
 
 class Record(BaseModel):
@@ -110,7 +111,12 @@ class Machine(Record):
 
     @property
     def active(self) -> bool:
-        return self.status in ("starting", "running")
+        """Whether it bills for its GPUs."""
+        return self.status in ("starting", "running", "failed")
+
+    @property
+    def needs_starting(self) -> bool:
+        return self.status in ("stopped", "failed")
 
     @property
     def label(self) -> str:
@@ -130,6 +136,10 @@ class Address(Record):
 
     def inside(self, command: str) -> str:
         return f"{self.enter} {command}".lstrip()
+
+    def own(self, command: str) -> str:
+        """As `inside`, for a command of ours: the machine's session.sh then leaves out the user's variables."""
+        return self.inside(f"GPULADDER_STEP=1 {command}")
 
 
 class Attempt(Record):

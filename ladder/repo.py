@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,30 @@ class Repo:
     def origin(self) -> str:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc}"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_enterprise(self) -> bool:
+        return self.host not in ("github.com", "www.github.com")
+
+    def api_url(self, named: str = "") -> str:
+        """`named` counts only on the repository's own host: GitHub Actions sets it to its own server's, for one."""
+        host = self.host.removeprefix("www.")
+        if urlsplit(named).hostname in (host, f"api.{host}"):
+            return named.rstrip("/")
+        return f"https://api.{host}" if host == "github.com" or host.endswith(".ghe.com") else f"{self.origin}/api/v3"
+
+    def sibling(self, address: str) -> str | None:
+        """Where a submodule's address leads over HTTPS, if it is on this repository's host."""
+        if address.startswith(("./", "../")):
+            return urljoin(f"{self.url}/", address)
+        if address.startswith(f"{self.origin}/"):
+            return address
+        ssh = re.fullmatch(r"(?:ssh|git)://(?:[\w.-]+@)?([\w.-]+)(?::\d+)?/(.+)|[\w.-]+@([\w.-]+):/?(.+)", address)
+        return f"{self.origin}/{ssh[2] or ssh[4]}" if ssh and (ssh[1] or ssh[3]) == self.host else None
 
     @property
     def slug(self) -> str:

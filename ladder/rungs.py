@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from ladder.errors import CredentialsError, SettingsError
 from ladder.gpus import A100, A100_40, DEFAULT_ZONES, Card, Shape, card_named, holds, shape_for
 from ladder.intents import Gpus, on_runpod
+from ladder.networks import network_of
 from ladder.records import LaneName, Rung, Site
-from ladder.settings import GCP_MAX_DAYS, Cluster, Settings
+from ladder.settings import DAY, GCP_MAX_DAYS, Cluster, Settings
 
 LANES: tuple[LaneName, ...] = ("gcp", "slurm", "runpod")
 MODELS = {"spot": "SPOT", "flexstart": "FLEX_START", "ondemand": "STANDARD"}
 SHORT_GPU_HOURS = 2
 FLEX_MAX_DAYS = 7
+FLEX_MIN_SECONDS = 600
 
 _TO_SET_UP = {
     "gcp": "set `gcp:project` or export GOOGLE_PROJECT",
@@ -24,7 +26,9 @@ def sites_of(settings: Settings, environ: Mapping[str, str]) -> tuple[Site, ...]
     """The sites that are set up. A lane that the user listed must be among them."""
     sites = [cluster_site(cluster) for cluster in settings.clusters]
     if project := settings.gcp_project:
-        sites.append(Site(key=f"gcp:{project}", lane="gcp", access={"project": project}))
+        host = network_of(project, settings.gcp_network, settings.gcp_subnetwork).project
+        access = {"project": project} | ({"networkProject": host} if host != project else {})
+        sites.append(Site(key=f"gcp:{project}", lane="gcp", access=access))
     if environ.get("RUNPOD_API_KEY", "").strip():
         sites.append(Site(key="runpod", lane="runpod", access={"api": settings.runpod_api}))
     for lane in settings.lanes or ():
@@ -93,8 +97,6 @@ def _gcp(settings: Settings) -> Iterator[Rung]:
 
 
 def _gcp_rung(settings: Settings, model: str, shape: Shape) -> Rung:
-    limit = FLEX_MAX_DAYS if model == "flexstart" else GCP_MAX_DAYS
-    days = settings.ceiling_days
     return _rung(
         f"{model}_{shape.card.rung}", "gcp", f"gcp:{settings.gcp_project}", shape.card, shape.count
     ).model_copy(
@@ -102,10 +104,19 @@ def _gcp_rung(settings: Settings, model: str, shape: Shape) -> Rung:
             "zones": tuple(dict.fromkeys(settings.gcp_zones or DEFAULT_ZONES[shape.card])),
             "price": round(shape.price(MODELS[model]), 2),
             "metered": True,
-            "skip": f"runs at most {limit} days, and maxTtlDays is {days:g}" if days > limit else None,
+            "skip": _unfit_run_time(model, settings.ceiling_days),
             "options": {"machineType": shape.machine_type, "model": MODELS[model]},
         }
     )
+
+
+def _unfit_run_time(model: str, days: float) -> str | None:
+    limit = FLEX_MAX_DAYS if model == "flexstart" else GCP_MAX_DAYS
+    if days > limit:
+        return f"runs at most {limit} days, and maxTtlDays is {days:g}"
+    if model == "flexstart" and round(days * DAY) < FLEX_MIN_SECONDS:
+        return f"runs at least {FLEX_MIN_SECONDS} s, and maxTtlDays is {days * DAY:.0f} s"
+    return None
 
 
 def _slurm(settings: Settings) -> Iterator[Rung]:

@@ -14,10 +14,12 @@ from ladder.repo import parse_repo
 DAY = 86400
 GCP_MAX_DAYS = 120
 
-Zone = Annotated[str, StringConstraints(pattern=r"^[a-z]+-[a-z]+[0-9]+-[a-z]$"), Lower]
+# us-central1-a, or an AI zone such as europe-west4-ai1a.
+Zone = Annotated[str, StringConstraints(pattern=r"^[a-z]+-[a-z]+[0-9]+-(ai[0-9]+)?[a-z]$"), Lower]
 EnvName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 IntentName = Annotated[Word, Lower]
 BurnScope = Literal["managed", "all"]
+CheckName = Literal["repository", "deploy-keys", "gcp-permissions", "host-key", "runpod-key", "runpod-balance"]
 
 
 class Cluster(Options):
@@ -63,6 +65,9 @@ class Settings(Options):
     settle_seconds: float = Field(
         30, gt=0, le=600, description="how long to look for a machine after a create whose reply was lost"
     )
+    skip_checks: Annotated[tuple[Annotated[CheckName, Lower], ...], Listed] = Field(
+        (), description="[checks before renting](checks.md) to leave out, by name"
+    )
 
     gcp_project: Word | None = Field(None, alias="gcp:project", description="also `GOOGLE_PROJECT` and its kin")
     gcp_zones: Annotated[tuple[Zone, ...], Listed, Field(min_length=1, max_length=40)] | None = Field(
@@ -74,8 +79,10 @@ class Settings(Options):
         description="a boot image with the NVIDIA driver",
     )
     gcp_disk_gb: int = Field(300, ge=100, le=65536, description="the VM's disk")
-    gcp_network: Word = Field("default", description="the VPC network's name or path")
-    gcp_subnetwork: Word | None = Field(None, description="the subnet's name, for a custom-mode network")
+    gcp_network: Word = Field(
+        "default", description="the VPC network's name, or its path in a Shared VPC's host project"
+    )
+    gcp_subnetwork: Word | None = Field(None, description="the subnet's name or path, for a custom-mode network")
     gcp_ssh_port: Port = Field(22, description="where the image's sshd listens")
     ssh_source_ranges: Annotated[tuple[str, ...], Listed] = Field(
         ("0.0.0.0/0",), min_length=1, description="who may reach a VM's SSH port"
@@ -122,10 +129,13 @@ class Settings(Options):
     repo_auth: Annotated[Literal["token", "deploy-key", "upload"], Lower] = Field(
         "token", description="`token`, `deploy-key` or `upload`"
     )
-    upload_from: Line = Field(".", description="the local checkout that `upload` sends")
+    upload_from: Line = Field(".", description="the local checkout, or plain folder, that `upload` sends")
     env_file: Line = Field(".env", description="pushed to the checkout as `.env`")
     required_env: Annotated[tuple[EnvName, ...], Listed] = Field((), description="names that it must set")
-    setup: Command | None = Field(None, description="unset, `uv sync --locked` where there is a `uv.lock`")
+    setup: Command | None = Field(
+        None,
+        description='unset, [what the project declares](bootstrap.md#python); `"true"` installs nothing',
+    )
     preflight: Command | None = Field(None, description="your own last check, run in the checkout")
     min_free_disk_gb: float = Field(5, ge=0, description="what preflight wants free in the workspace")
     step_minutes: float = Field(30, gt=0, le=1440, description="the time limit of each bootstrap step")

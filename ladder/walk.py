@@ -43,6 +43,8 @@ class Walk:
     ledger: Ledger
     journal: Journal
     attempts: list[Attempt] = field(default_factory=list)
+    # Given the sites that answer, once, before the first create. It raises to have nothing rented.
+    check_before_renting: Callable[[list[Site]], None] | None = None
     _down: dict[str, str] = field(default_factory=dict)
     _refusals: list[TryElsewhereError] = field(default_factory=list)
     _bad_hosts: int = 0
@@ -60,7 +62,7 @@ class Walk:
                 raise self._no_compute("No rung could supply a machine")
             pause = min(next(pauses), left)
             self.clock.say(f"no capacity; next pass in {pause:.0f} s, {left / 60:.0f} min left")
-            for _ in poll(self.clock, "the next pass", pause):
+            for _ in poll(self.clock, "the next pass", pause, every=1):
                 pass
         self._clear(self._haunted, keep=claim)
         return claim
@@ -109,6 +111,9 @@ class Walk:
     def _descend(self) -> Claim | None:
         if objection := self.order.request.objection:
             raise SettingsError(objection)
+        if check := self.check_before_renting:
+            self.check_before_renting = None
+            check([self._site(site.key) for site in self.order.lease.sites if site.key not in self._down])
         for rung in self.order.request.rungs:
             if rung.skip:
                 self._record(rung, "", "skipped", rung.skip)

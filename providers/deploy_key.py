@@ -1,7 +1,7 @@
 """A machine's own key on the repository. Revoking it needs nothing of the machine."""
 
 import pulumi
-from pulumi.dynamic import CreateResult, DiffResult, Resource
+from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
 from ladder.errors import GpuladderError
 from ladder.records import Claim
@@ -23,7 +23,12 @@ class DeployKeyProvider(Provider):
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         changed = [key for key in _INPUTS if olds[key] != news[key]]
-        return DiffResult(changes=bool(changed), replaces=changed)
+        return DiffResult(changes=bool(changed) or _has_gone(olds), replaces=changed)
+
+    @plain_errors
+    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
+        CLOCK.say("The machine's deploy key has gone from the repository. Registering it again.")
+        return UpdateResult(self.create(news).outs)
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
@@ -35,6 +40,17 @@ class DeployKeyProvider(Provider):
         except GpuladderError as error:
             # A failure here would keep a destroy from ever reaching the machine. The lease insists, last of all.
             CLOCK.say(f"warning: the deploy key is not revoked yet: {error}")
+
+
+def _has_gone(props: Props) -> bool:
+    """GitHub deletes a key together with the token that registered it."""
+    from providers.github import GitHub
+
+    try:
+        return not GitHub(props["repo"], CLOCK).has(props["token"], props["publicKey"])
+    except GpuladderError as error:
+        CLOCK.say(f"warning: could not tell whether the machine's deploy key still works: {error}")
+        return False
 
 
 class DeployKey(Resource, module="gpuladder", name="DeployKey"):

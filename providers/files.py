@@ -1,6 +1,7 @@
 """The few files that gpuladder keeps on this computer, shared safely between runs."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,19 @@ def write_private(path: Path, content: str | bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     Path(file.name).replace(path)
+
+
+def replace_content(path: Path, content: bytes) -> None:
+    """For a file of the user's: whole or not at all, with its mode kept, and a link to it still a link."""
+    target = path.resolve()
+    if target.exists() and target.stat().st_nlink > 1:
+        target.write_bytes(content)
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+        write_private(draft := Path(folder, "draft"), content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """GitHub's API, for deploy keys."""
 
 import os
+import secrets
 from typing import Any
 
 import requests
@@ -11,6 +12,7 @@ from ladder.errors import CloudError, CouldNotAskError, CredentialsError
 from ladder.lane import Clock
 from ladder.repo import parse_repo
 from providers.http import Http, M
+from providers.keys import new_key
 
 _PAGE = 100
 
@@ -30,15 +32,16 @@ class _Repository(BaseModel):
 
 
 class _Meta(BaseModel):
-    ssh_keys: list[str]
+    # GitHub Enterprise Server has none.
+    ssh_keys: list[str] = []
 
 
 class GitHub:
     def __init__(self, repo: str, clock: Clock) -> None:
-        self._slug = parse_repo(repo).slug
-        self._base = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
+        parsed = parse_repo(repo)
+        self._slug, self._base = parsed.slug, parsed.api_url(os.environ.get("GITHUB_API_URL", ""))
         self._http = Http("GitHub", clock)
-        self._token = token_in(os.environ)
+        self._token = token_in(os.environ, enterprise=parsed.is_enterprise)
         if not self._token:
             raise CredentialsError(
                 f"`repoAuth: deploy-key` needs a token that may administer {self._slug}: export GITHUB_TOKEN."
@@ -60,10 +63,21 @@ class GitHub:
                 break
         return found
 
-    def register(self, stack: str, token: str, public_key: str) -> None:
+    def has(self, token: str, public_key: str) -> bool:
+        return any(key.key.split()[:2] == public_key.split()[:2] for key in self.keys(token))
+
+    def check_deploy_keys(self) -> str:
+        """Only an organisation's owners can read whether it allows deploy keys. So one is added, and removed at
+        once. It is read-only, and nobody has its private half."""
+        token = secrets.token_hex(16)
+        self.register("check", token, new_key()[1], read_only=True)
+        self.revoke(token)
+        return f"{self._slug} takes deploy keys from this token"
+
+    def register(self, stack: str, token: str, public_key: str, *, read_only: bool = False) -> None:
         def once() -> None:
-            if not any(key.key.split()[:2] == public_key.split()[:2] for key in self.keys(token)):
-                body = {"title": f"gpuladder {stack} {token}", "key": public_key, "read_only": False}
+            if not self.has(token, public_key):
+                body = {"title": f"gpuladder {stack} {token}", "key": public_key, "read_only": read_only}
                 self._send("POST", f"/repos/{self._slug}/keys", json=body)
 
         self._http.retried(once)
@@ -84,6 +98,18 @@ class GitHub:
         answer = f"GitHub answered HTTP {reply.status_code} to {method} {path}"
         if reply.ok or (method, reply.status_code) == ("DELETE", 404):
             return reply
-        if reply.status_code in (401, 403, 404):
+        if reply.status_code == 422 and "disabled" in reply.text.lower():
+            raise CredentialsError(
+                f"Deploy keys are disabled for {self._slug}, as they are in a new organisation. Have an owner allow "
+                "them in its settings, or use `repoAuth: token` or `upload`."
+            )
+        if reply.status_code == 403 and "rate limit" in reply.text.lower():
+            raise CouldNotAskError(f"{answer}: its rate limit is used up")
+        if reply.status_code == 401:
+            raise CredentialsError(
+                f"{answer}: GITHUB_TOKEN is wrong, expired or deleted. Deleting a token also deletes the deploy keys "
+                f"that it made, but its expiry does not. Export one that may administer {self._slug}."
+            )
+        if reply.status_code in (403, 404):
             raise CredentialsError(f"{answer}. GITHUB_TOKEN must be allowed to administer {self._slug}.")
         raise (CouldNotAskError(answer) if reply.status_code >= 500 else CloudError(f"{answer}: {reply.text[:300]}"))

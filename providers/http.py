@@ -10,6 +10,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from ladder.errors import CouldNotAskError, OutcomeUnknownError
 from ladder.lane import Clock
+from providers.proxies import is_loopback, proxy_hint
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -32,11 +33,21 @@ class ThrottledError(CouldNotAskError):
         self.retry_after = int(after) if after.isdecimal() else None
 
 
+class Session(requests.Session):
+    """Uses the environment's proxies for everything but loopback."""
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        named = {} if is_loopback(request.url or "") else options.get("proxies") or {}
+        # Desktop settings write socks:// for what requests knows as socks5h://.
+        options["proxies"] = {scheme: url.replace("socks://", "socks5h://") for scheme, url in named.items()}
+        return super().send(request, **options)
+
+
 class Http:
     def __init__(self, service: str, clock: Clock) -> None:
         self.service = service
         self._clock = clock
-        self._session = requests.Session()
+        self._session = Session()
         self._session.headers["User-Agent"] = USER_AGENT
 
     def send(self, method: str, url: str, token: str, seconds: float = REPLY_SECONDS, **more: Any) -> requests.Response:
@@ -49,7 +60,9 @@ class Http:
             reply = self._session.request(method, url, auth=bearer, timeout=(CONNECT_SECONDS, seconds), **more)
         except (requests.RequestException, ValueError) as error:
             # Only the kind is shown: the text of some of these quotes our headers.
-            raise OutcomeUnknownError(f"{self.service} did not answer ({type(error).__name__})") from None
+            raise OutcomeUnknownError(
+                f"{self.service} did not answer ({type(error).__name__}{proxy_hint(url)})"
+            ) from None
         if reply.status_code == 429:
             raise ThrottledError(f"{self.service} is limiting our rate (HTTP 429)", reply)
         return reply

@@ -14,6 +14,7 @@ from ladder.ownership import settled_by, sweep
 from ladder.records import LeaseRecord
 from providers import ssh_config
 from providers.journal import FileJournal
+from providers.keys import new_key
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
 ASSUME_EMPTY = "GPULADDER_ASSUME_EMPTY"
@@ -28,7 +29,7 @@ class LeaseProvider(Provider):
     @plain_errors
     def create(self, props: Props) -> CreateResult:
         request = Request.model_validate_json(props["request"])
-        private_key, public_key = _new_key()
+        private_key, public_key = new_key()
         blank = LeaseRecord(
             token=secrets.token_hex(16),
             stack=request.stack,
@@ -133,19 +134,3 @@ def _revoke_deploy_keys(lease: LeaseRecord) -> dict[str, GpuladderError]:
     except GpuladderError as error:
         return {"github": error}
     return {}
-
-
-def _new_key() -> tuple[str, str]:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-    from cryptography.hazmat.primitives.serialization import (
-        Encoding,
-        NoEncryption,
-        PrivateFormat,
-        PublicFormat,
-    )
-
-    key = Ed25519PrivateKey.generate()
-    return (
-        key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode(),
-        key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),
-    )

@@ -5,7 +5,7 @@ from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
 
 from ladder.errors import GpuladderError, NoComputeAvailableError
 from ladder.order import Order, Request
-from ladder.records import Claim, LeaseRecord
+from ladder.records import Claim, LeaseRecord, Site
 from ladder.tables import dollars
 from ladder.walk import Walk
 from providers.journal import FileJournal
@@ -19,9 +19,17 @@ def place(props: Props) -> Claim:
     lease = LeaseRecord.model_validate(props["lease"])
     journal = FileJournal(lease)
     ledger = FileLedger(request.name.issue, request.settings.gcp_attempts_per_day, CLOCK)
+
+    def check(sites: list[Site]) -> None:
+        from providers.checks import check_before_renting
+
+        for warning in check_before_renting(request, sites, LANES):
+            CLOCK.say(f"warning: {warning}")
+
+    order = Order(request, lease, props["privateKey"])
     with journal.hold(CLOCK):
         try:
-            claim = Walk(Order(request, lease, props["privateKey"]), LANES, CLOCK, ledger, journal).run()
+            claim = Walk(order, LANES, CLOCK, ledger, journal, check_before_renting=check).run()
         except NoComputeAvailableError:
             raise
         except GpuladderError as error:

@@ -1,11 +1,14 @@
 """Pulumi's two settings files, for the readers that run without the engine."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ladder.errors import SettingsError
+from ladder.names import bare_stack
+from ladder.yaml_numbers import misreading
 
 
 def project_file(project: Path) -> dict[str, Any]:
@@ -13,11 +16,15 @@ def project_file(project: Path) -> dict[str, Any]:
 
 
 def stack_path(project: Path, stack: str) -> Path:
-    return project / str(project_file(project).get("stackConfigDir", "")) / f"Pulumi.{stack}.yaml"
+    return project / str(project_file(project).get("stackConfigDir", "")) / f"Pulumi.{bare_stack(stack)}.yaml"
+
+
+def stack_file(project: Path, stack: str) -> dict[str, Any]:
+    return _read(stack_path(project, stack))
 
 
 def stack_config(project: Path, stack: str) -> dict[str, Any]:
-    return config_in(_read(stack_path(project, stack)), f"Pulumi.{stack}.yaml")
+    return config_in(stack_file(project, stack), stack_path(project, stack).name)
 
 
 def config_in(content: dict[str, Any], name: str) -> dict[str, Any]:
@@ -25,6 +32,37 @@ def config_in(content: dict[str, Any], name: str) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise SettingsError(f"In {name}, `config:` must hold `key: value` lines.")
     return config
+
+
+def refuse_misread_values(project: Path, stack: str | None) -> None:
+    """Refused rather than read as meant, because Pulumi would save its own reading at the next `config set`."""
+    namespaces = ("", project_file(project).get("name"), "gcp")
+    for path in (project / "Pulumi.yaml", *([stack_path(project, stack)] if stack else [])):
+        if not _read(path).get("config"):
+            continue
+        document = yaml.compose(path.read_bytes())
+        assert document is not None
+        config = next(value for key, value in document.value if key.value == "config")
+        for key, value in config.value if isinstance(config, yaml.MappingNode) else ():
+            namespace, _, name = str(key.value).rpartition(":")
+            for inner, node in _unquoted(name, value) if namespace in namespaces else ():
+                if (read := misreading(inner, node.value)) is not None:
+                    raise SettingsError(
+                        f"{path.name}, line {node.start_mark.line + 1}: Pulumi reads `{inner}: {node.value}` as "
+                        f'{read}. Put it in quotes: "{node.value}".'
+                    )
+
+
+def _unquoted(key: str, node: yaml.Node, depth: int = 0) -> Iterator[tuple[str, yaml.ScalarNode]]:
+    """Each plain scalar, with the nearest key that names a setting. An alias can nest a node inside itself."""
+    if isinstance(node, yaml.ScalarNode):
+        yield from [] if node.style else [(key, node)]
+    elif depth < 6 and isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            yield from _unquoted(key if name.value in ("value", "default") else str(name.value), value, depth + 1)
+    elif depth < 6:
+        for item in node.value:
+            yield from _unquoted(key, item, depth + 1)
 
 
 def _read(path: Path) -> dict[str, Any]:

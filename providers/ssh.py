@@ -1,12 +1,16 @@
 """One SSH connection, for what the providers themselves must do on a machine."""
 
+import base64
 import io
 import logging
 import os
 import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import paramiko
 
@@ -34,6 +38,30 @@ class Result:
     output: str
 
 
+class _Transport(paramiko.Transport):
+    """Keeps two things that the server says and paramiko drops."""
+
+    def __init__(self, link: socket.socket) -> None:
+        super().__init__(link)
+        self.host_key_algorithms: list[str] = []
+        self.announced_host_keys: list[bytes] = []
+
+    def _really_parse_kex_init(self, message: paramiko.Message, ignore_first_byte: bool = False) -> Any:
+        parsed = super()._really_parse_kex_init(message, ignore_first_byte)  # type: ignore[misc]
+        if not ignore_first_byte:
+            self.host_key_algorithms = parsed["server_key_algo_list"]
+        return parsed
+
+    def _parse_global_request(self, message: paramiko.Message) -> None:
+        copy = paramiko.Message(message.get_remainder())
+        # After a login, OpenSSH lists all of its host keys.
+        if copy.get_text() == "hostkeys-00@openssh.com":
+            copy.get_boolean()
+            while copy.get_remainder():
+                self.announced_host_keys.append(copy.get_binary())
+        super()._parse_global_request(message)  # type: ignore[misc]
+
+
 class Connection:
     def __init__(self, address: Address, private_key: str | None = None) -> None:
         self._where = f"{address.user}@{address.host}:{address.port}"
@@ -43,7 +71,7 @@ class Connection:
         except OSError as error:
             raise CouldNotAskError(f"no SSH at {self._where} ({error.strerror or error})") from None
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._transport = paramiko.Transport(link)
+        self._transport = _Transport(link)
         try:
             self.host_key = self._log_in(address.host_key, keys)
         except BaseException:
@@ -73,18 +101,30 @@ class Connection:
             raise CouldNotAskError(f"no SSH at {self._where} ({error or type(error).__name__})") from None
         raise LoginRefusedError(f"{self._where} does not accept the key")
 
+    def host_key_for_steps(self) -> str | None:
+        """A key of this server's that pulumi-command can pin, if it has one. Ask once a command has run.
+
+        The plugin asks for an RSA key with SHA-1 signatures, which OpenSSH has refused since 8.8."""
+        if not self.host_key.startswith("ssh-rsa "):
+            return self.host_key
+        for blob in self._transport.announced_host_keys:
+            if (kind := paramiko.Message(blob).get_text()) == "ssh-ed25519" or kind.startswith("ecdsa-"):
+                return f"{kind} {base64.b64encode(blob).decode()}"
+        return self.host_key if "ssh-rsa" in self._transport.host_key_algorithms else None
+
     @property
     def alive(self) -> bool:
         return self._transport.is_active()
 
-    def run(self, command: str, stdin: str | IO[bytes] = "", seconds: float = 60) -> Result:
-        """`seconds` limits each silence. Both output streams come back as one."""
+    def run(self, command: str, stdin: str | IO[bytes] = "", seconds: float = 60, limit: float = 0) -> Result:
+        """`seconds` limits each silence, and `limit`, if given, the whole. Both output streams come back as one."""
         source = io.BytesIO(stdin.encode()) if isinstance(stdin, str) else stdin
         try:
-            with self._transport.open_session(timeout=DIAL_SECONDS) as channel:
+            with self._closing_after(limit), self._transport.open_session(timeout=DIAL_SECONDS) as channel:
                 channel.settimeout(seconds)
                 channel.set_combine_stderr(True)
-                channel.exec_command(command)
+                with self._closing_after(seconds):
+                    channel.exec_command(command)
                 try:
                     while chunk := source.read(1 << 18):
                         channel.sendall(chunk)
@@ -101,6 +141,18 @@ class Connection:
         self.close()
         raise OutcomeUnknownError(f"the SSH connection to {self._where} broke or timed out")
 
+    @contextmanager
+    def _closing_after(self, seconds: float) -> Iterator[None]:
+        """Some of paramiko's waits have no time limit of their own."""
+        timer = threading.Timer(seconds, self.close)
+        timer.daemon = True
+        if seconds:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def close(self) -> None:
         self._transport.close()
 
@@ -114,7 +166,7 @@ class Connection:
 def run_script(address: Address, private_key: str, script: str, seconds: float = 60) -> Result:
     """The script travels on stdin, so nothing in it shows in a process list."""
     with Connection(address, private_key) as connection:
-        return connection.run(address.inside("bash -s"), script, seconds)
+        return connection.run(address.own("bash -s"), script, seconds)
 
 
 def key_path(key_file: str) -> Path:

@@ -34,9 +34,9 @@ take_terms() {
 guard_passes() {
   [[ $guard == - ]] && return 0
   base64 -d <<<"$guard" | as_login timeout -k 5 600 bash --norc -c '
-    guard=$(cat) && . "$HOME/.gpuladder/session.sh" && cd "$GPULADDER_CHECKOUT" || exit
+    set -- "$(cat)" && . "$HOME/.gpuladder/session.sh" && cd "$GPULADDER_CHECKOUT" || exit
     set -eo pipefail
-    eval "$guard"
+    eval "$1"
   ' >/dev/null 2>&1
 }
 
@@ -68,9 +68,10 @@ runpod() {
 }
 
 # A VM's disk and a cluster's scratch folder outlive this, so only a pod has two ways to end.
+# A pod's own key may not be allowed to delete it. Stopped, it at least no longer bills for its GPUs.
 end() {
   case $lane in
-    runpod) runpod "$1" ;;
+    runpod) runpod "$1" || { [[ $1 == terminate ]] && runpod stop; } ;;
     gcp) sudo shutdown -h now ;;
     slurm) exit 0 ;;
   esac
@@ -90,10 +91,13 @@ look() {
 
 main() {
   local booted active how turn=0 api_state=ok
+  [[ $lane != runpod ]] || api_state=unasked
   booted=$(date +%s) active=$booted
   take_terms "$first_terms"
+  # Before the first call, which may be slow: the bootstrap finds the container's variables through our pid.
+  look
   while :; do
-    if [[ $lane == runpod ]] && [[ $api_state != ok || $((turn++ % 30)) == 0 ]]; then
+    if [[ $lane == runpod ]] && [[ $api_state != ok || $((++turn % 30)) == 0 ]]; then
       api_state=unreachable
       runpod read && api_state=ok
     fi

@@ -1,21 +1,16 @@
 # shellcheck shell=bash
-# The repository at `ref`. It is resolved once for each machine, and nothing here ever discards work.
-set -euo pipefail
+# The repository at `ref`, with its submodules and LFS files. The ref is resolved once for each machine, and
+# nothing here ever discards work.
 : "${auth:?}" "${url?}" "${repo?}" "${ref?}" "${request:?}" "${known_hosts?}" "${commit?}" "${branch?}"
-export GIT_TERMINAL_PROMPT=0
-pack=$GPULADDER_WORKSPACE/.gpuladder/upload.pack
-
-fail() {
-  echo "$1"
-  exit 1
-}
+uploads=$GPULADDER_WORKSPACE/.gpuladder/upload
 
 has() { git rev-parse --verify --quiet "$1^{commit}" >/dev/null; }
 
 # Sets `commit`, and `branch` where the ref names one.
 resolve() {
   if [[ $auth == upload ]]; then
-    git index-pack --stdin <"$pack" >/dev/null
+    git index-pack --stdin <"$uploads/$commit.pack" >/dev/null
+    [[ -z $branch ]] || git update-ref --create-reflog "$(upstream)" "$commit"
     return
   fi
   [[ -n $ref ]] || ref=$(git symbolic-ref --quiet refs/remotes/origin/HEAD) || fail "$url has no default branch."
@@ -25,28 +20,79 @@ resolve() {
   elif has "$ref"; then
     commit=$ref
   else
-    git fetch --quiet origin "$ref" || fail "\`ref\` is '$ref', which is no branch, tag or commit of $url."
+    git fetch --quiet --no-recurse-submodules origin "$ref" || fail "\`ref\` is '$ref', which is no branch, tag or commit of $url."
     commit=FETCH_HEAD
   fi
   commit=$(git rev-parse "$commit^{commit}")
 }
 
+# The ref whose log holds every commit that `branch` has been at, where it comes from.
+upstream() { if [[ $auth == upload ]]; then echo "refs/uploaded/$branch"; else echo "refs/remotes/origin/$branch"; fi; }
+
+# Gives the commit $1 a branch, unless it is on one or is what this step checked out.
+keep_reachable() {
+  local name
+  has "$1" || return 0
+  [[ -z $(git for-each-ref --contains "$1" --count=1) && $(git rev-parse "$1") != "$(git config gpuladder.commit)" ]] || return 0
+  name=saved-$(git rev-parse --short "$1")
+  git branch "$name" "$1"
+  note "Commits in $PWD that were on no branch are kept as $name."
+}
+
 # git itself refuses to overwrite changes. What it would let go of are commits on no branch, and ignored files.
-move() {
-  if has HEAD && [[ -z $(git for-each-ref --contains HEAD --count=1) && $(git rev-parse HEAD) != "$(git config gpuladder.commit)" ]]; then
-    git branch "saved-$(git rev-parse --short HEAD)"
-    echo "Commits that were on no branch are kept as saved-$(git rev-parse --short HEAD)."
-  fi
-  if [[ -z $branch ]]; then
-    git checkout --quiet --no-overwrite-ignore --detach "$commit"
-  elif has "refs/heads/$branch"; then
-    git checkout --quiet --no-overwrite-ignore "$branch" --
-    git merge --quiet --ff-only --no-overwrite-ignore "$commit" || echo "$branch has work of its own, and stays as it is."
+prepare_to_leave_for() {
+  has HEAD || return 0
+  ! uses_lfs || install_lfs
+  keep_reachable HEAD
+  next=$1 each_submodule retire_submodule
+}
+
+# For a branch that is here already. Sets `commit` to where it shall be.
+judge_branch() {
+  local tip
+  tip=$(git rev-parse "refs/heads/$branch")
+  git merge-base --is-ancestor "$tip" "$commit" && return
+  if [[ $(git merge-base --fork-point "$(upstream)" "$tip") == "$tip" ]]; then
+    # It has no commit that was not once upstream, so upstream was rebased. The old ones may now be here alone.
+    git branch --force "saved-${tip:0:7}" "$tip"
+    note "$branch was rewritten upstream, and the checkout follows it. Its old commits are kept as saved-${tip:0:7}."
+  elif git merge-base --is-ancestor "$commit" "$tip"; then
+    note "$branch has commits of its own on this machine, after ${commit:0:12}. They stay checked out."
+    commit=$tip
   else
-    git checkout --quiet --no-overwrite-ignore -b "$branch" "$commit" --
-    [[ $auth == upload ]] || git branch --quiet --set-upstream-to "origin/$branch"
+    fail "$branch has commits of its own on this machine, and has since changed upstream, so it was left as it is. Rebase it there, or set \`ref\` to $commit."
   fi
 }
+
+move() {
+  local is_new=
+  if [[ -n $branch ]]; then
+    if has "refs/heads/$branch"; then judge_branch; else is_new=yes; fi
+  fi
+  prepare_to_leave_for "$commit"
+  if [[ -z $branch ]]; then
+    git checkout --quiet --no-overwrite-ignore --detach "$commit"
+  else
+    git checkout --quiet --no-overwrite-ignore -B "$branch" "$commit" --
+    [[ -z $is_new || $auth == upload ]] || git branch --quiet --set-upstream-to "origin/$branch"
+  fi
+  [[ $(git rev-parse HEAD) == "$commit" ]] || fail "The checkout is not at $commit."
+  # Should the rest fail, going back to the earlier ref must check that out again.
+  git config gpuladder.request ''
+  complete_checkout
+}
+
+complete_checkout() {
+  fetch_lfs
+  each_submodule check_out_submodule
+}
+
+restore_lfs() {
+  fetch_lfs
+  each_submodule restore_lfs_in
+}
+
+restore_lfs_in() { [[ ! -e $2/.git ]] || (cd "./$2" && restore_lfs); }
 
 record() {
   git config gpuladder.repo "$repo"
@@ -57,27 +103,25 @@ record() {
 # Made beside its place and then moved there, so that a failed clone leaves nothing that looks like work.
 first_checkout() {
   local partial=$GPULADDER_CHECKOUT.partial
-  cd "$GPULADDER_WORKSPACE"
+  cd "$GPULADDER_WORKSPACE" || exit
   rm -rf "$partial"
   if [[ $auth == upload ]]; then
     git -c init.defaultBranch=main init --quiet "$partial"
   else
     git clone --quiet --filter=blob:none -- "$url" "$partial"
   fi
-  cd "$partial"
+  cd "$partial" || exit
   resolve
   move
-  [[ $(git rev-parse HEAD) == "$commit" ]] || fail "The checkout is not at $commit."
-  [[ $auth == upload || ! -e .gitmodules ]] || git submodule --quiet update --init --recursive
   mkdir -p .git/info
-  echo /.env >>.git/info/exclude
+  printf '%s\n' /.env '*.egg-info/' >>.git/info/exclude
   record
-  cd "$GPULADDER_WORKSPACE"
+  cd "$GPULADDER_WORKSPACE" || exit
   mv -T "$partial" "$GPULADDER_CHECKOUT"
 }
 
 later_checkout() {
-  cd "$GPULADDER_CHECKOUT"
+  cd "$GPULADDER_CHECKOUT" || exit
   local was
   was=$(git config gpuladder.repo) || was=
   [[ -z $was || -z $repo || $was == "$repo" ]] || fail "$PWD is a checkout of $was. Move it aside to use $repo."
@@ -85,29 +129,35 @@ later_checkout() {
     git config remote.origin.url "$url"
     git config remote.origin.fetch >/dev/null || git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
   fi
-  [[ $(git config gpuladder.request) != "$request" ]] || return 0
-  [[ $auth == upload ]] || git fetch --quiet origin
+  if [[ $(git config gpuladder.request) == "$request" ]]; then
+    restore_lfs
+    return
+  fi
+  # A tag may have moved upstream, and a branch may have gone.
+  [[ $auth == upload ]] || git fetch --quiet --no-recurse-submodules --tags --force --prune origin
   resolve
   move
   record
 }
 
 if [[ $auth == deploy-key ]]; then
-  printf %s "$known_hosts" >~/.gpuladder/git_hosts
+  # GitHub Enterprise Server publishes no host keys, so there the first one met is pinned.
+  checking=accept-new
+  [[ -z $known_hosts ]] || { printf %s "$known_hosts" >~/.gpuladder/git_hosts && checking=yes; }
   # shellcheck disable=SC2016
-  git config --global core.sshCommand 'ssh -F /dev/null -i "$HOME/.gpuladder/deploy_key" -o IdentitiesOnly=yes -o BatchMode=yes -o "UserKnownHostsFile=\"$HOME/.gpuladder/git_hosts\""'
+  git config --global core.sshCommand 'ssh -F /dev/null -i "$HOME/.gpuladder/deploy_key" -o IdentitiesOnly=yes -o BatchMode=yes -o "UserKnownHostsFile=\"$HOME/.gpuladder/git_hosts\"" -o StrictHostKeyChecking='$checking
 fi
 
 if [[ -z $url && $auth != upload ]]; then
   mkdir -p "$GPULADDER_CHECKOUT"
 else
   if [[ -e $GPULADDER_CHECKOUT/.git ]]; then later_checkout; else first_checkout; fi
-  rm -f "$pack"
+  rm -rf "$uploads"
   git -C "$GPULADDER_CHECKOUT" config gpuladder.commit >"$RESULT"
   echo "Checked out $(cat "$RESULT")"
 fi
 
-cd "$GPULADDER_CHECKOUT"
+cd "$GPULADDER_CHECKOUT" || exit
 if [[ -L .env || ! -e .env ]]; then
   ln -sfn ~/.gpuladder/env .env
 else

@@ -1,10 +1,9 @@
 # shellcheck shell=bash
 # The .env and the way into the repository. Secrets stay in the home: a pod's workspace may ignore chmod.
-set -euo pipefail
 : "${has_env?}" "${dotenv?}" "${exports?}" "${env_masks?}" "${auth:?}" "${origin?}" "${token?}"
 : "${git_name?}" "${git_email?}"
 umask 077
-cd ~/.gpuladder
+cd ~/.gpuladder || exit
 
 put() {
   printf %s "$2" >"$1.new"
@@ -19,18 +18,27 @@ if [[ -n $has_env || ! -e env ]]; then
 fi
 [[ -z $git_name ]] || git config --global user.name "$git_name"
 [[ -z $git_email ]] || git config --global user.email "$git_email"
-# A network workspace shows its files as someone else's.
-git config --global --replace-all safe.directory "$GPULADDER_CHECKOUT"
-git config --global --add safe.directory "$GPULADDER_CHECKOUT.partial"
+# A network workspace shows its files as someone else's: the checkout, its submodules and uv's clones alike.
+[[ -O $GPULADDER_WORKSPACE/.gpuladder ]] || git config --global --replace-all safe.directory '*'
 
 if [[ $auth != token ]]; then
   rm -f git-credential
 elif [[ -n $token && -n $origin ]]; then
+  # The token is for this host alone, so a helper that was set for another must go.
+  for helper in $(git config --global --name-only --get-regexp '^credential\..*\.helper$' gpuladder/git-credential); do
+    git config --global --unset-all "$helper"
+  done
   put masks-git "$token"$'\n'
   put git-credential "username=x-access-token"$'\n'"password=$token"$'\n'
   # shellcheck disable=SC2016
   git config --global "credential.$origin.helper" '!f() { [ "$1" != get ] || cat ~/.gpuladder/git-credential; }; f'
 fi
+
+# Submodules and dependencies on the repository's host often have SSH addresses, which a token cannot open.
+for rule in $(git config --global --name-only --get-regexp '^url\..*\.insteadof$' '^(ssh://)?git@' | sort -u); do
+  [[ $auth == token ]] || git config --global --unset-all "$rule"
+done
+[[ $auth != token || -z $origin ]] || use_https_for_ssh "$origin" "git@$(host_of "$origin"):" "ssh://git@$(host_of "$origin")/"
 
 if [[ $auth == deploy-key ]]; then
   # GitHub takes a key for one repository only.

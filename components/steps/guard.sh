@@ -1,7 +1,4 @@
 # shellcheck shell=bash
 # The user's last word before a deletion.
-set -euo pipefail
 : "${command:?}"
-cd "$GPULADDER_CHECKOUT"
-set +u
-eval "$command"
+as_user "$command"

@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # Proof that the machine is what was rented, and that it will end by itself. It reports every fault that it finds.
-set -euo pipefail
 : "${gpu_count:?}" "${gpu_mib:?}" "${free_mib:?}" "${volume_mib?}" "${required?}" "${command?}" "${tick:?}"
-cd "$GPULADDER_CHECKOUT"
+cd "$GPULADDER_CHECKOUT" || exit
 faults=0
 
 fault() {
@@ -44,21 +43,23 @@ check_disk() {
 check_env() {
   local name
   for name in $required; do
-    [[ -n ${!name-} ]] || fault "$name is in requiredEnv, but the .env does not set it."
+    as_user "[[ -n \${$name-} ]]" || fault "$name is in requiredEnv, but the .env does not set it."
   done
 }
 
-# A watchdog that has only just started, or whose last call failed, gets two more of its turns.
+# A watchdog whose last call failed gets two more of its turns. One that has yet to start, or to make its first call,
+# gets `start_seconds`: on a VM, sshd does not wait for the startup script.
 check_watchdog() {
-  local pid seen every api trouble until=$((SECONDS + 2 * tick + 3))
+  local pid seen every api trouble patience began=$SECONDS
   while :; do
-    trouble="is not running"
+    trouble="is not running" patience=${start_seconds:-0}
     if read -r pid seen every api 2>/dev/null <~/.gpuladder/watchdog && ps -p "$pid" >/dev/null &&
       (($(date +%s) - seen <= 2 * every + 90)); then
       [[ $api != ok ]] || return 0
       trouble="cannot reach the API that it needs"
+      [[ $api == unasked ]] || patience=0
     fi
-    ((SECONDS < until)) || break
+    ((SECONDS < began + 2 * tick + 3 + patience)) || break
     sleep 0.2
   done
   fault "The watchdog $trouble, so nothing on the machine would end its billing."
@@ -69,5 +70,4 @@ check_disk
 check_env
 check_watchdog
 ((faults == 0))
-set +u
-eval "$command"
+[[ -z $command ]] || as_user "$command"

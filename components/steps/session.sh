@@ -1,11 +1,14 @@
-# shellcheck shell=bash
-# Read first by every shell on the machine, interactive or not. Written by gpuladder; edits are lost.
+# shellcheck shell=bash disable=SC1091
+# Read by every shell on the machine, interactive or not. Written by gpuladder; edits are lost.
+# Three layers, each winning over the one before: the image's variables, our defaults, and the user's .env.
 : "${GPULADDER_WORKSPACE:?}" "${GPULADDER_CHECKOUT:?}"
 export GPULADDER_WORKSPACE GPULADDER_CHECKOUT
-# shellcheck disable=SC1091
-[[ ! -e $HOME/.gpuladder/exports ]] || . "$HOME/.gpuladder/exports"
-[[ :$PATH: == *:$HOME/.local/bin:* ]] || export PATH=$HOME/.local/bin:$PATH
 
+gpuladder_first_on_path() { [[ :$PATH: == *:"$1":* ]] || export PATH=$1:$PATH; }
+
+[[ ! -e $HOME/.gpuladder/image-env ]] || . "$HOME/.gpuladder/image-env"
+
+gpuladder_first_on_path "$HOME/.local/bin"
 # On the workspace disk, since the root disk fills and a stopped pod loses it.
 export HF_HOME=$GPULADDER_WORKSPACE/.cache/huggingface
 export WANDB_CACHE_DIR=$GPULADDER_WORKSPACE/.cache/wandb
@@ -15,6 +18,16 @@ export UV_CACHE_DIR=$GPULADDER_WORKSPACE/.cache/uv
 export UV_PYTHON_INSTALL_DIR=$GPULADDER_WORKSPACE/.cache/python
 # On a network file system, parallel installs fail with a stale handle.
 [[ -z ${GPULADDER_NETWORK_DISK-} ]] || export UV_CONCURRENT_INSTALLS=1 UV_LINK_MODE=copy
+
+# gpuladder's own commands get no .env. sshd's shell reads this before it runs one, and knows it by its text.
+if [[ -z ${GPULADDER_STEP-} && ! ${BASH_EXECUTION_STRING-} =~ ^(GPULADDER_STEP=1\ |bash\ -s\ (tools|credentials|checkout|setup|preflight)$) ]]; then
+  [[ ! -e $HOME/.gpuladder/exports ]] || . "$HOME/.gpuladder/exports"
+  case ${UV_PROJECT_ENVIRONMENT-} in
+    /*) gpuladder_first_on_path "$UV_PROJECT_ENVIRONMENT/bin" ;;
+    *) gpuladder_first_on_path "$GPULADDER_CHECKOUT/${UV_PROJECT_ENVIRONMENT:-.venv}/bin" ;;
+  esac
+fi
+unset -f gpuladder_first_on_path
 
 # A session's first shell tells the watchdog that someone is here, and starts in the checkout.
 if [[ -z ${GPULADDER_SESSION-} ]]; then

@@ -41,12 +41,12 @@ class _Operation(Record):
 
 
 class Compute:
-    def __init__(self, project: str, clock: Clock) -> None:
+    def __init__(self, project: str, clock: Clock, tokens: Tokens | None = None) -> None:
         base = os.environ.get("GOOGLE_COMPUTE_CUSTOM_ENDPOINT") or "https://compute.googleapis.com/compute/v1/"
         self._base = f"{base.rstrip('/')}/projects/{project}"
         self._clock = clock
         self._http = Http("GCP", clock)
-        self._tokens = Tokens()
+        self._tokens = tokens or Tokens()
 
     def get(self, model: type[M], path: str, **params: str) -> M:
         return self._http.retried(lambda: self._once(model, "GET", path, params=params))

@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ladder.errors import CouldNotAskError, CredentialsError
+from providers.http import Session
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 KEY_VARIABLES = ("GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON")
 FIX = "Run `gcloud auth application-default login`, or export GOOGLE_CREDENTIALS; or leave gcp out of `lanes`."
+FOR_THE_REAPER = (
+    "An unattended `gpuladder reap` needs a service account's key in GOOGLE_CREDENTIALS, or a workload identity."
+)
 
 
 class Tokens:
@@ -27,14 +31,23 @@ class Tokens:
         try:
             self._credentials = self._credentials or self._load()
             if fresh or not self._credentials.valid:
-                self._credentials.refresh(Request())
+                self._credentials.refresh(Request(Session()))
         except exceptions.GoogleAuthError as error:
             if error.retryable or isinstance(error, exceptions.TransportError):
                 raise CouldNotAskError("Google's token service did not answer") from None
             if isinstance(error, exceptions.RefreshError):
-                raise CredentialsError(f"Google refused the credentials: {error.args[0]}. {FIX}") from None
+                lapsed = f" A person's own login expires. {FOR_THE_REAPER}" if self.expire() else ""
+                raise CredentialsError(f"Google refused the credentials: {error.args[0]}. {FIX}{lapsed}") from None
             raise CredentialsError(f"No usable Google credentials were found. {FIX}") from None
         return str(self._credentials.token)
+
+    def expire(self) -> bool:
+        """Whether they are a bare token, good for an hour, or a person's login, which an organisation may end daily."""
+        if self._given:
+            return True
+        from google.oauth2.credentials import Credentials
+
+        return isinstance(self._source(), Credentials)
 
     def _load(self) -> Any:
         if not self._impersonate:

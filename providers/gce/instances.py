@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ladder.gpus import SHAPES, region_of
+from ladder.networks import network_of
 from ladder.order import Order
 from ladder.records import Machine, Marker, Record, Rung, Status
 from ladder.settings import DAY
@@ -39,12 +40,13 @@ def network_path(project: str | None, network: str) -> str:
 def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, workspace: str) -> dict[str, Any]:
     settings, model = order.settings, rung.options["model"]
     shape = SHAPES[rung.options["machineType"]]
+    network = network_of(settings.gcp_project or "", settings.gcp_network, settings.gcp_subnetwork)
     interface: dict[str, Any] = {
-        "network": network_path(settings.gcp_project, settings.gcp_network),
+        "network": network_path(network.project, network.name),
         "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}],
     }
     if subnet := settings.gcp_subnetwork:
-        interface["subnetwork"] = subnet if "/" in subnet else f"regions/{region_of(zone)}/subnetworks/{subnet}"
+        interface["subnetwork"] = network.subnet_path(subnet, region_of(zone))
     if shape.machine_type.startswith("a3-"):
         interface["nicType"] = "GVNIC"
     scheduling: dict[str, Any] = {
@@ -59,6 +61,8 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         scheduling["onInstanceStopAction"] = {"discardLocalSsd": True}
     metadata = {
         "enable-oslogin": "FALSE",
+        # Or everyone with a key in the project could log in, with sudo, and read the .env.
+        "block-project-ssh-keys": "TRUE",
         "enable-guest-attributes": "TRUE",
         "ssh-keys": f"{USER}:{order.lease.public_key} {USER}",
         "startup-script": watchdog(order, marker, "gcp", workspace, login=USER),

@@ -1,17 +1,21 @@
 """The GCP lane."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from ladder.burn import Cap
+from ladder.checks import Check
 from ladder.errors import CloudError, CouldNotAskError, GpuladderError, OutcomeUnknownError, TryElsewhereError
 from ladder.lane import Clock, poll
 from ladder.order import Order
 from ladder.records import Address, Claim, Machine, Marker, Record, Rung, Site
 from ladder.settings import Settings
 from providers.gce.compute import Compute
+from providers.gce.credentials import Tokens
 from providers.gce.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag
+from providers.gce.permissions import check_permissions
 from providers.gce.refusals import NameTakenError, NotFoundError
 
 # An image without the guest agent never publishes its host keys; they are then pinned on first contact.
@@ -56,10 +60,15 @@ P = TypeVar("P", bound=_Page)
 
 
 class GceLane:
+    # On a first boot cloud-init and the guest agent each make host keys and publish them, and the later ones hold.
+    host_key_settle_seconds: float = 30
+
     def __init__(self, site: Site, clock: Clock) -> None:
-        self._project, self._clock = site.access["project"], clock
-        self._compute = Compute(self._project, clock)
-        self._host_keys: dict[tuple[str, int], str | None] = {}
+        self._site_key, self._project, self._clock = site.key, site.access["project"], clock
+        self._network_project = site.access.get("networkProject", self._project)
+        self._tokens = Tokens()
+        self._compute = Compute(self._project, clock, self._tokens)
+        self._network_compute = Compute(self._network_project, clock, self._tokens)
 
     def enrol(self) -> dict[str, str]:
         """The project is named in every call, so no other can ever answer for it."""
@@ -70,7 +79,7 @@ class GceLane:
     def find(self, token: str | None) -> list[Machine]:
         label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
         found = []
-        for page in self._pages(_Instances, "aggregated/instances", filter=label):
+        for page in self._pages(self._compute, _Instances, "aggregated/instances", filter=label):
             silent = [name for name, scope in page.items.items() if scope.warning.get("code") == "UNREACHABLE"]
             if silent or page.unreachables:
                 raise CouldNotAskError(f"GCP could not list {', '.join(silent or page.unreachables)}")
@@ -81,6 +90,10 @@ class GceLane:
         """A name is used again by the next VM, and an id never is."""
         live = self._named(machine.zone, machine.name)
         return live if live and live.id == machine.id else None
+
+    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+        run = partial(check_permissions, self._project, self._network_project, self._tokens, self._clock)
+        return [Check("gcp-permissions", run, self._site_key)]
 
     def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
         return rung, f"{rung.options['machineType']} in {', '.join(rung.zones)}"
@@ -123,8 +136,7 @@ class GceLane:
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         if machine.status != "running" or not machine.host:
             return None
-        boot = (machine.id, machine.started)
-        host_key = self._host_keys[boot] = self._host_keys.get(boot) or self._published_host_key(machine)
+        host_key = self._published_host_key(machine)
         if host_key is None and self._clock.now() < machine.started + HOST_KEY_SECONDS:
             return None
         return Address(host=machine.host, port=claim.ssh_port, user=claim.user, host_key=host_key)
@@ -142,11 +154,12 @@ class GceLane:
 
     def tidy(self, token: str) -> None:
         """A firewall rule whose creation Pulumi never saved."""
-        rules = [rule for page in self._pages(_Firewalls, "global/firewalls") for rule in page.items]
+        pages = self._pages(self._network_compute, _Firewalls, "global/firewalls")
+        rules = [rule for page in pages for rule in page.items]
         for rule in rules:
             if rule.target_tags == [network_tag(token)]:
                 with suppress(NotFoundError):
-                    self._compute.change("DELETE", f"global/firewalls/{rule.name}")
+                    self._network_compute.change("DELETE", f"global/firewalls/{rule.name}")
 
     def _published_host_key(self, machine: Machine) -> str | None:
         try:
@@ -154,7 +167,9 @@ class GceLane:
         except NotFoundError:
             return None
         keys = {item.key: f"{item.key} {item.value}" for item in found.query_value.get("items", [])}
-        return keys.get("ssh-ed25519") or next(iter(keys.values()), None)
+        # The keys are published one by one. RSA is the last resort, since pulumi-command can seldom use it.
+        kinds = sorted(keys, key=lambda kind: (kind != "ssh-ed25519", not kind.startswith("ecdsa"), kind != "ssh-rsa"))
+        return keys[kinds[0]] if kinds else None
 
     def _named(self, zone: str, name: str) -> Machine | None:
         try:
@@ -165,11 +180,11 @@ class GceLane:
                 raise CloudError(f"{error}. Check `gcp:project`.") from None
             return None
 
-    def _pages(self, model: type[P], path: str, **params: str) -> Iterator[P]:
-        page = self._compute.get(model, path, **params)
+    def _pages(self, compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
+        page = compute.get(model, path, **params)
         yield page
         while page.next_page_token:
-            page = self._compute.get(model, path, pageToken=page.next_page_token, **params)
+            page = compute.get(model, path, pageToken=page.next_page_token, **params)
             yield page
 
 

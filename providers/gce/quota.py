@@ -1,8 +1,9 @@
-"""A project's GPU quota, as `gpuladder doctor` reads it."""
+"""A project's quota, as `gpuladder doctor` reads it."""
 
 from collections.abc import Iterable
+from functools import cache
 
-from ladder.gpus import card_named, quota_metric, region_of
+from ladder.gpus import DISK_METRIC, card_named, quota_metric, region_of
 from ladder.records import Record, Rung
 from providers.gce.compute import Compute
 
@@ -17,21 +18,31 @@ class _Quotas(Record):
     quotas: list[_Quota] = []
 
 
-def shortfalls(compute: Compute, rungs: Iterable[Rung]) -> dict[str, str]:
+def shortfalls(compute: Compute, rungs: Iterable[Rung], disk_gb: int = 0) -> dict[str, str]:
     """For each rung that quota rules out everywhere, what is short. A metric that Google does not list passes."""
-    known: dict[str, dict[str, float]] = {}
 
-    def short(path: str, metric: str, count: int) -> bool:
-        if path not in known:
-            known[path] = {quota.metric: quota.limit - quota.usage for quota in compute.get(_Quotas, path).quotas}
-        return known[path].get(metric, count) < count
+    @cache
+    def listed(path: str) -> dict[str, _Quota]:
+        return {quota.metric: quota for quota in compute.get(_Quotas, path).quotas}
+
+    def is_short(path: str, metric: str, amount: int) -> bool:
+        quota = listed(path).get(metric)
+        return quota is not None and quota.limit - quota.usage < amount
+
+    def short_in(region: str, rung: Rung) -> str | None:
+        path, card = f"regions/{region}", card_named(rung.gpu_type)
+        metric = quota_metric(card, rung.options["model"])
+        if metric in listed(path) and listed(path)[metric].limit == 0:
+            # A project that was never granted preemptible quota draws on the standard one.
+            metric = quota_metric(card, "STANDARD")
+        needs = {metric: rung.gpu_count, DISK_METRIC: disk_gb}
+        return next((f"{name} in {region}" for name, amount in needs.items() if is_short(path, name, amount)), None)
 
     found = {}
     for rung in rungs:
-        metric = quota_metric(card_named(rung.gpu_type), rung.options["model"])
-        regions = sorted({region_of(zone) for zone in rung.zones})
-        if short("", "GPUS_ALL_REGIONS", rung.gpu_count):
+        short = [short_in(region, rung) for region in sorted({region_of(zone) for zone in rung.zones})]
+        if is_short("", "GPUS_ALL_REGIONS", rung.gpu_count):
             found[rung.name] = "GPUS_ALL_REGIONS"
-        elif all(short(f"regions/{region}", metric, rung.gpu_count) for region in regions):
-            found[rung.name] = f"{metric} in {', '.join(regions)}"
+        elif all(short):
+            found[rung.name] = ", ".join(filter(None, short))
     return found

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ladder.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from ladder.gpus import card_named, quota_metric, region_of
+from ladder.gpus import DISK_METRIC, card_named, quota_metric, region_of
 from ladder.records import Record, Rung
 from providers.gce.credentials import FIX
 from providers.http import ThrottledError
@@ -92,10 +92,12 @@ def _elsewhere(fault: Fault, text: str, rung: Rung, zone: str) -> TryElsewhereEr
         metric = match[1] if (match := re.search(r"Quota '(\w+)'", text)) else ""
 
         def over_quota(other: Rung, where: str) -> bool:
+            if other.lane == "gcp" and (metric, region_of(where)) == (DISK_METRIC, region):
+                return True
             if other.lane != "gcp" or other.gpu_count < rung.gpu_count:
                 return False
             drawn = quota_metric(card_named(other.gpu_type), other.options["model"])
-            same_metric = (drawn, region_of(where)) == (metric, region)
+            same_metric = (drawn, other.gpu_type, region_of(where)) == (metric, rung.gpu_type, region)
             return metric == "GPUS_ALL_REGIONS" or same_metric or same_rung_in_region(other, where)
 
         return TryElsewhereError("quota", text, rules_out=over_quota)

@@ -1,5 +1,6 @@
 """What both of RunPod's APIs do for us, and how their refusals are read."""
 
+import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
@@ -36,10 +37,17 @@ class PodSpec:
     volume_gb: int
     volume_path: str
 
+    @property
+    def args(self) -> str:
+        """As JSON, since plain text would replace only the image's CMD, and be handed to its ENTRYPOINT."""
+        return json.dumps({"entrypoint": ["bash", "-c"], "cmd": [self.start_command]})
+
 
 class Transport(Protocol):
     def account(self) -> str | None:
         """The user's id, where the API tells it."""
+
+    def balance(self) -> float: ...
 
     def gpu_types(self) -> list[GpuType]: ...
 
@@ -58,7 +66,15 @@ class Transport(Protocol):
 
 
 class RetiredError(CloudError):
-    """GraphQL has been retired, and read nothing of the request."""
+    """GraphQL has been retired, or no longer has a field that we ask for. It acted on nothing in the request."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}. Set `runpodApi` to auto or rest.")
+        self.reason = reason
+
+
+class UnknownRefusalError(CloudError):
+    """RunPod said no, in words that we do not know."""
 
 
 class NoSuchPodError(CloudError):
@@ -87,7 +103,7 @@ _NO_CAPACITY = (
     "not enough free gpus",
 )
 _NO_SUCH_POD = ("pod not found", "does not exist")
-FIX_KEY = "Export a RUNPOD_API_KEY that may read and write pods."
+FIX_KEY = "Export a RUNPOD_API_KEY that may read and write pods, and read the catalog."
 
 
 def refusal_in(message: str, access: Access, code: str = "") -> GpuladderError:
@@ -106,7 +122,7 @@ def refusal_in(message: str, access: Access, code: str = "") -> GpuladderError:
         return CredentialsError(f"RunPod answered {text!r}. {FIX_KEY}")
     if code == "INTERNAL_SERVER_ERROR" or "something went wrong" in lower:
         return OutcomeUnknownError(f"RunPod: {text}")
-    return CloudError(f"RunPod refused the request: {text}")
+    return UnknownRefusalError(f"RunPod refused the request: {text}")
 
 
 def check_status(reply: requests.Response) -> None:

@@ -28,7 +28,7 @@ def access_from_environment() -> Access:
 class Client:
     def __init__(self, access: Access, api: str, clock: Clock) -> None:
         http = Http("RunPod", clock)
-        self._graphql, self._rest = GraphQl(access, http), Rest(access, http)
+        self._graphql, self.rest = GraphQl(access, http), Rest(access, http, clock)
         self._base, self._api, self._clock = access.base_url, api, clock
 
     def __call__(self, action: Callable[[Transport], T], *, renting: bool = False) -> T:
@@ -37,9 +37,10 @@ class Client:
         if insist or (self._api != "rest" and self._base not in _retired):
             try:
                 return action(self._graphql)
-            except RetiredError:
+            except RetiredError as error:
                 if insist:
                     raise
-                _retired.add(self._base)
-                self._clock.say("warning: RunPod has retired its GraphQL API; using REST v2 (`runpodApi: rest`)")
-        return action(self._rest)
+                if self._base not in _retired:
+                    _retired.add(self._base)
+                    self._clock.say(f"warning: {error.reason}; using REST v2 (`runpodApi: rest`)")
+        return action(self.rest)

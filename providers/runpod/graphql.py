@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ladder.errors import CloudError, CredentialsError, OutcomeUnknownError, TryElsewhereError
-from ladder.records import Machine, Record
+from ladder.records import Machine, Record, Status
 from providers.http import Http, M
 from providers.runpod.api import (
     FIX_KEY,
@@ -23,6 +23,7 @@ _POD = """fragment pod on Pod {
   runtime { ports { ip isIpPublic privatePort publicPort type } }
 }"""
 ACCOUNT = "query { myself { id } }"
+BALANCE = "query { myself { clientBalance } }"
 GPU_TYPES = "query { gpuTypes { id memoryInGb secureCloud securePrice communityCloud communityPrice } }"
 PODS = "query { myself { id pods { ...pod } } }" + _POD
 POD = "query($input: PodFilter!) { pod(input: $input) { ...pod } }" + _POD
@@ -32,6 +33,7 @@ CREATE = (
 STOP = "mutation($input: PodStopInput!) { podStop(input: $input) { id } }"
 RESUME = "mutation($input: PodResumeInput!) { podResume(input: $input) { id } }"
 TERMINATE = "mutation($input: PodTerminateInput!) { podTerminate(input: $input) }"
+_ENDED: dict[str, Status] = {"EXITED": "stopped", "PAUSED": "stopped", "DEAD": "failed"}
 
 
 class _Port(Record):
@@ -73,23 +75,24 @@ class _Pod(Record):
             and port.public_port
             and (port.private_port, port.type, port.is_ip_public) == (22, "tcp", True)
         ]
-        stopped = self.desired_status in ("EXITED", "PAUSED", "DEAD")
+        ended = _ENDED.get(self.desired_status)
         return as_machine(
             pod_id=self.id,
             name=self.name,
-            status="stopped" if stopped else "running" if self.runtime else "starting",
+            status=ended or ("running" if self.runtime else "starting"),
             gpu_id=self.machine.gpu_type_id if self.machine else None,
             gpu_count=self.gpu_count,
             cost=self.cost_per_hr,
             volume_gb=self.volume_in_gb or 0,
             env=dict(entry.partition("=")[::2] for entry in self.env or [] if entry),
             started=self.last_started_at or self.created_at,
-            ssh=ssh[0] if ssh and not stopped else None,
+            ssh=ssh[0] if ssh and not ended else None,
         )
 
 
 class _User(Record):
     id: str | None = None
+    client_balance: float | None = None
     pods: list[_Pod | None] | None = None
 
 
@@ -136,6 +139,11 @@ class GraphQl:
     def account(self) -> str | None:
         return self._myself(ACCOUNT).id
 
+    def balance(self) -> float:
+        if (dollars := self._myself(BALANCE).client_balance) is None:
+            raise OutcomeUnknownError("RunPod sent no balance")
+        return dollars
+
     def gpu_types(self) -> list[GpuType]:
         return [
             GpuType(
@@ -172,7 +180,7 @@ class GraphQl:
             "cloudType": spec.cloud,
             "imageName": spec.image,
             "minCudaVersion": spec.min_cuda,
-            "dockerArgs": spec.start_command,
+            "dockerArgs": spec.args,
             "env": [{"key": key, "value": value} for key, value in spec.env.items()],
             "containerDiskInGb": spec.container_disk_gb,
             "volumeInGb": spec.volume_gb,
@@ -210,7 +218,7 @@ class GraphQl:
         reply = self._http.send("POST", f"{access.base_url}/graphql", access.key, json=body, headers=access.headers)
         check_status(reply)
         if reply.status_code == 410:
-            raise RetiredError("RunPod has retired its GraphQL API (HTTP 410). Set `runpodApi` to auto or rest.")
+            raise RetiredError("RunPod has retired its GraphQL API (HTTP 410)")
         if reply.status_code not in (200, 400):
             raise CloudError(f"RunPod answered HTTP {reply.status_code}")
         answer = self._http.parse(_Reply, reply.content)
@@ -218,6 +226,9 @@ class GraphQl:
             error = answer.errors[0]
             # A validation error quotes our input, env and all.
             message = re.sub(r"got invalid value .*; ", "got an invalid value; ", error.message, flags=re.DOTALL)
+            if reply.status_code == 400 and "Cannot query field" in message:
+                # RunPod documents no `createdAt`, `lastStartedAt` or `machine.gpuTypeId` here. REST has all three.
+                raise RetiredError(f"RunPod's GraphQL API has changed ({message[:100]})")
             if reply.status_code == 400:
                 raise CloudError(f"RunPod found our request invalid: {message[:400]}")
             raise refusal_in(message, access, str((error.extensions or {}).get("code", "")))

@@ -4,11 +4,20 @@ import base64
 import gzip
 import hashlib
 import posixpath
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from ladder.burn import Burn, Cap, ahead_of, cap_of
+from ladder.checks import Check
 from ladder.config import nearest
-from ladder.errors import BurnCapError, CouldNotAskError, CredentialsError, SettingsError, TryElsewhereError
+from ladder.errors import (
+    BurnCapError,
+    CouldNotAskError,
+    CredentialsError,
+    MachineError,
+    SettingsError,
+    TryElsewhereError,
+)
 from ladder.gpus import CARDS, holds
 from ladder.lane import Clock
 from ladder.order import Order
@@ -17,14 +26,19 @@ from ladder.settings import Settings
 from ladder.walk import BAD_HOST
 from providers.files import locked
 from providers.login import NoLoginError, await_login
-from providers.runpod.api import MARKER_PREFIX, GpuType, NoSuchPodError, PodSpec
+from providers.runpod.api import MARKER_PREFIX, GpuType, NoSuchPodError, PodSpec, UnknownRefusalError
+from providers.runpod.checks import check_balance, check_key
 from providers.runpod.client import Client, access_from_environment
 from providers.watchdog import watchdog
 
 USER = "root"
+# A Community pod that has run this long without a public SSH port is on a host that has no public address.
+PUBLIC_PORT_SECONDS = 60
 
 
 class RunPodLane:
+    host_key_settle_seconds: float = 0
+
     def __init__(self, site: Site, clock: Clock) -> None:
         self._site, self._clock = site, clock
         self._access = access_from_environment()
@@ -56,6 +70,19 @@ class RunPodLane:
             self._same_account = True
         return pod
 
+    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+        def balance() -> str:
+            # The walk itself reports a card that RunPod does not know, if it gets that far.
+            with suppress(SettingsError):
+                if prices := self._prices(rungs[0], settings):
+                    return check_balance(self._call, min(prices), settings.ttl_days)
+            return "RunPod has no price for the card"
+
+        return [
+            Check("runpod-key", lambda: check_key(self._call), self._site.key),
+            Check("runpod-balance", balance, self._site.key),
+        ]
+
     def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
         priced = self._priced(rung, settings)
         burn = Burn.of(self._pods(), cap_of(settings))
@@ -77,11 +104,21 @@ class RunPodLane:
 
     def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         settings = order.settings
+        running_since: float | None = None
+
+        def locate(pod: Machine) -> Address | None:
+            nonlocal running_since
+            if pod.status == "running" and not pod.host and pod.id in self._call.rest.perhaps_private:
+                running_since = running_since or self._clock.now()
+                if self._clock.now() - running_since >= PUBLIC_PORT_SECONDS:
+                    raise NoLoginError(f"{pod.label} got no public IP address; `cloudType: SECURE` always does")
+            return _direct(pod)
+
         try:
             pod = await_login(
                 self,
                 machine,
-                _direct,
+                locate,
                 order.private_key,
                 self._clock,
                 settings.boot_minutes * 60,
@@ -102,12 +139,21 @@ class RunPodLane:
         return _direct(machine)
 
     def stop(self, machine: Machine) -> None:
-        with suppress(NoSuchPodError):
+        try:
             self._call(lambda api: api.stop(machine.id))
+        except NoSuchPodError:
+            pass
+        except UnknownRefusalError:
+            if machine.status != "failed":
+                raise
+            raise MachineError(
+                f"{machine.label} has failed, and RunPod stops no pod in that state, so it still bills. "
+                "`gpuladder resume` restarts it with its disk, and `gpuladder terminate` deletes both."
+            ) from None
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         with self._turn(), suppress(NoSuchPodError):
-            self._admit(claim.cost_per_hour, cap, self._pods())
+            self._admit(claim.cost_per_hour, cap, [pod for pod in self._pods() if pod.id != machine.id])
             self._clock.sleep(0)
             self._call(lambda api: api.resume(machine.id, claim.rung.gpu_count))
 
@@ -134,13 +180,17 @@ class RunPodLane:
 
     def _priced(self, rung: Rung, settings: Settings) -> Rung:
         """RunPod answers a mistyped GPU id as it does a shortage, so the id is checked first."""
-        gpu = self._gpu(rung)
-        prices = [price for cloud, price in gpu.prices.items() if settings.cloud_type in (cloud, "ALL")]
+        gpu, prices = self._gpu(rung), self._prices(rung, settings)
         if not prices:
             raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {settings.cloud_type}")
         if not holds(gpu.memory_gb, settings.min_gpu_memory_gb):
             raise TryElsewhereError("skipped", f"{gpu.id} has {gpu.memory_gb:g} GB, less than minGpuMemoryGb")
-        return rung.model_copy(update={"price": round(max(prices) * rung.gpu_count, 2)})
+        return rung.model_copy(update={"price": max(prices)})
+
+    def _prices(self, rung: Rung, settings: Settings) -> list[float]:
+        """An hour of the whole pod, in each cloud that it may land in."""
+        offers = self._gpu(rung).prices.items()
+        return [round(price * rung.gpu_count, 2) for cloud, price in offers if settings.cloud_type in (cloud, "ALL")]
 
     def _gpu(self, rung: Rung) -> GpuType:
         self._catalog = self._catalog or {gpu.id.lower(): gpu for gpu in self._call(lambda api: api.gpu_types())}
@@ -165,9 +215,7 @@ class RunPodLane:
             image=settings.runpod_image,
             min_cuda=settings.min_cuda_version,
             # The image's own command, which starts sshd, runs whatever becomes of the watchdog.
-            start_command=(
-                f"bash -c 'echo $GPULADDER_WATCHDOG | base64 -d | gzip -d | bash & exec {settings.pod_start_command}'"
-            ),
+            start_command=f"echo $GPULADDER_WATCHDOG | base64 -d | gzip -d | bash & exec {settings.pod_start_command}",
             env={key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
             | {
                 "PUBLIC_KEY": order.lease.public_key,

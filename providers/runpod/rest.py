@@ -1,10 +1,12 @@
 """RunPod's REST API, version 2."""
 
+import re
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-from ladder.errors import CloudError, CredentialsError, TryElsewhereError
+from ladder.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
+from ladder.lane import Clock
 from ladder.records import Machine, Record, Status
 from providers.http import Http, M
 from providers.runpod.api import (
@@ -13,16 +15,29 @@ from providers.runpod.api import (
     GpuType,
     NoSuchPodError,
     PodSpec,
+    UnknownRefusalError,
     as_machine,
     check_status,
     refusal_in,
 )
 
-_STATUS: dict[str, Status] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "stopped"}
+_STATUS: dict[str, Status] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "failed"}
+_MAX_PAGES = 100
+# With fewer requests than this left in a window of the user's quota, reads of a pod are spread out.
+_LOW_QUOTA = 30
+_MAX_SPACING_SECONDS = 30
 
 
 class ForbiddenError(CredentialsError):
     pass
+
+
+class NoSuchRouteError(CloudError):
+    pass
+
+
+class BadRequestError(UnknownRefusalError):
+    """A 400 in unknown words, which is either no capacity or a broken rule."""
 
 
 class _Gpu(Record):
@@ -75,8 +90,27 @@ class _Pod(Record):
         )
 
 
+class _Pagination(Record):
+    has_next_page: bool = False
+    next_cursor: str | None = None
+
+
 class _Pods(Record):
     pods: list[_Pod]
+    pagination: _Pagination | None = None
+
+
+class _Account(Record):
+    id: str
+
+
+class _Balance(Record):
+    balance_amount: float
+    billing_mode: str
+
+
+class _Stock(Record):
+    availability: str = ""
 
 
 class _GpuType(Record):
@@ -97,14 +131,28 @@ class _Problem(Record):
 
 
 class Rest:
-    def __init__(self, access: Access, http: Http) -> None:
+    def __init__(self, access: Access, http: Http, clock: Clock) -> None:
         self._access = access
         self._http = http
+        self._clock = clock
+        self._spacing = 0.0
+        self._next_read = 0.0
+        # The Community pods that we made. This API cannot ask for a host that has a public address.
+        self.perhaps_private: set[str] = set()
 
     def account(self) -> str | None:
-        """This API has no word for who we are, so the call only proves the key."""
-        self.gpu_types()
-        return None
+        """None for a key that lacks `account:read`, which nothing else needs."""
+        try:
+            return self._get(_Account, "/account").id
+        except (ForbiddenError, NoSuchRouteError):
+            return None
+
+    def balance(self) -> float:
+        return self._get(_Balance, "/billing/balance").balance_amount
+
+    def is_invoiced(self) -> bool:
+        """Such an account rents whatever its balance is. GraphQL cannot tell."""
+        return self._get(_Balance, "/billing/balance").billing_mode == "POSTPAID"
 
     def gpu_types(self) -> list[GpuType]:
         return [
@@ -121,25 +169,40 @@ class Rest:
         ]
 
     def pods(self) -> list[Machine]:
-        listed = self._get(_Pods, "/pods?includeClusterPods=true").pods
-        return [pod.as_machine() for pod in listed if pod.status != "TERMINATED"]
+        query = {"includeClusterPods": "true"}
+        listed: dict[str, _Pod] = {}
+        for _ in range(_MAX_PAGES):
+            page = self._get(_Pods, f"/pods?{urlencode(query)}")
+            listed |= {pod.id: pod for pod in page.pods}
+            if not (page.pagination and page.pagination.has_next_page):
+                return [pod.as_machine() for pod in listed.values() if pod.status != "TERMINATED"]
+            if not page.pagination.next_cursor:
+                break
+            query["cursor"] = page.pagination.next_cursor
+        raise OutcomeUnknownError("RunPod's list of pods has a next page that cannot be reached")
 
     def pod(self, pod_id: str) -> Machine | None:
+        if (early := self._next_read - self._clock.now()) > 0:
+            self._clock.sleep(early)
         try:
             pod = self._get(_Pod, _path(pod_id))
         except NoSuchPodError:
             return None
+        self._next_read = self._clock.now() + self._spacing
         return None if pod.status == "TERMINATED" else pod.as_machine()
 
     def create(self, spec: PodSpec) -> Machine:
         """There is no ALL here, so the clouds are tried in turn."""
-        refusals: list[TryElsewhereError | ForbiddenError] = []
+        refusals: list[GpuladderError] = []
         for cloud in ("SECURE", "COMMUNITY") if spec.cloud == "ALL" else (spec.cloud,):
             try:
                 return self._create(spec, cloud)
             except (TryElsewhereError, ForbiddenError) as refusal:
                 refusals.append(refusal)
-        # An account may be shut out of one pool. Shut out of them all, it is the key that is wrong.
+            except BadRequestError as refusal:
+                sold_out = self._is_sold_out(spec, cloud)
+                refusals.append(TryElsewhereError("no-capacity", str(refusal)) if sold_out else refusal)
+        # One pool may shut an account out, or refuse a request. Where all do, the key or the request is wrong.
         raise next((refusal for refusal in refusals if isinstance(refusal, TryElsewhereError)), refusals[0])
 
     def stop(self, pod_id: str) -> None:
@@ -157,14 +220,26 @@ class Rest:
             "image": spec.image,
             "cloud": cloud,
             "gpu": {"id": spec.gpu_id, "count": spec.gpu_count, "minCudaVersion": spec.min_cuda},
-            "args": spec.start_command,
+            "args": spec.args,
             "env": spec.env,
             "disk": spec.container_disk_gb,
             "mounts": {"persistent": {"size": spec.volume_gb, "path": spec.volume_path}},
             "ports": ["22/tcp"],
             "startSsh": True,
         }
-        return self._http.parse(_Pod, self._change("POST", "/pods", wanted)).as_machine()
+        pod = self._http.parse(_Pod, self._change("POST", "/pods", wanted))
+        if cloud == "COMMUNITY":
+            self.perhaps_private.add(pod.id)
+        return pod.as_machine()
+
+    def _is_sold_out(self, spec: PodSpec, cloud: str) -> bool:
+        """A shortage has no code of its own, and its wording changes, so the catalog is asked."""
+        query = {"include": "AVAILABILITY", "product": "POD", "count": spec.gpu_count, "cloud": cloud}
+        path = f"/catalog/gpus/{quote(spec.gpu_id, safe='')}?{urlencode(query | {'minCudaVersion': spec.min_cuda})}"
+        try:
+            return self._get(_Stock, path).availability in ("NONE", "LOW")
+        except (CloudError, CredentialsError):
+            return False
 
     def _get(self, model: type[M], path: str) -> M:
         return self._http.retried(lambda: self._http.parse(model, self._once("GET", path)))
@@ -175,18 +250,29 @@ class Rest:
     def _once(self, method: str, path: str, body: dict[str, Any] | None = None) -> bytes:
         access = self._access
         reply = self._http.send(method, f"{access.base_url}/v2{path}", access.key, json=body, headers=access.headers)
+        self._spacing = _spacing(reply.headers.get("RateLimit", ""))
         check_status(reply)
         if reply.ok:
             return reply.content
         if reply.status_code == 404 and path.startswith("/pods/"):
             raise NoSuchPodError("RunPod shows no such pod")
         if reply.status_code == 403:
-            raise ForbiddenError(f"RunPod forbids this key to {method} {path} (HTTP 403). {FIX_KEY}")
+            scope = f"{re.split('[/?]', path)[1]}:{'read' if method == 'GET' else 'write'}"
+            raise ForbiddenError(f"RunPod forbids this key a call that takes the scope {scope} (HTTP 403). {FIX_KEY}")
         if reply.status_code not in (400, 409, 422):
-            raise CloudError(f"RunPod answered HTTP {reply.status_code} to {method} {path}")
-        # A 400 is either no capacity or a broken rule, and only its wording tells which.
+            kind = NoSuchRouteError if reply.status_code == 404 else CloudError
+            raise kind(f"RunPod answered HTTP {reply.status_code} to {method} {path}")
         problem = self._http.parse(_Problem, reply.content)
-        raise refusal_in("; ".join([problem.detail, *problem.errors]), access)
+        refusal = refusal_in("; ".join([problem.detail, *problem.errors]), access)
+        unclear = reply.status_code == 400 and isinstance(refusal, UnknownRefusalError)
+        raise BadRequestError(str(refusal)) if unclear else refusal
+
+
+def _spacing(header: str) -> float:
+    """The pause that leaves half of a scarce quota to the user's other runs. Each window reads `"minute";r=9;t=40`."""
+    windows = [(int(left), int(seconds)) for left, seconds in re.findall(r";\s*r=(\d+);\s*t=(\d+)", header)]
+    pauses = [2 * seconds / (left + 1) for left, seconds in windows if left < _LOW_QUOTA]
+    return min(max(pauses, default=0), _MAX_SPACING_SECONDS)
 
 
 def _path(pod_id: str) -> str:

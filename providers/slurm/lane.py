@@ -4,11 +4,12 @@ import math
 import posixpath
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from ladder.burn import Cap
+from ladder.checks import Check
 from ladder.errors import CloudError, CouldNotAskError, OutcomeUnknownError, SettingsError, TryElsewhereError
 from ladder.lane import Clock, poll
 from ladder.order import Order
@@ -32,8 +33,10 @@ _UNANSWERED = re.compile(r"timed out|unable to contact|temporarily|connect|zero 
 
 
 class SlurmLane:
+    host_key_settle_seconds: float = 0
+
     def __init__(self, site: Site, clock: Clock) -> None:
-        self._login, self._clock = LoginNode(site), clock
+        self._site_key, self._login, self._clock = site.key, LoginNode(site), clock
 
     def enrol(self) -> dict[str, str]:
         self._login.run("true")
@@ -50,6 +53,18 @@ class SlurmLane:
 
     def describe(self, machine: Machine) -> Machine | None:
         return self._job(machine)[0]
+
+    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+        return [Check("host-key", self._check_host_key, self._site_key)] if settings.bootstrap else []
+
+    def _check_host_key(self) -> str:
+        self._login.run("true")
+        if not (key := self._login.connect().host_key_for_steps()):
+            raise SettingsError(
+                f"{self._login.address.host} has only an RSA host key, which Pulumi's command plugin cannot verify. "
+                "Ask the cluster's administrators for an ed25519 or ECDSA one, or take it out of `clusters`."
+            )
+        return f"{self._login.address.host} has a key of the kind {key.split()[0]}"
 
     def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
         cluster = _cluster(rung, settings)

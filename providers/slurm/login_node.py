@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import threading
 
 from ladder.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
 from ladder.records import Address, Site
@@ -24,15 +25,17 @@ class LoginNode:
             host_key=access["hostKey"] or site.identity.get("hostKey"),
         )
         self._connection: Connection | None = None
+        self._connecting = threading.Lock()
 
     def connect(self) -> Connection:
         """One login serves the whole run, since clusters limit their rate."""
-        if self._connection is None or not self._connection.alive:
-            try:
-                self._connection = Connection(self.address)
-            except LoginRefusedError as error:
-                raise CredentialsError(f"{error}. Check the cluster's `user` and `key`.") from None
-        return self._connection
+        with self._connecting:
+            if self._connection is None or not self._connection.alive:
+                try:
+                    self._connection = Connection(self.address)
+                except LoginRefusedError as error:
+                    raise CredentialsError(f"{error}. Check the cluster's `user` and `key`.") from None
+            return self._connection
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
         command = shlex.join(["timeout", "100", *words])
