@@ -16,11 +16,15 @@ from sandbox.scenario import Scenario, ScenarioError, load_scenario
 from sandbox.world import Sandbox
 
 
+def real_plugins() -> Path | None:
+    named = os.environ.get("GPULADDER_REAL_PLUGINS")
+    return Path(named).expanduser().resolve() if named else None
+
+
 @contextmanager
 def open_sandbox(scenario: Scenario | None = None) -> Iterator[Sandbox]:
     engine = find_engine()
-    plugins = os.environ.get("GPULADDER_REAL_PLUGINS")
-    with Sandbox(scenario, real_plugins=Path(plugins).expanduser().resolve() if plugins else None) as box:
+    with Sandbox(scenario, real_plugins=real_plugins()) as box:
         write_project(box.project, box.defaults)
         (box.bin / "pulumi").symlink_to(engine)
         command = box.bin / "gpuladder"

@@ -48,7 +48,7 @@ class UploadProvider(Provider):
         return CreateResult("upload", outs | {"commit": commit, "branch": branch})
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
-        changed = [key for key in _TRIGGERS if olds.get(key) != news[key]]
+        changed = [key for key in _TRIGGERS if olds.get(key) != news.get(key)]
         return DiffResult(changes=bool(changed), replaces=changed)
 
 

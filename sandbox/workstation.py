@@ -40,10 +40,13 @@ class Workstation:
         plugins.mkdir(parents=True, exist_ok=True)
         for name, version in _PLUGINS.items():
             folder, program = f"resource-{name}-v{version}", f"pulumi-resource-{name}"
-            # Whoever names a folder wants at least the real `command`.
-            if real_plugins and (name == "command" or (real_plugins / folder).exists()):
+            if real_plugins and name == "command":
+                # Pulumi passes over a plugin folder that is itself a link.
+                (plugins / folder).mkdir()
+                (plugins / folder / program).symlink_to((real_plugins / folder / program).resolve(strict=True))
+            elif real_plugins and (real_plugins / folder).exists():
                 real = (real_plugins / folder / program).resolve(strict=True)
-                install("real-plugin", plugins / folder / program, PLUGIN=real, SANDBOX_URL=self._site.url)
+                install("real-gcp-plugin", plugins / folder / program, PLUGIN=real, SANDBOX_URL=self._site.url)
             else:
                 install(
                     "plugin",

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import cluster as slurm
-from tests.support.sshd import require
+from tests.support.sshd import REMEDY, require, which
 from tests.support.world import open_world
 
 
@@ -9,6 +9,11 @@ from tests.support.world import open_world
 def world():
     with open_world() as opened:
         yield opened
+
+
+@pytest.fixture
+def git_lfs():
+    require(None if which("git-lfs") else f"Install git-lfs, or {REMEDY}.")
 
 
 @pytest.fixture(scope="session")

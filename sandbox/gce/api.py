@@ -1,5 +1,6 @@
 """The routes of Compute v1, Resource Manager's test of permissions, and Google's token endpoint."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -200,7 +201,7 @@ class ComputeApi:
 
 async def _call(request: web.Request, operation: str) -> Call:
     call = Call.of(request, "gcp", operation, await read_body(request))
-    if "terraform" in request.headers.get("User-Agent", "").lower():
+    if re.search("terraform|pulumi-gcp", request.headers.get("User-Agent", ""), re.IGNORECASE):
         call.caller = "plugin"
     return call
 

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import threading
 from typing import TYPE_CHECKING
 
 from sandbox.plugins.protocol import Change, PluginError, Properties, Resource, serve
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 _CONNECTION_DEFAULTS: Properties = {"user": "root", "port": 22, "dialErrorLimit": 10, "perDialTimeout": 15}
 _OUTPUTS = ("stdout", "stderr")
+_LONGEST_LOGGED_LINE = 65536
 
 
 class RemoteCommand(Resource):
@@ -46,14 +48,21 @@ class RemoteCommand(Resource):
         logging = inputs.get("logging", "stdoutAndStderr").lower()
 
         def log(stream: str, line: str) -> None:
-            if stream in logging:
+            if stream in logging and len(line) >= _LONGEST_LOGGED_LINE:
+                # The real plugin's reader gives up here, and the command's output then blocks for good.
+                threading.Event().wait()
+            if stream in logging and _is_utf8(line):
                 self.context.log(line)
 
         with Remote(inputs["connection"]) as remote:
             environment = self._environment(remote, inputs, previous)
             result = remote.run(command, inputs.get("stdin", ""), environment, log)
+        output = result.text(*_OUTPUTS)
         if result.failure:
-            raise PluginError(f"{result.failure}: running {json.dumps(command)}:\n{result.text(*_OUTPUTS)}")
+            readable = output.encode(errors="replace").decode()
+            raise PluginError(f"{result.failure}: running {json.dumps(command)}:\n{readable}")
+        if not _is_utf8(output):
+            raise PluginError("grpc: error while marshaling: string field contains invalid UTF-8")
         return {stream: result.text(stream).removesuffix("\n") for stream in _OUTPUTS}
 
     def _environment(self, remote: "Remote", inputs: Properties, previous: Properties) -> dict[str, str]:
@@ -69,6 +78,10 @@ class RemoteCommand(Resource):
                 advice = f"This only works if your SSH server is configured to accept it via AcceptEnv {name}."
                 self.context.log(f"Unable to set '{name}'. {advice}", warning=True)
         return environment
+
+
+def _is_utf8(text: str) -> bool:
+    return text.encode(errors="ignore").decode() == text
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from sandbox.plugins.protocol import PluginError, Properties
 
-_USER_AGENT = "Terraform/1.0 terraform-provider-google/dev Pulumi/3 pulumi-gcp/10.2.0"
+_USER_AGENT = "Pulumi/3.0 (GPN:Pulumi; https://www.pulumi.com) pulumi-gcp/10.2.0"
 _PROJECT_VARIABLES = ("GOOGLE_PROJECT", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
 _KEY_VARIABLES = (
     *("GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON"),

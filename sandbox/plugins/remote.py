@@ -66,7 +66,7 @@ class Remote:
 
         def collect(stream: str, lines: Iterable[Any]) -> None:
             for raw in lines:
-                line = raw.decode(errors="replace")
+                line = raw.decode(errors="surrogateescape")
                 result.lines.append((stream, line))
                 log(stream, line.rstrip("\n"))
 
@@ -100,8 +100,8 @@ class Remote:
                 return self._cleanup.enter_context(_connect(target, keys, pinned, proxy))
             except _DIAL_ERRORS as error:
                 attempts += 1
-                if 0 <= target["dialErrorLimit"] <= attempts:
-                    raise PluginError(f"after {attempts} failed attempts: {error}") from None
+                if 0 <= target["dialErrorLimit"] < attempts:
+                    raise PluginError(f"after {attempts - 1} failed attempts: {error}") from None
             time.sleep(pause)
             pause = min(pause * 1.5, 5)
 
@@ -134,8 +134,10 @@ def _connect(
     with ExitStack() as on_failure:
         on_failure.callback(transport.close)
         if pinned:
-            algorithms = ["rsa-sha2-512", "rsa-sha2-256"] if pinned[0] == "ssh-rsa" else pinned[:1]
-            transport.get_security_options().key_types = algorithms
+            if pinned[0] == "ssh-rsa":
+                # The real plugin asks for the key's type as the algorithm, which for RSA means SHA-1 signatures.
+                raise paramiko.SSHException("ssh: handshake failed: ssh: no common algorithm for host key")
+            transport.get_security_options().key_types = pinned[:1]
         transport.start_client(timeout=timeout)
         if pinned and transport.get_remote_server_key().get_base64() != pinned[1]:
             raise paramiko.SSHException("ssh: handshake failed: ssh: host key mismatch")

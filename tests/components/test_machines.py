@@ -65,12 +65,21 @@ def test_a_pod_without_a_claim_is_rented_on_runpod_alone_under_a_lease_of_its_ow
 def test_a_firewall_opens_ssh_to_this_vm_alone_before_any_login(engine):
     engine.place("gcp", gcpNetwork="lab")
     declare(engine, "gcp", sshSourceRanges="192.0.2.0/24")
-    firewall = engine.one("Firewall")
+    firewall, denial = sorted(engine.all("Firewall"), key=lambda rule: "denies" in rule.inputs)
+    assert (denial.inputs["priority"], denial.inputs["targetTags"]) == (0, firewall.inputs["targetTags"])
+    assert {"0.0.0.0/1", "192.0.3.0/24"} < set(denial.inputs["sourceRanges"])
     assert firewall.inputs["allows"] == [{"protocol": "tcp", "ports": ["22"]}]
     assert firewall.inputs["sourceRanges"] == ["192.0.2.0/24"]
     assert firewall.inputs["targetTags"] == [f"gpuladder-{TOKEN}"]
     assert firewall.inputs["network"] == "projects/demo/global/networks/lab"
     assert f"Firewall/{firewall.name}" in engine.one("Vm").after
+
+
+def test_in_a_shared_vpc_the_firewall_rule_is_the_host_projects(engine):
+    engine.place("gcp", gcpNetwork="projects/host/global/networks/lab")
+    declare(engine, "gcp")
+    rule = engine.one("Firewall").inputs
+    assert (rule["project"], rule["network"]) == ("host", "projects/host/global/networks/lab")
 
 
 def test_a_vm_is_read_and_never_created_or_imported_by_pulumi_gcp(engine):

@@ -37,11 +37,19 @@ def terraform_folder() -> Path:
     )
 
 
+def _discovery_document(python: Path, name: str) -> Any:
+    (path,) = python.parent.parent.glob(f"lib/*/site-packages/googleapiclient/discovery_cache/documents/{name}.json")
+    return json.loads(path.read_bytes())
+
+
 @pytest.fixture(scope="session")
 def discovery(witness_python: Path) -> Discovery:
-    documents = "lib/*/site-packages/googleapiclient/discovery_cache/documents"
-    (path,) = witness_python.parent.parent.glob(f"{documents}/compute.v1.json")
-    return Discovery(json.loads(path.read_bytes()))
+    return Discovery(_discovery_document(witness_python, "compute.v1"))
+
+
+@pytest.fixture(scope="session")
+def resource_manager(witness_python: Path) -> Any:
+    return _discovery_document(witness_python, "cloudresourcemanager.v1")
 
 
 @pytest.fixture

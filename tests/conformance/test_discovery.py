@@ -21,6 +21,8 @@ OURS = {
     *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
     *("projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
 }
+# Resource Manager's, and not Compute's.
+ELSEWHERE = "projects.testIamPermissions"
 
 
 @pytest.mark.parametrize("guard", [None, "true"], ids=["unguarded", "guarded"])
@@ -71,8 +73,18 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
 
 
 def test_a_whole_provision_is_valid_with_its_firewall(discovery, provisioned):
-    assert {"instances.insert", "firewalls.insert", "disks.get"} <= set(map(discovery.method_of, provisioned.calls))
-    assert discovery.call_faults(provisioned.calls) == []
+    calls = [call for call in provisioned.calls if call["operation"] != ELSEWHERE]
+    assert {"instances.insert", "firewalls.insert", "disks.get"} <= set(map(discovery.method_of, calls))
+    assert discovery.call_faults(calls) == []
+
+
+def test_the_test_of_permissions_is_resource_managers(resource_manager, provisioned):
+    (call,) = (call for call in provisioned.calls if call["operation"] == ELSEWHERE)
+    method = resource_manager["resources"]["projects"]["methods"]["testIamPermissions"]
+    path = method["flatPath"].format(resource=provisioned.box.env["GOOGLE_PROJECT"])
+    assert (call["method"], call["path"]) == (method["httpMethod"], f"/cloudresourcemanager/{path}")
+    for part, body in (("request", call["body"]), ("response", call["reply"])):
+        assert body.keys() == resource_manager["schemas"][method[part]["$ref"]]["properties"].keys()
 
 
 @pytest.mark.parametrize(
@@ -118,7 +130,7 @@ def test_the_sandboxs_other_routes_are_googles_too(discovery, box, renter):
 
     calls = calls_to(box, "gcp")
     assert [discovery.method_of(call) for call in calls] == [call["operation"] for call in calls]
-    assert {call["operation"] for call in calls} >= set(OPERATIONS["gcp"]) - OURS - {"oauth.token"}
+    assert {call["operation"] for call in calls} >= set(OPERATIONS["gcp"]) - OURS - {"oauth.token", ELSEWHERE}
     assert discovery.call_faults(calls) == []
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 import requests
 
+from ladder.checks import run_checks
 from ladder.errors import GpuladderError
 from ladder.settings import DAY
+from tests.conformance.later_additions import with_later_additions
 from tests.conformance.openapi import OpenApi
 from tests.conformance.renting import calls_to, eventually
 
@@ -21,7 +23,7 @@ PREFIX = "/runpod"
 def openapi():
     if not (path := os.environ.get("RUNPOD_OPENAPI")):
         pytest.skip("set RUNPOD_OPENAPI to the path of RunPod's OpenAPI file for REST v2")
-    return OpenApi(json.loads(Path(path).read_bytes()), PREFIX)
+    return OpenApi(with_later_additions(json.loads(Path(path).read_bytes())), PREFIX)
 
 
 def rest_calls(box, caller="user"):
@@ -43,8 +45,20 @@ def test_a_pods_whole_life_is_valid(openapi, box, renter):
     assert [openapi.operation_of(call) for call in calls] == [call["operation"] for call in calls]
     assert {(call["operation"], call["status"]) for call in calls} == {
         *(("listGpuTypes", 200), ("listPods", 200), ("createPod", 201), ("getPod", 200)),
-        *(("podAction", 200), ("deletePod", 204), ("getPod", 404)),
+        *(("podAction", 200), ("deletePod", 204), ("getPod", 404), ("getAccount", 200)),
     }
+
+
+def test_the_checks_the_paging_and_the_look_at_stock_are_valid(openapi, box, renter):
+    unknown = {"operation": "createPod", "answer": {"status": 400, "body": PROBLEM}, "times": 1}
+    box.set_scenario({"runpod": {"pageSize": 1, "pods": [{"name": "team-{n}", "copies": 2}], "faults": [unknown]}})
+    pod = renter.rent("runpod", runpodApi="rest")
+    findings = run_checks(pod.lane.checks([pod.claim.rung], pod.order.settings))
+    assert [(finding.refusal, finding.warning) for finding in findings] == [(None, False)] * 2
+    calls = [call for call in rest_calls(box) if call["status"] != 400]
+    assert {"getGpuType", "getBalance", "podAction"} < {call["operation"] for call in calls}
+    assert any("cursor" in call["query"] for call in calls)
+    assert openapi.call_faults(calls) == []
 
 
 def test_falling_back_to_the_community_cloud_is_valid(openapi, box, renter):

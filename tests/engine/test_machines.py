@@ -187,3 +187,32 @@ def test_graphql_retiring_strands_no_pod(world):
 
     assert world.cli("provision", "156").ok().text.count("retired its GraphQL API") == 1
     assert (len(world.calls("createPod")), world.outputs()["ready"]) == (1, True)
+
+
+@pytest.mark.slow
+def test_the_default_networks_own_ssh_rule_does_not_let_others_in(world):
+    world.scenario(gcp={"defaultAllowSsh": True})
+    world.up(sshSourceRanges="192.0.2.0/24", bootMinutes=0.07).failed("sshSourceRanges", "still bills")
+    world.up(sshSourceRanges="127.0.0.1").ok()
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_vms_first_boot_may_change_its_host_key_and_start_the_watchdog_late(world):
+    world.scenario(gcp={"bootSeconds": 12, "startupScriptSeconds": 15})
+    world.up().ok()
+    world.ssh("test -e ~/.gpuladder/watchdog").ok()
+
+
+@pytest.mark.slow
+def test_a_pod_in_error_is_listed_at_its_full_price_kept_by_up_and_restarted_by_resume(world):
+    world.up(runpodApi="rest", **ON["runpod"]).ok()
+    world.ssh("touch work").ok()
+    world.behind_our_back(world.machine(), "fail")
+    (row,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (row["state"], row["costPerHour"]) == ("failed", 4.39)
+    world.up().failed("has failed", "still bills")
+    world.cli("stop", "156").failed("still bills", code=68)
+    world.cli("resume", "156").ok()
+    world.ssh("test -e work").ok()

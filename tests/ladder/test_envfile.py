@@ -91,3 +91,43 @@ def test_a_git_token_travels_only_where_it_is_the_way_in():
 
 def test_masks_cover_each_line_of_a_secret_longest_first_and_spare_trivial_values():
     assert as_masks("1", "hunter", "hunter22\nsecond line") == "second line\nhunter22\nhunter\n"
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        (r"C:\new\table", r"C:\new\table"),
+        (r"'C:\new'", r"C:\new"),
+        (r'"C:\\new"', r"C:\new"),
+        (r'"C:\Users\me"', r"C:\Users\me"),
+        (r"\\server\share", r"\\server\share"),
+        (r'"\\\\server\\share"', r"\\server\share"),
+        (r'"-----BEGIN-----\nabc\n"', "-----BEGIN-----\nabc\n"),
+        (r'"say \"hi\"\t"', 'say "hi"\t'),
+    ],
+)
+def test_backslashes_are_read_as_meant(written, value):
+    assert parse_env(f"DATA={written}".encode(), ".env") == {"DATA": value}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        r'"C:\new"',
+        r'"d:\temp\x"',
+        r'".\runs"',
+        r'"data\sets\new"',
+        r'"models\best"',
+        r"'\\server\share'",
+        '"C:\\dir\\"\nB=x"',
+    ],
+)
+def test_a_quoted_windows_path_that_would_be_misread_is_refused_by_name(written):
+    with pytest.raises(SettingsError, match="line 2: DATA looks like a Windows path"):
+        parse_env(f"A=1\nDATA={written}".encode(), ".env")
+
+
+def test_an_enterprise_token_is_for_enterprise_servers_alone():
+    environ = {"GITHUB_TOKEN": "public", "GH_ENTERPRISE_TOKEN": "ours"}
+    assert (token_in(environ), token_in(environ, enterprise=True)) == ("public", "ours")
+    assert (token_in({"GH_ENTERPRISE_TOKEN": "ours"}), token_in({"GH_TOKEN": "any"}, enterprise=True)) == ("", "any")

@@ -65,3 +65,33 @@ def test_every_form_of_a_repository_becomes_https(text):
 def test_a_repository_that_is_unsafe_or_no_address_is_refused(text, reason):
     with pytest.raises(ValueError, match=reason):
         parse_repo(text)
+
+
+@pytest.mark.parametrize(
+    ("repo", "named", "api"),
+    [
+        ("lab/repo", "", "https://api.github.com"),
+        ("lab/repo", "https://git.example.org/api/v3", "https://api.github.com"),
+        ("git@git.example.org:lab/repo", "", "https://git.example.org/api/v3"),
+        ("git@git.example.org:lab/repo", "https://api.github.com", "https://git.example.org/api/v3"),
+        ("git@git.example.org:lab/repo", "https://api.git.example.org/", "https://api.git.example.org"),
+        ("https://lab.ghe.com/lab/repo", "", "https://api.lab.ghe.com"),
+    ],
+)
+def test_a_repositorys_api_is_on_its_own_host(repo, named, api):
+    assert parse_repo(repo).api_url(named) == api
+
+
+@pytest.mark.parametrize(
+    ("address", "url"),
+    [
+        ("../lib.git", "https://github.com/lab/lib.git"),
+        ("../../other/lib", "https://github.com/other/lib"),
+        ("git@github.com:other/lib.git", "https://github.com/other/lib.git"),
+        ("ssh://git@github.com:22/other/lib", "https://github.com/other/lib"),
+        ("git@gitlab.com:other/lib.git", None),
+        ("https://github.com.example.org/other/lib", None),
+    ],
+)
+def test_a_submodule_is_a_sibling_only_on_the_same_host(address, url):
+    assert parse_repo("lab/repo").sibling(address) == url

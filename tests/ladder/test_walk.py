@@ -4,7 +4,7 @@ import re
 import pytest
 
 from ladder.errors import AbandonedError, CloudError, CouldNotAskError, NoComputeAvailableError, SettingsError
-from ladder.walk import backoff
+from ladder.walk import Walk, backoff
 from tests.support.fakes import CLUSTER, GCP, NOW, OTHER_TOKEN, RUNPOD, SLURM, Killed, World, machine, order_for
 
 
@@ -206,3 +206,23 @@ def test_a_stack_that_is_to_be_stopped_rents_nothing():
     with pytest.raises(SettingsError, match="`stopped`"):
         world.up()
     assert world.creates == []
+
+
+def test_the_checks_are_made_once_before_the_first_create_and_not_for_a_machine_that_is_adopted():
+    def walk(world, check):
+        return Walk(world.order, world.open, world.clock, world.ledger, world.journal, check_before_renting=check).run()
+
+    def refuse(_):
+        raise SettingsError("no")
+
+    world, asked = world_with(gcp="no-capacity", runpod="no-capacity", waitMinutes=3), []
+    with pytest.raises(NoComputeAvailableError):
+        walk(world, lambda sites: asked.append(([site.key for site in sites], len(world.creates))))
+    assert asked == [([GCP, RUNPOD], 0)]
+
+    world = world_with()
+    with pytest.raises(SettingsError):
+        walk(world, refuse)
+    assert (world.creates, world.ledger.used) == ([], 0)
+    world.up()
+    assert outcomes(walk(world, refuse)) == ["adopted"]

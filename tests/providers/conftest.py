@@ -20,6 +20,8 @@ KEYS = (
 class Cloud:
     """The real lanes, in this process, against a sandbox. Machines do not boot unless a test says `badHosts=0`."""
 
+    keys = KEYS
+
     def __init__(self, box):
         self.box, self.clock = box, FakeClock(time.time(), pace=0.001)
         self.ledger, self.journal = MemoryLedger(8), MemoryJournal()

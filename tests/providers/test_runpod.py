@@ -186,7 +186,7 @@ def test_a_pod_made_through_one_api_is_run_through_the_other(cloud, maker, other
     claim = cloud.up(runpodApi=maker, lanes="runpod", gpuCount=2, bootMinutes=120)
     lane, made = cloud.lane("runpod", runpodApi=other), len(cloud.calls())
     (found,) = lane.find(TOKEN)
-    assert (found.id, found.marker, found.port) == (claim.machine.id, claim.marker, claim.machine.port)
+    assert (found.id, found.marker, lane.describe(found).port) == (claim.machine.id, claim.marker, claim.machine.port)
     assert found.started == claim.machine.started
     power.stop(lane, claim, cloud.clock)
     assert [pod["status"] for pod in cloud.machines()] == ["stopped"]
@@ -230,7 +230,17 @@ def test_a_rest_400_for_a_broken_rule_is_not_a_shortage(cloud):
     cloud.scenario("runpod", {"operation": "createPod", "answer": {"status": 400, "body": body}})
     with pytest.raises(CloudError, match="mutually exclusive"):
         cloud.rent("runpod", runpodApi="rest")
-    assert len(cloud.calls("createPod")) == 1
+    assert [call["body"]["cloud"] for call in cloud.calls("createPod")] == ["SECURE", "COMMUNITY"]
+
+
+def test_a_rest_400_in_unknown_words_tries_the_other_cloud_and_is_a_shortage_where_the_catalog_says_so(cloud):
+    body = {"status": 400, "title": "Bad Request", "detail": "placement is unsatisfiable"}
+    refusal = {"operation": "createPod", "answer": {"status": 400, "body": body}}
+    cloud.scenario("runpod", refusal, stock=[])
+    with pytest.raises(TryElsewhereError, match="unsatisfiable"):
+        cloud.rent("runpod", runpodApi="rest")
+    cloud.scenario("runpod", refusal | {"times": 1})
+    assert cloud.rent("runpod", runpodApi="rest").cost_per_hour == 2.69
 
 
 def test_an_error_that_echoes_our_input_does_not_show_it(cloud):
@@ -262,7 +272,7 @@ def test_a_rotated_key_can_destroy_the_pod(cloud, api, monkeypatch):
     assert (cloud.machines(), lane.find(TOKEN)) == ([], [])
 
 
-def test_a_rotated_key_can_confirm_that_nothing_is_left(cloud, monkeypatch):
-    site = enrolled(cloud)
+def test_a_rotated_key_can_confirm_that_nothing_is_left(cloud, api, monkeypatch):
+    site = enrolled(cloud, api)
     monkeypatch.setenv("RUNPOD_API_KEY", ROTATED_RUNPOD_KEY)
     assert cloud.open(site).find(TOKEN) == []

@@ -1,4 +1,4 @@
-"""The stand-in plugins, under the real engine."""
+"""The stand-in plugins, under the real engine. With GPULADDER_REAL_PLUGINS the real ones must pass the same tests."""
 
 import json
 import os
@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from sandbox.world import Sandbox
 from tests.sandbox.clients import ZONE
 from tests.support import sshd
 
-PULUMI = shutil.which("pulumi", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+PULUMI = shutil.which("pulumi", path=f"{os.environ['PATH']}{os.pathsep}{Path(sys.executable).parent}")
 
 
 @pytest.fixture
@@ -89,10 +90,15 @@ def test_triggers_replace_a_command_and_other_inputs_update_it(client, pulumi):
         ),
         ({"environment": {"A": "1"}}, {}, "could not set environment variable A"),
         (
-            {"connection": {"host_key": "ssh-ed25519 AAAA"}},
+            {
+                "connection": {
+                    "host_key": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
+                }
+            },
             {},
             "2 failed attempts: ssh: handshake failed: ssh: host key",
         ),
+        ({"create": "printf 'caf\\351'"}, {}, "invalid UTF-8"),
         ({}, {"SSH_AUTH_SOCK": "stale.sock"}, "dial unix stale.sock"),
     ],
 )
@@ -110,22 +116,27 @@ def test_a_command_fails_as_the_real_one_does(client, pulumi, command, env, word
     assert words in output
 
 
-def test_a_plugin_exits_when_its_engine_is_gone(box):
-    program = Path(box.env["PULUMI_HOME"], "plugins/resource-gcp-v10.2.0/pulumi-resource-gcp")
-    with socket.create_server(("127.0.0.1", 0)) as engine:
-        address = f"127.0.0.1:{engine.getsockname()[1]}"
-        plugin = subprocess.Popen([program, address], env=box.env, stdout=subprocess.PIPE)
-        assert int(plugin.stdout.readline()) > 0
-    with plugin:
-        assert plugin.wait(timeout=20) == 0
+def test_a_stand_in_exits_when_its_engine_is_gone():
+    with Sandbox() as box:
+        program = Path(box.env["PULUMI_HOME"], "plugins/resource-gcp-v10.2.0/pulumi-resource-gcp")
+        with socket.create_server(("127.0.0.1", 0)) as engine:
+            address = f"127.0.0.1:{engine.getsockname()[1]}"
+            plugin = subprocess.Popen([program, address], env=box.env, stdout=subprocess.PIPE)
+            assert int(plugin.stdout.readline()) > 0
+        with plugin:
+            assert plugin.wait(timeout=20) == 0
 
 
 @pytest.mark.slow
-def test_a_command_runs_on_real_openssh_with_a_pinned_host_key(pulumi):
+def test_a_command_runs_on_real_openssh_with_a_pinned_host_key_unless_it_is_rsa(pulumi):
     sshd.require(sshd.missing)
     with sshd.Sshd() as server:
         connection = {name: getattr(server, name) for name in ("host", "port", "user", "private_key", "host_key")}
         program = {"connection": connection, "commands": {"count": {"create": "wc -c"}}}
         status, output = pulumi("up", "--yes", "--skip-preview", program=program)
-    assert status == 0, output
-    assert 'count: "14"' in output
+        assert status == 0, output
+        assert 'count: "14"' in output
+        connection |= {"host_key": server.rsa_host_key, "dial_error_limit": 1}
+        status, output = pulumi("up", "--yes", "--skip-preview", program=program)
+    assert status != 0
+    assert "no common algorithm for host key" in output

@@ -113,7 +113,7 @@ def test_a_new_pod_can_be_unlisted_and_a_deleted_one_can_linger(client):
     client.box.set_scenario({"runpod": {"listDelaySeconds": 600}})
     hidden = client.rent()
     assert client.pod(hidden) is None
-    assert client.rest("GET", "pods").json() == {"pods": []}
+    assert client.rest("GET", "pods").json()["pods"] == []
     client.box.set_scenario({"runpod": {"deleteSeconds": 600}})
     id = client.rent()
     assert client.rest("DELETE", f"pods/{id}").status_code == 204

@@ -16,6 +16,7 @@ import psutil
 import pytest
 import uv
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 RIG = Path(__file__).parent / "rig"
@@ -61,8 +62,8 @@ def wait_until(condition, explain, seconds=30):
         time.sleep(0.05)
 
 
-def key_pair():
-    key = Ed25519PrivateKey.generate()
+def key_pair(key=None):
+    key = key or Ed25519PrivateKey.generate()
     private = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
@@ -120,8 +121,8 @@ class Sshd:
 
     host = HOST
 
-    def __init__(self, gpus=1):
-        self.gpus = gpus
+    def __init__(self, gpus=1, host_keys=("ed25519", "rsa")):
+        self.gpus, self._host_keys = gpus, host_keys
         self.user = pwd.getpwuid(os.getuid()).pw_name
 
     def __enter__(self):
@@ -182,7 +183,9 @@ class Sshd:
         self.private_key, self._public_key = key_pair()
         host_private_key, self.host_key = key_pair()
         self._write(self.key_file, self.private_key, 0o600)
-        self._write("host_key", host_private_key, 0o600)
+        self._write("host_key_ed25519", host_private_key, 0o600)
+        rsa_private_key, self.rsa_host_key = key_pair(rsa.generate_private_key(65537, 2048))
+        self._write("host_key_rsa", rsa_private_key, 0o600)
         self._write("known_hosts", f"[{self.host}]:{self.port} {self.host_key}\n")
         self._authorize()
 
@@ -200,7 +203,7 @@ class Sshd:
         variables = " ".join(f'"{name}={value}"' for name, value in self._environment().items())
         config = [
             f"ListenAddress {self.host}:{self.port}",
-            f'HostKey "{self.root}/host_key"',
+            *(f'HostKey "{self.root}/host_key_{kind}"' for kind in self._host_keys),
             f'AuthorizedKeysFile "{self.root}/authorized_keys"',
             f"AllowUsers {self.user}",
             "AuthenticationMethods publickey",

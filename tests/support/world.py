@@ -12,6 +12,7 @@ import yaml
 
 from cli.sandboxed import open_sandbox
 from sandbox.scenario import load_scenario
+from tests.support.repos import Repos
 from tests.support.sshd import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -44,6 +45,7 @@ class Run:
 class World:
     def __init__(self, box):
         self.box, self.project, self.env = box, box.project, box.env
+        self.repos = Repos(box)
         # Everything that any command has printed.
         self.transcript = ""
 

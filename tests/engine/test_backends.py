@@ -1,0 +1,154 @@
+"""State wherever Pulumi keeps it, and computers as they are set up."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import s3
+from tests.support.sshd import require
+from tests.support.world import CREATES, ON, SECOND
+
+slow = pytest.mark.slow
+# Nothing listens on port 1.
+DEAD_PROXIES = {
+    "https_proxy": "http://127.0.0.1:1",
+    "http_proxy": "http://127.0.0.1:1",
+    "ALL_PROXY": "socks5h://127.0.0.1:1",
+}
+
+
+def engine_version(world):
+    return tuple(map(int, re.findall(r"\d+", world.run("pulumi", "version").stdout)[:2]))
+
+
+def wrap_engine(world, script):
+    """Puts a shell script in front of the real CLI, which it knows as $real."""
+    path = world.box.bin / "pulumi"
+    real = path.resolve()
+    path.unlink()
+    path.write_text(f"#!/bin/bash\nreal={shlex.quote(str(real))}\n{script}\n")
+    path.chmod(0o755)
+
+
+def is_listed_and_reaped(world):
+    (row,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (row["machineId"], row["orphan"]) == (world.machine()["id"], False)
+    assert [stack["action"] for stack in world.cli("reap", "--json").ok().json()["stacks"]] == ["destroyed"]
+    world.assert_nothing_left()
+
+
+@slow
+@pytest.mark.parametrize("lane", ON)
+def test_the_main_job_runs_with_its_state_in_s3(world, lane):
+    require(s3.missing)
+    with s3.s3_backend(world.box.root / "s3") as variables:
+        world.env |= variables
+        world.up(**ON[lane]).ok()
+        ssh = shlex.split(world.pulumi("stack", "output", "ssh").ok().stdout)
+        assert world.run(*ssh, "python train.py").ok().stdout == "training\n"
+        assert "opens issue-156" in world.cli("doctor").ok().text
+        world.destroy().ok()
+        world.assert_nothing_left()
+
+        world.up(ttlDays=SECOND, bootstrap=False).ok()
+        is_listed_and_reaped(world)
+    assert not world.checkpoint().exists()
+
+
+@slow
+@pytest.mark.parametrize("compression", ["GZIP", "ZSTD"])
+def test_a_compressed_state_hides_no_stack(world, compression):
+    world.configure("issue-1")
+    if compression == "ZSTD" and engine_version(world) < (3, 224):
+        # A teammate's newer CLI wrote it. This one cannot read it, which must not pass for there being no such stack.
+        world.checkpoint().with_suffix(".json.zst").write_bytes(b"\x28\xb5\x2f\xfd")
+        world.cli("list").failed("issue-156: its state cannot be read")
+        world.cli("reap").failed("issue-156: its state cannot be read")
+        return
+    world.env |= {f"PULUMI_{kind}_{compression}": "true" for kind in ("DIY_BACKEND", "SELF_MANAGED_STATE")}
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    assert not world.checkpoint().exists()
+    is_listed_and_reaped(world)
+
+
+@slow
+def test_stacks_that_are_listed_with_their_organization_are_found_extended_and_reaped(world):
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    # As Pulumi Cloud treats a stack outside the user's default organization: no bare name finds it.
+    wrap_engine(
+        world,
+        """for word; do [[ $word != issue-* ]] || { echo "error: no stack named '$word' found" >&2 && exit 255; }; done
+case "$1 $2" in
+  "whoami --json") echo '{"url": "https://app.pulumi.invalid/me"}' ;;
+  "stack ls") "$real" "$@" | sed 's|"name": "issue-|"name": "lab/issue-|' ;;
+  *) exec "$real" "${@/#lab\\//}" ;;
+esac""",
+    )
+    world.cli("ssh", "156", "--", "true").ok()
+    world.cli("extend", "156", "--days", "0.00001").ok()
+    world.until(lambda: "expired" in world.cli("list").ok().stdout)
+    is_listed_and_reaped(world)
+
+
+def test_with_no_login_the_engine_is_never_asked_anything_that_could_sign_up(world):
+    wrap_engine(world, f'[[ $1 == version ]] && exec "$real" version\ntouch {world.box.root}/started; exit 1')
+    for backend in (None, "https://api.pulumi.invalid"):
+        for words in (["provision", "156"], ["list"], ["doctor"]):
+            world.cli(*words, env={"PULUMI_BACKEND_URL": backend}).failed("pulumi login")
+    assert not (world.box.root / "started").exists()
+
+
+@slow
+def test_the_program_refuses_a_temporary_account_and_takes_a_login_of_the_users_own(world):
+    (temporary := world.box.root / "temporary-account").mkdir()
+    (temporary / "credentials.json").write_text(json.dumps({"current": "https://api.pulumi.invalid"}))
+    world.env["PULUMI_TEST_AGENT_PULUMI_DIR"] = str(temporary)
+    world.configure(bootstrap=False, **ON["runpod"])
+    # The engine keeps its backend, and the program finds what it would after a sign-up: no login that anyone chose.
+    program = world.project / "__main__.py"
+    usual = program.read_text()
+    program.write_text(f"import os\ndel os.environ['PULUMI_BACKEND_URL']\n{usual}")
+    world.up().failed("temporary Pulumi Cloud account")
+    assert (world.calls(*CREATES), len(world.resources())) == ([], 1)
+
+    program.write_text(usual)
+    world.run("pulumi", "login", world.env.pop("PULUMI_BACKEND_URL")).ok()
+    world.cli("provision", "156").ok()
+
+
+@slow
+def test_behind_a_proxy_plain_pulumi_and_the_command_reach_loopback_directly(world):
+    world.env |= DEAD_PROXIES
+    world.up().ok()
+    world.cli("terminate", "156", "--yes").ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"), [("pulumi.dynamic", "0 127.0.0.1,localhost,lab"), ("other", "None None")]
+)
+def test_grpc_is_set_up_at_the_start_of_pulumis_processes_and_of_no_others(argument, expected):
+    show = "import os; print(*map(os.environ.get, ['GRPC_ENABLE_FORK_SUPPORT', 'no_grpc_proxy']))"
+    run = subprocess.run(
+        [sys.executable, "-c", show, argument], env={"no_proxy": "lab"}, capture_output=True, text=True
+    )
+    assert run.stdout.strip() == expected
+
+
+@slow
+@pytest.mark.parametrize("pinned", [True, False], ids=["a new project", "an older project"])
+def test_a_project_below_somebodys_uv_lock_keeps_its_own_environment(world, pinned):
+    (world.box.root / "uv.lock").write_text("not even valid\n")
+    (world.box.root / "pyproject.toml").write_text("[project]\nname = 'theirs'\nversion = '1'\n")
+    path = world.project / "Pulumi.yaml"
+    written = path.read_text()
+    assert "toolchain: pip" in written
+    if not pinned:
+        path.write_text(written.replace("    toolchain: pip\n", ""))
+    said = world.cli("provision", "156", "--no-bootstrap").ok().text
+    assert ("Added `toolchain: pip`" in said, path.read_text()) == (not pinned, written)
+    assert not (world.box.root / ".venv").exists()

@@ -1,0 +1,52 @@
+"""Values that Pulumi's YAML reader would change are refused by name, and no others are."""
+
+import pytest
+
+from ladder.errors import SettingsError
+from providers.settings_file import refuse_misread_values
+
+
+def read(folder, line, file="Pulumi.issue-1.yaml"):
+    (folder / "Pulumi.yaml").write_text("name: gpuladder\n")
+    (folder / file).write_text(f"name: gpuladder\nconfig:\n  {line}\n")
+    refuse_misread_values(folder, "issue-1")
+
+
+# Each reading is what Pulumi 3.125 and 3.259 hand the program.
+@pytest.mark.parametrize("file", ["Pulumi.yaml", "Pulumi.issue-1.yaml"])
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("gpuladder:ttlDays: 010", "`ttlDays: 010` as 8"),
+        ("ttlDays: {value: 010}", "`ttlDays: 010` as 8"),
+        ("ref: 1.10", "as 1.1"),
+        ("ref: 0123456", "as 42798"),
+        ("ref: 1e5", "as 100000"),
+        ("ref: 0x1F", "as 31"),
+        ("ref: 1_000", "as 1000"),
+        ("ref: 2026-01-01", "00:00:00"),
+        ("clusters: [{name: uni, port: 022}]", "`port: 022` as 18"),
+    ],
+)
+def test_a_value_that_would_change_is_refused_with_its_line(tmp_path, file, line, words):
+    with pytest.raises(SettingsError, match=f"{file}, line 3: .*{words}"):
+        read(tmp_path, line, file)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            'ttlDays: "010"',
+            "ttlDays: 10",
+            "ttlDays: 07",
+            "ttlDays: 08",
+            "ttlDays: 1.50",
+            "volumeGb: 1_000",
+            "hours: 1e2",
+        ),
+        *("ref: 156", "ref: 1.1", "ref: v1.10", "ref: 1234e567", "ref: 310e586", "setup: true", "aws:id: 0123", "ref:"),
+    ],
+)
+def test_a_value_that_keeps_its_meaning_passes(tmp_path, line):
+    assert read(tmp_path, line) is None

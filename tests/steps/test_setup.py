@@ -1,0 +1,100 @@
+"""Ready means that the user's code can run: what the project declares is installed, whatever the .env holds."""
+
+import pytest
+
+from tests.support.repos import write_package, write_wheel
+
+BARE = "git rm -q uv.lock pyproject.toml"
+PROJECT = (
+    "[project]\nname = 'sample'\nversion = '1'\ndependencies = ['tiny']\n[tool.uv.sources]\ntiny = {path = '%s'}\n"
+)
+
+
+def project(machine, **files):
+    """Checks out the sample with these files in place of its own project files, and a wheel named tiny."""
+    folder = machine.repos.clone()
+    machine.repos.sh(BARE, folder)
+    wheel = write_wheel(folder, "tiny")
+    for name, text in files.items():
+        (folder / name.replace("_", ".")).write_bytes(text.replace("%s", wheel).encode())
+    machine.repos.push("true")
+    machine.check_out().ok()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"requirements_txt": "./%s\n"},
+        {"requirements_txt": "\ufeff# saved on Windows\r\n./%s\r\n"},
+        {"requirements_txt": "./%s\n", "pyproject_toml": "[tool.ruff]\nline-length = 100\n"},
+        {"pyproject_toml": PROJECT},
+        {"pyproject_toml": "\ufeff" + PROJECT.replace("\n", "\r\n")},
+    ],
+    ids=["requirements", "requirements from Windows", "beside tool settings", "pyproject", "pyproject from Windows"],
+)
+def test_what_the_project_declares_is_there_for_plain_python_and_leaves_the_checkout_clean(machine, files):
+    project(machine, **files)
+    for _ in range(2):
+        machine.set_up().ok()
+    assert machine.sh("python -c 'import tiny'; git status --porcelain") == ""
+
+
+def test_a_project_that_builds_is_itself_installed(machine, repos):
+    repos.sh(BARE, repos.clone())
+    write_package(repos.clone(), "mine")
+    repos.push("true")
+    machine.check_out().ok()
+    machine.set_up().ok()
+    machine.sh("cd /; python -c 'import mine'")
+
+
+@pytest.mark.parametrize("address", ["{url}/git/lab/private.git", "ssh://git@127.0.0.1/git/lab/private.git"])
+def test_a_private_git_dependency_on_the_same_host_is_installed(machine, repos, address):
+    write_package(repos.clone("lab/private"), "private")
+    repos.push("true", "lab/private")
+    project(machine, requirements_txt=f"private @ git+{address.format(url=machine.box.url)}\n")
+    machine.set_up().ok()
+    machine.sh("python -c 'import private'")
+
+
+def test_a_requirement_that_cannot_be_met_fails_the_step_unless_setup_opts_out(machine):
+    project(machine, requirements_txt="./absent-1.0-py3-none-any.whl\n")
+    machine.set_up("true").ok()
+    assert not (machine.checkout / ".venv").exists()
+    machine.set_up().failed("absent")
+
+
+def test_a_conda_environment_that_was_not_installed_is_named(machine):
+    project(machine, environment_yml="dependencies: [numpy]\n")
+    assert "environment.yml" in machine.set_up().ok().notes
+    assert machine.set_up("true").ok().notes == ""
+
+
+def test_no_name_in_the_env_changes_what_a_step_does_and_the_users_command_sees_them_all(machine):
+    precious = machine.home / "precious"
+    precious.write_text("mine")
+    names = [
+        "RESULT",
+        "NOTES",
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "TMPDIR",
+        "UV_PROJECT",
+        "VIRTUAL_ENV",
+        "HF_HOME",
+        "UV_FROZEN",
+    ]
+    names += ["command", "auth", "ref", "url", "token", "seconds", "log", "step", "file", "venv", "wanted"]
+    ours = ["GPULADDER_CHECKOUT", "GPULADDER_WORKSPACE", "GPULADDER_STEP", "CDPATH", "POSIXLY_CORRECT", "OPTIND"]
+    machine.give(dict.fromkeys([*names, *ours], str(precious)))
+    project(machine, requirements_txt="./%s\n")
+    machine.set_up().ok()
+    machine.set_up(f"printenv {' '.join(names)} >seen; python -c 'import tiny'").ok()
+    assert (machine.checkout / "seen").read_text().splitlines() == [str(precious)] * len(names)
+    assert precious.read_text() == "mine"
+
+
+def test_an_install_gets_the_variables_that_it_needs_from_the_env(machine):
+    machine.give({"WHEELS": str(machine.checkout)})
+    project(machine, requirements_txt="tiny @ file://${WHEELS}/%s\n")
+    machine.set_up().ok()
