@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --dist worksteal
-export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Last, so that a Pulumi CLI on your own PATH is the one that the suites run.
+export PATH := $(PATH):$(CURDIR)/$(BIN)
 export PULUMI_SKIP_UPDATE_CHECK := true
 
 .PHONY: install demo test test-slow chaos conformance bench live lint lock
@@ -38,7 +39,7 @@ bench: install
 	$(BIN)/python -m bench $(ONLY)
 
 live: install
-	scripts/live.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/live.sh
 
 lint: install
 	$(BIN)/ruff check .

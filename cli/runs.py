@@ -133,7 +133,7 @@ def _explained() -> Iterator[None]:
 def _about_passphrase(error: automation.CommandError) -> SettingsError | None:
     """The engine makes this check itself, before it starts the program."""
     if re.search(r"(?m)^Pulumi failed: error: .*(incorrect passphrase|passphrase must be set)", words := _words(error)):
-        return SettingsError(f"{words}. Nothing was rented or changed. Export the stack's PULUMI_CONFIG_PASSPHRASE.")
+        return SettingsError(f"{words}. Export the stack's PULUMI_CONFIG_PASSPHRASE.")
     return None
 
 

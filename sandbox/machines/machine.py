@@ -14,11 +14,17 @@ import asyncssh
 
 from sandbox.machines import image
 from sandbox.machines.session import Launch, Session, attach
-from sandbox.machines.sshd import Sshd
+from sandbox.machines.sshd import LOOPBACK, Sshd
 from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER, end_marked, suspend_marked
 from sandbox.site import Site
 
 MACHINE_GIT_AGENT = "git/sandbox-machine"
+
+
+def loopback_only(url: str) -> dict[str, str]:
+    """The sandbox as a machine's proxy, which forwards nothing: git, uv and curl then reach loopback alone."""
+    proxies = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), url)
+    return proxies | dict.fromkeys(("no_proxy", "NO_PROXY"), LOOPBACK) | {"UV_PYTHON_DOWNLOADS": "never"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Machine:
         self.home = self.folder / "home"
         self.sshd = Sshd(site, self._authorize, self._run_session, self.home)
 
-        image.install_commands(self.folder, lane, self._markers)
+        image.install_commands(self.folder, lane, self._markers | {"SANDBOX_URL": site.url})
         image.make_home(self.folder)
         self.show_gpus()
         os.mkfifo(self.folder / "signals")
@@ -130,7 +136,7 @@ class Machine:
         }
 
     def _environment(self) -> dict[str, str]:
-        offline = {"UV_OFFLINE": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        offline = loopback_only(self._site.url)
         # Everything is on loopback, so the git server knows a machine by this and not by its address.
         git = {"GIT_USER_AGENT": MACHINE_GIT_AGENT, "GIT_CONFIG_NOSYSTEM": "1"}
         return {"PATH": image.search_path(self.folder), **offline, **git, **self._markers}

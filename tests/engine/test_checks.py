@@ -53,6 +53,7 @@ def test_a_wrong_or_missing_passphrase_is_named_by_every_road(world):
     world.cli("provision", "157", env={"PULUMI_CONFIG_PASSPHRASE": None}).failed("PULUMI_CONFIG_PASSPHRASE", code=78)
     assert world.calls(*CREATES) == []
 
+    world.up(bootstrap=False).ok()
     (world.project / "Pulumi.issue-156.yaml").unlink()
     world.cli("doctor", "156", env={"PULUMI_CONFIG_PASSPHRASE": "typo"}).failed("does not open issue-156")
     (file := world.box.root / "passphrase").write_text(f"{world.env['PULUMI_CONFIG_PASSPHRASE']}\r\n")

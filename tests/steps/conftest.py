@@ -10,6 +10,7 @@ from ladder.envfile import as_dotenv, as_exports, as_masks
 from providers.upload_archive import write_archive
 from sandbox import credentials
 from sandbox.machines.image import SYSTEM_PATH, install_commands
+from sandbox.machines.machine import loopback_only
 from sandbox.world import Sandbox
 from tests.support.repos import SAMPLE, Repos
 
@@ -37,8 +38,8 @@ class Machine:
         self.home.mkdir(parents=True)
         install_commands(self.home.parent, "gcp", {})
         path = f"{self.home.parent / 'bin'}:{SYSTEM_PATH}"
-        self.env = {"HOME": str(self.home), "PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "UV_PYTHON_DOWNLOADS": "never"}
-        self.env |= {"UV_NO_INDEX": "1", "SANDBOX_MARKER": box.env["SANDBOX_MARKER"]}
+        self.env = {"HOME": str(self.home), "PATH": path, "GIT_CONFIG_NOSYSTEM": "1"}
+        self.env |= loopback_only(box.url) | {"SANDBOX_MARKER": box.env["SANDBOX_MARKER"]}
         self.checkout = self.home / "workspace" / "sample"
         tools = {"workspace": "workspace", "folder": "sample", "session": step_text("session")}
         self.step("tools", tools | {"uv_installer": box.defaults["uvInstallerUrl"]}).ok()

@@ -77,6 +77,15 @@ def test_a_submodule_that_cannot_be_fetched_fails_by_name_and_one_that_is_only_l
     assert machine.check_out("main").ok().result == machine.sh("git rev-parse HEAD origin/main | uniq")
 
 
+def test_a_submodule_on_another_host_is_tried_over_https_once_ssh_has_failed(machine, repos):
+    # Neither dials anything: ssh is `false` here, and the sandbox, as the proxy, refuses HTTPS.
+    machine.sh("git config --global core.sshCommand false")
+    entry = "git config -f .gitmodules submodule.lib"
+    gitlink = 'mkdir lib; git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),lib"'
+    repos.push(f"{entry}.path lib; {entry}.url git@git.example.invalid:lab/lib.git; {gitlink}")
+    machine.check_out().failed("https://git.example.invalid/lab/lib.git", "403")
+
+
 @pytest.mark.usefixtures("git_lfs")
 def test_lfs_files_have_their_content_in_submodules_and_after_a_change_too(machine, repos, deliver):
     repos.push(with_lfs("inner.bin", "inner"), "lab/lib")
