@@ -9,11 +9,12 @@ from components.lanes import COMPONENTS
 from components.machine import MachineArgs
 from components.outputs import Outputs, export, outputs_of
 from components.preview import preview_ladder
-from components.refusals import refusing
+from components.refusals import fail_quietly_when_interrupted, refusing
 from ladder.records import Claim, Presence
 from providers.lease import Lease
 from providers.placement import Placement
 
+fail_quietly_when_interrupted()
 inputs = read_inputs()
 settings = inputs.request.settings
 

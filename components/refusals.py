@@ -1,6 +1,8 @@
 """Expected failures in the program read as a message, not as a traceback."""
 
 import functools
+import os
+import signal
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -10,6 +12,8 @@ from ladder.errors import GpuladderError, labelled
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# To Pulumi's language host: the program failed, and the reason has been shown.
+_FAILED_AND_SAID_SO = 32
 
 
 def refusing(function: Callable[P, T]) -> Callable[P, T]:
@@ -21,3 +25,8 @@ def refusing(function: Callable[P, T]) -> Callable[P, T]:
             raise pulumi.RunError(labelled(error)) from None
 
     return wrapper
+
+
+def fail_quietly_when_interrupted() -> None:
+    """A current engine interrupts the program once a resource has failed. Only the providers have work to finish."""
+    signal.signal(signal.SIGINT, lambda *_: os._exit(_FAILED_AND_SAID_SO))

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import runpy
+import signal
 import time
 from dataclasses import dataclass
 
@@ -155,5 +156,7 @@ def engine(request, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     engine = Engine(request.config.rootpath / "__main__.py")
+    # Ctrl-C stays pytest's.
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(pulumi, "export", engine.exports.__setitem__)
     return engine

@@ -77,7 +77,8 @@ def make(world, site, state, release):
         world.pulumi("cancel", "--yes").ok()
         return False
     if state == "failed in a step":
-        world.up(env=release, setup="false").failed("step setup failed")
+        # Under a current engine the release adds a traceback to its message.
+        assert "step setup failed" in world.up(env=release, setup="false").text
         world.configure(setup=None)
     else:
         world.up(env=release).ok()
