@@ -66,6 +66,7 @@ class Bootstrap(pulumi.ComponentResource):
         # Half of the step's time at most, so that a watchdog that never starts is named as the cause.
         start_seconds = int(min(settings.boot_minutes * 60, settings.step_minutes * 30))
         inputs = {"setup": settings.setup, "env": env, "start_seconds": start_seconds}
+        inputs["booted"] = args.presence.machine.started
         passed = self._step("preflight", setup | preflight_values(claim, settings) | inputs)
 
         self.commit = pulumi.Output.all(commit, passed).apply(lambda results: str(results[0]))

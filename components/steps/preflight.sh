@@ -48,9 +48,9 @@ check_env() {
 }
 
 # A watchdog whose last call failed gets two more of its turns. One that has yet to start, or to make its first call,
-# gets `start_seconds`: on a VM, sshd does not wait for the startup script.
+# gets `start_seconds`: on a VM, sshd does not wait for the startup script. One that has died since `booted` does not.
 check_watchdog() {
-  local pid seen every api trouble patience began=$SECONDS
+  local pid seen=-1 every api trouble patience began=$SECONDS
   while :; do
     trouble="is not running" patience=${start_seconds:-0}
     if read -r pid seen every api 2>/dev/null <~/.gpuladder/watchdog && ps -p "$pid" >/dev/null &&
@@ -58,6 +58,8 @@ check_watchdog() {
       [[ $api != ok ]] || return 0
       trouble="cannot reach the API that it needs"
       [[ $api == unasked ]] || patience=0
+    elif ((seen >= ${booted:-0})); then
+      patience=0
     fi
     ((SECONDS < began + 2 * tick + 3 + patience)) || break
     sleep 0.2
