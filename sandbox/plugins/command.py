@@ -69,7 +69,7 @@ class RemoteCommand(Resource):
         environment = dict(inputs.get("environment", {}))
         for name, value in environment.items():
             if not remote.accepts(name, value):
-                raise PluginError(f"could not set environment variable {name}: ssh: setenv failed")
+                raise PluginError(f'could not set environment variable "{name}": ssh: setenv failed')
         for stream in _OUTPUTS if inputs.get("addPreviousOutputInEnv") else ():
             name, value = f"PULUMI_COMMAND_{stream.upper()}", previous.get(stream)
             if value and remote.accepts(name, value):

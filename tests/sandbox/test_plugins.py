@@ -88,7 +88,7 @@ def test_triggers_replace_a_command_and_other_inputs_update_it(client, pulumi):
             {},
             'status 3: running "echo out; exit 3":\n    out',
         ),
-        ({"environment": {"A": "1"}}, {}, "could not set environment variable A"),
+        ({"environment": {"A": "1"}}, {}, 'could not set environment variable "A"'),
         (
             {
                 "connection": {
