@@ -154,9 +154,8 @@ class GceLane:
 
     def tidy(self, token: str) -> None:
         """A firewall rule whose creation Pulumi never saved."""
-        pages = self._pages(self._network_compute, _Firewalls, "global/firewalls")
-        rules = [rule for page in pages for rule in page.items]
-        for rule in rules:
+        pages = list(self._pages(self._network_compute, _Firewalls, "global/firewalls"))
+        for rule in (rule for page in pages for rule in page.items):
             if rule.target_tags == [network_tag(token)]:
                 with suppress(NotFoundError):
                     self._network_compute.change("DELETE", f"global/firewalls/{rule.name}")
