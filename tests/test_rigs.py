@@ -60,7 +60,7 @@ def test_a_job_sees_only_its_gpus_and_can_be_entered_without_root(uni):
     assert lines(uni.run(f"{step} {GPU_INDEXES}")) == ["2", "3"]
 
     inner = (
-        f"{step} --unbuffered {sshd.which('sshd')} -i -f /dev/null -h {uni.root}/host_key -o UsePAM=no"
+        f"{step} --unbuffered {sshd.which('sshd')} -i -f /dev/null -h {uni.root}/host_key_ed25519 -o UsePAM=no"
         f" -o AuthorizedKeysFile={uni.root}/authorized_keys -o StrictModes=no -o PermitUserRC=no"
         f" -o SetEnv=HOME={uni.home}"
     )

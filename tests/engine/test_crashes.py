@@ -14,6 +14,7 @@ def hold(operation, **more):
     return {"faults": [{"operation": operation, "applied": True, "delaySeconds": 300, "times": 1}]} | more
 
 
+@pytest.mark.slow
 def test_provision_frees_the_lock_of_a_dead_run_and_adopts_its_pod(world):
     world.scenario(runpod=hold("podFindAndDeployOnDemand"))
     world.configure(ttlDays=0.5, **ON["runpod"])

@@ -60,6 +60,7 @@ def test_exhausted_gcp_falls_back_to_the_translated_intent_after_a_preview_that_
     world.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_nothing_anywhere_is_a_table_and_the_attempt_cap_outlives_it(world):
     world.scenario(gcp={"stock": []}, runpod={"stock": []})
     # Five rungs a walk, so the second walk runs into the cap of 8.

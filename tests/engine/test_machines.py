@@ -177,6 +177,7 @@ def test_a_changed_host_key_on_the_same_boot_is_refused(world):
     world.cli("ssh", "156", "--", "true").failed("not the one that was pinned", code=68)
 
 
+@pytest.mark.slow
 def test_graphql_retiring_strands_no_pod(world):
     world.up(**ON["runpod"]).ok()
     world.scenario(runpod={"faults": [{"operation": "*", "answer": "graphql_retired"}]})

@@ -32,6 +32,7 @@ def pulumi(box, client):
     return run
 
 
+@pytest.mark.slow
 def test_a_firewall_opens_a_vm_that_is_read_and_a_command_runs_on_it(box, client, pulumi):
     client.finish(client.insert())
     program = {

@@ -34,6 +34,7 @@ def test_private_submodules_arrive_whatever_their_address_and_depth(machine, rep
     assert machine.sh("cat 'vendor/lib/in side/deep.py'; git status --porcelain") == "deep"
 
 
+@pytest.mark.slow
 def test_a_submodule_follows_a_new_commit_a_new_address_and_a_new_path(machine, repos, deliver):
     repos.push("echo deep >deep.py", "lab/deep")
     repos.push("echo one >lib.py; git submodule -q add ../deep.git deep", "lab/lib")
@@ -87,6 +88,7 @@ def test_a_submodule_on_another_host_is_tried_over_https_once_ssh_has_failed(mac
 
 
 @pytest.mark.usefixtures("git_lfs")
+@pytest.mark.slow
 def test_lfs_files_have_their_content_in_submodules_and_after_a_change_too(machine, repos, deliver):
     repos.push(with_lfs("inner.bin", "inner"), "lab/lib")
     weights = with_lfs("'my weights.bin'", "first")

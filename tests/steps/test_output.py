@@ -40,15 +40,19 @@ def test_any_bytes_reach_pulumi_as_utf8_and_good_characters_survive(printing):
     assert printing.set_up("cat noise").ok().said.endswith("<>" * len(malformed) + "é密🙂\n")
 
 
-@pytest.mark.parametrize("limit", [4000 + 2 * len(SECRET), 4000, 1 << 20], ids=["masking", "showing", "reading"])
-def test_a_cut_that_falls_inside_a_secret_shows_none_of_it(printing, limit):
+@pytest.mark.parametrize(
+    ("limit", "start"),
+    [(4000 + 2 * len(SECRET), "..."), (4000, "[secret]"), (1 << 20, "...")],
+    ids=["masking", "short once masked", "reading"],
+)
+def test_a_cut_that_falls_inside_a_secret_shows_none_of_it(printing, limit, start):
     rest = f"yes \"$KEY\" | tr -d '\\n' | head -c {(limit - 100) // len(SECRET) * len(SECRET)}"
     said = (
         printing.set_up(f'set +o pipefail; printf %s "$KEY"; {rest}; printf %0{(limit - 100) % len(SECRET)}d 0')
         .ok()
         .said
     )
-    assert said.startswith("...")
+    assert said.startswith(start)
     assert "cr3t" not in said
 
 
