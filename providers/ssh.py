@@ -98,7 +98,7 @@ class Connection:
                 if self._transport.is_authenticated():
                     return f"{shown.get_name()} {shown.get_base64()}"
         except (paramiko.SSHException, OSError, EOFError) as error:
-            raise CouldNotAskError(f"no SSH at {self._where} ({error or type(error).__name__})") from None
+            raise CouldNotAskError(f"no SSH at {self._where} ({str(error) or 'the connection was closed'})") from None
         raise LoginRefusedError(f"{self._where} does not accept the key")
 
     def host_key_for_steps(self) -> str | None:
