@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from ladder.errors import SettingsError
@@ -63,6 +63,14 @@ def parse_settings(config: Mapping[str, Any], environ: Mapping[str, str], login:
         return Settings.model_validate({"owner": login} | values)
     except ValidationError as error:
         raise SettingsError("\n".join(_explain(item, sources) for item in error.errors()[:10])) from None
+
+
+def is_on(variable: str, environ: Mapping[str, str]) -> bool:
+    value = environ.get(variable, "").strip()
+    try:
+        return bool(value) and TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise SettingsError(f"{variable} is {value[:100]!r}. Set it to true or false.") from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

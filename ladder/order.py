@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from ladder.config import KEEP_VARIABLE
+from ladder.config import KEEP_VARIABLE, is_on
 from ladder.expiry import expiry_of
 from ladder.names import StackName, parse_stack
 from ladder.records import LeaseRecord, Marker, Record, Rung, Site
@@ -51,7 +51,7 @@ def request_for(
 ) -> Request:
     name = parse_stack(stack)
     sites = sites_of(settings, environ)
-    if environ.get(KEEP_VARIABLE):
+    if is_on(KEEP_VARIABLE, environ):
         objection = f"{name.machine} is gone. `gpuladder provision --issue {name.short}` claims a new machine."
     elif settings.stopped:
         objection = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
