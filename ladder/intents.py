@@ -67,17 +67,24 @@ def on_runpod(name: str, intents: Mapping[str, Intent], translations: Mapping[st
     return Gpus(card_named(row.gpu_type), row.gpu_count) if row.gpu_type else None
 
 
+def untranslated(name: str, intents: Mapping[str, Intent]) -> Gpus:
+    shape = intents[name].shape
+    asked = Gpus(shape.card, shape.count) if shape else on_runpod(name, intents, {})
+    assert asked is not None
+    return asked
+
+
 def translation_fault(source: str, target: str, intents: Mapping[str, Intent]) -> str | None:
-    """Why `source` may not run as `target`: a translation never adds GPUs and never lowers their memory."""
+    """Why `source` may not run as `target`: a translation never adds GPUs and never lowers their memory.
+
+    Only RunPod knows the memory of a card outside our table, so its lane makes that part of the check again."""
     for name in (source, target):
         if name not in intents:
             return f"{name!r} is no intent; choose from {', '.join(intents)}"
     given = on_runpod(target, intents, {})
     if given is None:
         return f"{target!r} has no RunPod GPU itself"
-    shape = intents[source].shape
-    asked = Gpus(shape.card, shape.count) if shape else on_runpod(source, intents, {})
-    assert asked is not None
+    asked = untranslated(source, intents)
     if given.count > asked.count:
         return f"it would add GPUs ({asked} to {given})"
     if given.card.memory_gb and given.card.memory_gb < (asked.card.memory_gb or 0):

@@ -19,9 +19,11 @@ from ladder.errors import (
     TryElsewhereError,
 )
 from ladder.gpus import CARDS, holds
+from ladder.intents import untranslated
 from ladder.lane import Clock
 from ladder.order import Order
 from ladder.records import Address, Claim, Machine, Marker, Rung, Site
+from ladder.rungs import translated_intent
 from ladder.settings import Settings
 from ladder.walk import BAD_HOST
 from providers.files import locked
@@ -183,9 +185,21 @@ class RunPodLane:
         gpu, prices = self._gpu(rung), self._prices(rung, settings)
         if not prices:
             raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {settings.cloud_type}")
+        self._check_translation(gpu, settings)
         if not holds(gpu.memory_gb, settings.min_gpu_memory_gb):
             raise TryElsewhereError("skipped", f"{gpu.id} has {gpu.memory_gb:g} GB, less than minGpuMemoryGb")
         return rung.model_copy(update={"price": max(prices)})
+
+    def _check_translation(self, given: GpuType, settings: Settings) -> None:
+        if not (target := translated_intent(settings)):
+            return
+        asked = untranslated(settings.intent, settings.all_intents).card
+        needed = asked.memory_gb or self._gpu_named(asked.name).memory_gb
+        if given.memory_gb and needed and given.memory_gb < needed:
+            raise SettingsError(
+                f"`runpodIntents` translates {settings.intent!r} to {target!r}, but it would lower the memory per GPU "
+                f"({needed:g} GB of {asked.name} to {given.memory_gb:g} GB of {given.id})."
+            )
 
     def _prices(self, rung: Rung, settings: Settings) -> list[float]:
         """An hour of the whole pod, in each cloud that it may land in."""
@@ -193,8 +207,10 @@ class RunPodLane:
         return [round(price * rung.gpu_count, 2) for cloud, price in offers if settings.cloud_type in (cloud, "ALL")]
 
     def _gpu(self, rung: Rung) -> GpuType:
+        return self._gpu_named(rung.options["gpuId"])
+
+    def _gpu_named(self, wanted: str) -> GpuType:
         self._catalog = self._catalog or {gpu.id.lower(): gpu for gpu in self._call(lambda api: api.gpu_types())}
-        wanted = rung.options["gpuId"]
         if wanted.lower() not in self._catalog:
             ids = [*(card.name for card in CARDS), *(gpu.id for gpu in self._catalog.values())]
             raise SettingsError(

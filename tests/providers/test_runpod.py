@@ -163,6 +163,17 @@ def test_a_mistyped_gpu_id_is_not_a_shortage(cloud, api):
     assert cloud.calls(*CREATES) == []
 
 
+@pytest.mark.parametrize("intent", ["lora", "roomy"])
+def test_a_translation_never_lowers_the_memory_of_cards_that_only_runpod_knows(cloud, intent):
+    cards = {"small": "NVIDIA GeForce RTX 4090", "roomy": "NVIDIA A100 80GB PCIe", "large": "NVIDIA H100 NVL"}
+    settings = {"intent": intent, "intents": {name: {"gpuType": card} for name, card in cards.items()}}
+    with pytest.raises(SettingsError, match=r"lower the memory per GPU \(80 GB of .* to 24 GB"):
+        cloud.rent("runpod", runpodIntents={intent: "small"}, **settings)
+    assert cloud.calls(*CREATES) == []
+    cloud.rent("runpod", runpodIntents={intent: "large"}, **settings)
+    assert [pod["gpuType"] for pod in cloud.machines()] == [cards["large"]]
+
+
 def test_the_burn_cap_counts_ours_and_never_waits_on_teammates(cloud, api):
     cloud.scenario("runpod", pods=[TEAM])
     with pytest.raises(BurnCapError):
