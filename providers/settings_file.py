@@ -1,11 +1,13 @@
 """Pulumi's two settings files, for the readers that run without the engine."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from ladder.config import KEYS
 from ladder.errors import SettingsError
 from ladder.names import bare_stack
 from ladder.yaml_numbers import misreading
@@ -38,7 +40,9 @@ def refuse_misread_values(project: Path, stack: str | None) -> None:
     """Refused rather than read as meant, because Pulumi would save its own reading at the next `config set`."""
     namespaces = ("", project_file(project).get("name"), "gcp")
     for path in (project / "Pulumi.yaml", *([stack_path(project, stack)] if stack else [])):
-        if not _read(path).get("config"):
+        content = _read(path)
+        _refuse_strays(path, content)
+        if not content.get("config"):
             continue
         document = yaml.compose(path.read_bytes())
         assert document is not None
@@ -51,6 +55,17 @@ def refuse_misread_values(project: Path, stack: str | None) -> None:
                         f"{path.name}, line {node.start_mark.line + 1}: Pulumi reads `{inner}: {node.value}` as "
                         f'{read}. Put it in quotes: "{node.value}".'
                     )
+
+
+def _refuse_strays(path: Path, content: dict[str, Any]) -> None:
+    """Pulumi ignores a key that it does not know, and drops it at the next `config set`."""
+    ours = [key.lower() for key in (*KEYS, "config")]
+    for key in content:
+        if key != "config" and (":" in key or get_close_matches(key.lower()[:200], ours, cutoff=0.8)):
+            raise SettingsError(
+                f"In {path.name}, `{key[:80]}` stands at the top level, where Pulumi ignores it. Settings go below "
+                "`config:`, indented."
+            )
 
 
 def _unquoted(key: str, node: yaml.Node, depth: int = 0) -> Iterator[tuple[str, yaml.ScalarNode]]:

@@ -50,3 +50,19 @@ def test_a_value_that_would_change_is_refused_with_its_line(tmp_path, file, line
 )
 def test_a_value_that_keeps_its_meaning_passes(tmp_path, line):
     assert read(tmp_path, line) is None
+
+
+@pytest.mark.parametrize("file", ["Pulumi.yaml", "Pulumi.issue-1.yaml"])
+@pytest.mark.parametrize("key", ["guard", "gpuladder:guard", "gcp:project", "TTLdays", "gaurd", "Config", "configs"])
+def test_a_setting_beside_config_is_refused_by_name(tmp_path, file, key):
+    with pytest.raises(SettingsError, match=f"In {file}, `{key}` stands at the top level"):
+        read(tmp_path, f"intent: eval\n{key}: x", file)
+
+
+def test_pulumis_own_keys_may_stand_beside_config(tmp_path):
+    keys = (
+        "runtime description main stackConfigDir backend options template plugins packages author website license "
+        "requiredPulumiVersion encryptionsalt encryptedkey secretsprovider environment x-shared"
+    )
+    with pytest.raises(SettingsError, match="`guard` stands"):
+        read(tmp_path, "intent: eval\n" + "".join(f"{key}: x\n" for key in (*keys.split(), "guard")))
