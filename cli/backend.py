@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,24 @@ from typing import Any
 from cli.engine import find_engine
 from cli.project import Project
 from cli.state import StackState, parse_state
-from ladder.errors import GpuladderError, MachineError, SettingsError
+from ladder.errors import GpuladderError, MachineError, SettingsError, kind_of
 from ladder.names import StackName, bare_stack
 from providers.pulumi_login import require_login
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
 WRONG_PASSPHRASE = "Export the PULUMI_CONFIG_PASSPHRASE that the stack was made with."
+
+
+@contextmanager
+def _readable(stack: str) -> Iterator[None]:
+    """A damaged state can be JSON of any shape."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SettingsError(
+            f"The state of {stack} is damaged ({error}). Restore it from the backend's backup, or end its machine "
+            "with `gpuladder reap --delete`."
+        ) from None
 
 
 class Backend:
@@ -29,7 +43,8 @@ class Backend:
 
     def state(self, stack: str) -> StackState:
         """With its secrets."""
-        return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
+        with _readable(stack):
+            return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
 
     def existing(self, name: StackName) -> StackState:
         if not (listed := self.find(name.stack)):
@@ -60,15 +75,16 @@ class Backend:
             return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
         return [row["name"] for row in self._listing()]
 
-    def states(self) -> tuple[list[StackState], dict[str, str]]:
+    def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         """Every stack that holds a lease, without secrets; and why any stack could not be read."""
         folder, failures = self._local("stacks"), {}
 
         def read(stack: str) -> StackState:
             try:
-                return parse_state(stack, self.deployment(stack))
-            except (GpuladderError, OSError, ValueError, KeyError) as error:
-                failures[stack] = f"its state cannot be read: {error}"
+                with _readable(stack):
+                    return parse_state(stack, self.deployment(stack))
+            except GpuladderError as error:
+                failures[stack] = kind_of(error)(f"its state cannot be read: {error}")
                 return StackState(stack)
 
         names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]

@@ -15,7 +15,7 @@ from cli.project import Project, find_project
 from components.payload import check_agent, read_env, read_payload, source_of
 from ladder.checks import Check, CheckWarning, Finding, run_checks
 from ladder.envfile import for_machine
-from ladder.errors import CloudError, CouldNotAskError, GpuladderError, SettingsError
+from ladder.errors import CloudError, CouldNotAskError, GpuladderError, SettingsError, summed_up
 from ladder.gpus import FAMILY_METRIC, card_named, quota_metric
 from ladder.names import StackName
 from ladder.records import Site
@@ -81,10 +81,8 @@ def _report(findings: list[Finding], out: Output) -> None:
     rows = [
         {"check": it.check.name, "ok": not it.refusal, "warning": it.warning, "detail": it.detail} for it in findings
     ]
-    failed = [finding.check.name for finding in findings if finding.refusal]
-    out.report({"ok": not failed, "checks": rows})
-    if failed:
-        raise GpuladderError(f"To fix: {', '.join(failed)}.")
+    failed = {finding.check.name: finding.refusal for finding in findings if finding.refusal}
+    out.report({"ok": not failed, "checks": rows}, failure=summed_up(f"To fix: {', '.join(failed)}.", failed.values()))
 
 
 def _refuse(error: GpuladderError) -> str:

@@ -5,9 +5,13 @@ from cli.output import Output
 from cli.probes import probe_each
 from cli.remote import log_in, run_step
 from cli.state import StackState
+from components.payload import read_payload
 from components.scripts import preflight_values
 from ladder.names import StackName
 from providers.lanes import Lanes
+
+# A machine that was given no .env has an empty one.
+_LOOK_FOR_ENV = "[[ ! -e .env ]] || echo gpuladder-env exists; [[ ! -s .env ]] || echo gpuladder-env has-values"
 
 
 def health(name: StackName | None, out: Output) -> None:
@@ -19,10 +23,15 @@ def _health(backend: Backend, state: StackState, lanes: Lanes) -> tuple[bool, st
     address = log_in(state, lanes)
     if not state.ready:
         return False, f"SSH works, but bootstrap has not finished. Run `gpuladder bootstrap {state.name.short}`."
-    values = preflight_values(state.claimed(), backend.project.settings(state.stack)) | {"command": None}
+    settings = backend.project.settings(state.stack)
+    values = preflight_values(state.claimed(), settings) | {"command": _LOOK_FOR_ENV}
     result = run_step(state, address, "preflight", values, 120)
     if result.status:
         return False, " ".join(result.output.split())
     if (state.expires or 0) <= lanes.clock.now():
         return False, f"it has expired. Run `gpuladder extend {state.name.short}`."
-    return True, "SSH, GPUs, disk, .env and watchdog"
+    if "gpuladder-env has-values" in result.output:
+        return True, "SSH, GPUs, disk, .env and watchdog"
+    if "gpuladder-env exists" not in result.output or read_payload(settings, backend.project.folder).env:
+        return False, f"its checkout has no .env. Run `gpuladder bootstrap {state.name.short}`."
+    return True, "SSH, GPUs, disk and watchdog; it was given no .env"

@@ -1,13 +1,17 @@
 """Every machine that the clouds show us, matched with the stacks: one listing a site, however many machines."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from operator import methodcaller
 
 from cli.backend import Backend
 from cli.state import StackState
 from ladder.errors import CredentialsError, GpuladderError, SettingsError
+from ladder.lane import Lane
 from ladder.records import Machine, Site
 from ladder.rungs import sites_of
 from ladder.settings import Settings
@@ -20,6 +24,8 @@ class Entry:
     machine: Machine
     # None for an orphan: a machine with our marker whose stack is not in this backend.
     state: StackState | None
+    # The stack's machine, which its cloud confirms that it no longer has.
+    gone: bool = False
 
 
 @dataclass
@@ -30,11 +36,19 @@ class Inventory:
     # Everybody's, for the burn.
     pods: list[Machine] | None = None
     # The stacks and sites that could not be asked, with the reason.
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, GpuladderError] = field(default_factory=dict)
 
     @property
     def orphans(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.state is None]
+
+    @property
+    def errors(self) -> dict[str, str]:
+        return {where: str(error) for where, error in self.failures.items()}
+
+    @property
+    def reasons(self) -> list[str]:
+        return [f"{where}: {error}" for where, error in self.failures.items()]
 
 
 def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
@@ -43,7 +57,7 @@ def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
         settings = backend.project.settings()
     except SettingsError as error:
         # A slip in the team's defaults must not keep expired machines from being found.
-        settings, failures["Pulumi.yaml"] = Settings(), str(error)
+        settings, failures["Pulumi.yaml"] = Settings(), error
     found = Inventory(settings, states, failures=failures)
     sites = {site.key: site for state in states if state.lease for site in state.lease.sites}
     with suppress(CredentialsError):
@@ -53,7 +67,7 @@ def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
         try:
             return lanes(site).find(None)
         except GpuladderError as error:
-            failures[site.key] = str(error)
+            failures[site.key] = error
             return []
 
     with ThreadPoolExecutor(8) as pool:
@@ -64,8 +78,41 @@ def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
         # A stack that was started in the meantime is no orphan.
         by_token = _by_token(backend.states()[0])
     found.entries = [Entry(site, machine, by_token.get(machine.token or "")) for site, machine in marked]
+    _account_for_the_unlisted(found, lanes)
     found.pods = next((pods for site, pods in listed if site.lane == "runpod" and site.key not in failures), None)
     return found
+
+
+def _account_for_the_unlisted(found: Inventory, lanes: Lanes) -> None:
+    """That a listing lacks a stack's machine proves nothing: it may be late, or another account's."""
+    listed = {entry.machine.id for entry in found.entries}
+    # A stack with no claim may still have a machine. One question shows whether its account is the one that answers.
+    unclaimed = {
+        repr(site): (site, state.lease.token)
+        for state in found.states
+        if state.lease and not state.claim
+        for site in state.lease.sites
+    }
+
+    def ask(site: Site, question: Callable[[Lane], object]) -> None:
+        try:
+            if site.key not in silent:
+                question(lanes(site))
+        except GpuladderError as error:
+            found.failures[site.key] = error
+
+    def describe(state: StackState, lane: Lane) -> None:
+        claim = state.claimed()
+        live = lane.describe(claim.machine)
+        machine = (live or claim.machine).model_copy(update={"marker": claim.marker})
+        found.entries.append(Entry(claim.site, machine, state, gone=live is None))
+
+    silent = set(found.failures)
+    for state in found.states:
+        if state.claim and state.claim.machine.id not in listed:
+            ask(state.claim.site, partial(describe, state))
+    for site, token in unclaimed.values():
+        ask(site, methodcaller("find", token))
 
 
 def _by_token(states: list[StackState]) -> dict[str, StackState]:

@@ -28,7 +28,7 @@ def keys(name: StackName | None, push: bool, out: Output) -> None:
             push_keys(state.name, out)
         return _compare(ours, state, lanes)
 
-    probe_each(name, probe, out, parallel=1 if push else 8, stopped_is_fine=name is None)
+    probe_each(name, probe, out, parallel=1 if push else 8, skip_stopped=name is None)
 
 
 def _compare(ours: dict[str, str], state: StackState, lanes: Lanes) -> tuple[bool, str]:

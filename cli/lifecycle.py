@@ -86,7 +86,11 @@ class Handle:
 
 def provision(name: StackName, changes: Mapping[str, str | None], wait: bool, out: Output) -> None:
     handle = Handle(name, out, create=True)
-    handle.summarise(handle.up(changes, {WAIT_VARIABLE: str(WAIT_FOR_CAPACITY_MINUTES) if wait else ""}))
+    outputs = handle.up(changes, {WAIT_VARIABLE: str(WAIT_FOR_CAPACITY_MINUTES) if wait else ""})
+    if not outputs["ssh"]:
+        stopped = MachineError(f"{name.machine} is stopped, with its disk. `gpuladder resume {name.short}` starts it.")
+        out.report(outputs, failure=stopped)
+    handle.summarise(outputs)
 
 
 def bootstrap(name: StackName, out: Output) -> None:

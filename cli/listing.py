@@ -7,7 +7,7 @@ from cli.inventory import Entry, take_inventory
 from cli.output import Output, span
 from cli.project import find_project
 from ladder.burn import Burn, cap_of, cost
-from ladder.errors import CouldNotAskError
+from ladder.errors import summed_up
 from ladder.expiry import current_expiry, rfc3339
 from ladder.tables import dollars
 from providers.lanes import Lanes
@@ -26,15 +26,15 @@ def row_of(entry: Entry, now: float) -> dict[str, Any]:
         "machineId": machine.id,
         "lane": entry.site.lane,
         "owner": machine.marker.owner,
-        "state": machine.status,
+        "state": "gone" if entry.gone else machine.status,
         "orphan": state is None,
         "gpuType": machine.gpu_type,
         "gpuCount": claim.rung.gpu_count if claim else machine.gpu_count,
         "ageSeconds": age,
         "expiresAt": expires and rfc3339(expires),
         "secondsLeft": expires and expires - int(now),
-        "costPerHour": round(price if machine.active else machine.disk_cost_per_hour, 2),
-        # No cloud says how long a machine stood stopped, so this is an upper bound.
+        "costPerHour": 0.0 if entry.gone else round(price if machine.active else machine.disk_cost_per_hour, 2),
+        # No cloud says how long a machine stood stopped, or when it went, so this is an upper bound.
         "costSoFar": round(price * age / 3600, 2),
     }
 
@@ -50,7 +50,7 @@ def list_machines(out: Output) -> None:
     found = take_inventory(Backend(find_project()), Lanes(out))
     rows = sorted((row_of(entry, out.now()) for entry in found.entries), key=lambda row: (row["orphan"], row["name"]))
     lines = [f"* {orphan_note(row)}" for row in rows if row["orphan"]]
-    report: dict[str, Any] = {"machines": rows, "burn": None, "errors": found.failures}
+    report: dict[str, Any] = {"machines": rows, "burn": None, "errors": found.errors}
     if found.pods is not None:
         burn = Burn.of(found.pods, cap_of(found.settings))
         ours, theirs, cap = cost(burn.managed), cost(burn.foreign), burn.cap
@@ -62,10 +62,9 @@ def list_machines(out: Output) -> None:
         lines.append(f"Other people's pods: {len(burn.foreign)}, burning {dollars(theirs)} an hour")
     if rows and not out.as_json:
         out.table(("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far"), map(_cells, rows))
-    out.report(report, *([] if rows or found.failures else ["No machines."]), *lines)
-    if found.failures:
-        reasons = "\n".join(f"{where}: {why}" for where, why in found.failures.items())
-        raise CouldNotAskError(f"This list may be incomplete.\n{reasons}")
+    message = "\n".join(["This list may be incomplete, since we could not ask:", *found.reasons])
+    failure = summed_up(message, found.failures.values())
+    out.report(report, *([] if rows or failure else ["No machines."]), *lines, failure=failure)
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
@@ -78,5 +77,5 @@ def _cells(row: dict[str, Any]) -> list[str]:
         span(row["ageSeconds"]),
         "-" if left is None else "expired" if left <= 0 else span(left),
         f"{row['costPerHour']:.2f}",
-        f"{'<' if row['state'] == 'stopped' else '~'}{dollars(row['costSoFar'])}",
+        f"{'<' if row['state'] in ('stopped', 'gone') else '~'}{dollars(row['costSoFar'])}",
     ]

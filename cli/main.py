@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ladder.errors import GpuladderError, SettingsError, labelled
+from cli import failures
+from ladder.errors import SettingsError
 from ladder.names import StackName, parse_name
 
 if TYPE_CHECKING:
@@ -245,11 +246,7 @@ def sandbox(
 def main() -> None:
     # The Automation API starts Pulumi while a gRPC server runs, and on macOS gRPC's fork handlers can then hang.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    try:
-        app(prog_name="gpuladder")
-    except GpuladderError as error:
-        print(labelled(error), file=sys.stderr)
-        sys.exit(error.exit_code)
+    sys.exit(failures.run(app, sys.argv[1:]))
 
 
 if __name__ == "__main__":

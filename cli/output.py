@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,12 +47,15 @@ class Output(WallClock):
             grid.add_row(*map(Text, cells))
         self._console.print(grid)
 
-    def report(self, data: Any, *lines: str) -> None:
+    def report(self, data: Mapping[str, Any], *lines: str, failure: GpuladderError | None = None) -> None:
+        """A failure is raised with the data, so that stdout has one JSON document."""
+        for line in () if self.as_json else lines:
+            self.say(line)
+        if failure:
+            failure.report = data
+            raise failure
         if self.as_json:
             print(json.dumps(data, indent=2))
-        else:
-            for line in lines:
-                self.say(line)
 
     def confirm(self, question: str, yes: bool) -> None:
         """No answer is a no."""

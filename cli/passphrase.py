@@ -47,7 +47,7 @@ def _newest(backend: Backend) -> list[str]:
 def _salts(backend: Backend, stack: str) -> set[str]:
     """The settings file has one, and so has the state. They differ where one of them was made anew."""
     salts = {stack_file(backend.project.folder, stack).get("encryptionsalt")}
-    with suppress(GpuladderError, OSError, ValueError):
+    with suppress(GpuladderError, OSError, ValueError, AttributeError):
         if listed := stack if "/" in stack else backend.find(stack):
             provider = backend.deployment(listed).get("secrets_providers") or {}
             salts.add((provider.get("state") or {}).get("salt"))

@@ -8,7 +8,7 @@ from cli.backend import Backend
 from cli.output import Output
 from cli.project import find_project
 from cli.state import StackState
-from ladder.errors import GpuladderError, MachineError
+from ladder.errors import GoneError, GpuladderError, MachineError, summed_up
 from ladder.expiry import rfc3339
 from ladder.names import StackName
 from ladder.power import describe_ours
@@ -19,7 +19,7 @@ Probe = Callable[[Backend, StackState, Lanes], tuple[bool, str]]
 
 
 def probe_each(
-    name: StackName | None, probe: Probe, out: Output, parallel: int = 8, stopped_is_fine: bool = True
+    name: StackName | None, probe: Probe, out: Output, parallel: int = 8, skip_stopped: bool = False
 ) -> None:
     """The named machine, or all of the user's own."""
     backend = Backend(find_project())
@@ -27,24 +27,27 @@ def probe_each(
     if not name:
         states = [s for s in states if s.claim and s.lease and s.lease.owner == backend.project.owner(s.stack)]
 
-    def one(known: StackState) -> dict[str, Any]:
+    def one(known: StackState) -> tuple[dict[str, Any], GpuladderError | None]:
         row: dict[str, Any] = {"name": known.name.machine, "state": "unknown"}
         try:
             state, lanes = known if name else backend.state(known.stack), Lanes(out)
             claim = state.claimed()
             live = describe_ours(lanes(claim.site), claim)
             row |= {"state": live.status, "machineId": live.id, "expiresAt": rfc3339(state.expires or 0)}
-            ok, detail = (True, "not checked") if stopped_is_fine and not live.active else probe(backend, state, lanes)
+            ok, detail = (True, "not checked") if skip_stopped and not live.active else probe(backend, state, lanes)
         except GpuladderError as error:
-            ok, detail = False, str(error)
-        return row | {"ok": ok, "detail": detail}
+            return _failed(row, error)
+        return (row | {"ok": True, "detail": detail}, None) if ok else _failed(row, MachineError(detail))
 
     with ThreadPoolExecutor(parallel) as pool:
-        rows = list(pool.map(one, states))
-    rows += [
-        {"name": f"epm-{stack}", "state": "unknown", "ok": False, "detail": why} for stack, why in failures.items()
-    ]
+        results = list(pool.map(one, states))
+    results += [_failed({"name": f"epm-{stack}", "state": "unknown"}, error) for stack, error in failures.items()]
+    rows, bad = [row for row, _ in results], {row["name"]: error for row, error in results if error}
     lines = [f"{row['name']}: {'ok' if row['ok'] else 'FAILED'}, {row['state']}: {row['detail']}" for row in rows]
-    out.report({"ok": all(row["ok"] for row in rows), "machines": rows}, *(lines or ["No machines."]))
-    if bad := [row["name"] for row in rows if not row["ok"]]:
-        raise MachineError(f"Not in order: {', '.join(bad)}.")
+    failure = summed_up(f"Not in order: {', '.join(bad)}.", bad.values())
+    out.report({"ok": not bad, "machines": rows}, *(lines or ["No machines."]), failure=failure)
+
+
+def _failed(row: dict[str, Any], error: GpuladderError) -> tuple[dict[str, Any], GpuladderError]:
+    state = "gone" if isinstance(error, GoneError) else row["state"]
+    return row | {"state": state, "ok": False, "detail": str(error)}, error

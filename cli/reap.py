@@ -11,7 +11,7 @@ from cli.remote import check_guard
 from cli.runs import Runs
 from cli.state import StackState
 from ladder import power
-from ladder.errors import CouldNotAskError, GpuladderError, GuardError, LockedError, MachineError, SettingsError
+from ladder.errors import GpuladderError, GuardError, LockedError, MachineError, SettingsError, summed_up
 from ladder.expiry import current_expiry, rfc3339
 from ladder.ownership import release
 from providers import ssh_config
@@ -24,6 +24,8 @@ def reap(dry_run: bool, parallel: int, out: Output) -> None:
     backend = Backend(find_project())
     found = take_inventory(backend, Lanes(out))
 
+    causes: dict[str, GpuladderError] = {}
+
     def judge(state: StackState) -> dict[str, str]:
         try:
             action, detail = _reap(backend, state.stack, dry_run, out)
@@ -31,7 +33,8 @@ def reap(dry_run: bool, parallel: int, out: Output) -> None:
             action, detail = "locked", f"left alone: {error}"
         # Whatever goes wrong with one stack, the others must still be reaped.
         except Exception as error:  # noqa: BLE001
-            action, detail = "failed", str(error) if isinstance(error, GpuladderError) else repr(error)
+            causes[state.stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))
+            action, detail = "failed", str(causes[state.stack])
         if not out.as_json:
             out.say(f"{state.stack}: {action} ({detail})")
         return {"stack": state.stack, "action": action, "detail": detail}
@@ -40,15 +43,14 @@ def reap(dry_run: bool, parallel: int, out: Output) -> None:
     with ThreadPoolExecutor(parallel) as pool:
         results = list(pool.map(judge, due))
     orphans = [row_of(entry, out.now()) for entry in found.orphans]
+    failed = dict(sorted(causes.items()))
+    faults = [*(f"{stack} could not be reaped" for stack in failed), *found.reasons]
     out.report(
-        {"stacks": results, "orphans": orphans, "errors": found.failures, "dryRun": dry_run},
+        {"stacks": results, "orphans": orphans, "errors": found.errors, "dryRun": dry_run},
         *([] if due else [f"No stack has expired ({len(found.states)} checked)."]),
         *(f"orphan: {orphan_note(row)}" for row in orphans),
+        failure=summed_up("\n".join(faults), [*failed.values(), *found.failures.values()]),
     )
-    faults = [f"{result['stack']} could not be reaped" for result in results if result["action"] == "failed"]
-    faults += [f"{where}: {why}" for where, why in found.failures.items()]
-    if faults:
-        raise GpuladderError("\n".join(faults))
 
 
 def _reap(backend: Backend, stack: str, dry_run: bool, out: Output) -> Verdict:
@@ -105,8 +107,8 @@ def delete_orphan(machine_id: str, yes: bool, dry_run: bool, out: Output) -> Non
     lanes = Lanes(out)
     found = take_inventory(Backend(find_project()), lanes)
     matches = [entry for entry in found.entries if entry.machine.id == machine_id.strip()]
-    if found.failures and not matches:
-        raise CouldNotAskError("\n".join(f"{where}: {why}" for where, why in found.failures.items()))
+    if not matches and (failure := summed_up("\n".join(found.reasons), found.failures.values())):
+        raise failure
     if len(matches) != 1:
         raise MachineError(f"{len(matches)} machines with a gpuladder marker have the id {machine_id!r}; it takes one.")
     entry = matches[0]

@@ -1,6 +1,6 @@
 """Every expected failure, named for what the caller should do next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
@@ -11,6 +11,8 @@ class GpuladderError(Exception):
     """A failure whose message is the whole story: it is shown without a traceback."""
 
     exit_code: ClassVar[int] = 1
+    # What the command had found out all the same.
+    report: Mapping[str, object] = {}
 
 
 class SettingsError(GpuladderError):
@@ -55,6 +57,10 @@ class MachineError(GpuladderError):
     """The machine is missing, unreachable or in the wrong state."""
 
     exit_code = 68
+
+
+class GoneError(MachineError):
+    """The cloud confirms that the machine no longer exists."""
 
 
 class BootstrapError(GpuladderError):
@@ -107,7 +113,15 @@ REPORTED = (
 )
 
 
+def kind_of(error: GpuladderError) -> type[GpuladderError]:
+    return next(kind for kind in type(error).__mro__ if kind in REPORTED)
+
+
 def labelled(error: GpuladderError) -> str:
     """The form in which an error crosses the Pulumi engine, which carries only text."""
-    kind = next(kind for kind in type(error).__mro__ if kind in REPORTED)
-    return f"{kind.__name__}: {error}"
+    return f"{kind_of(error).__name__}: {error}"
+
+
+def summed_up(message: str, causes: Iterable[GpuladderError]) -> GpuladderError | None:
+    """One error for several, if there are any. It is of the first one's kind, so a cause keeps its exit code."""
+    return next((kind_of(cause)(message) for cause in causes), None)

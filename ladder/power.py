@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ladder.burn import Cap
-from ladder.errors import CouldNotAskError, MachineError, NoComputeAvailableError, TryElsewhereError
+from ladder.errors import CouldNotAskError, GoneError, MachineError, NoComputeAvailableError, TryElsewhereError
 from ladder.lane import Clock, Lane, poll
 from ladder.records import Claim, Machine
 
@@ -14,7 +14,7 @@ _ASKS = 4
 def describe_ours(lane: Lane, claim: Claim) -> Machine:
     live = lane.describe(claim.machine)
     if live is None:
-        raise MachineError(
+        raise GoneError(
             f"{claim.machine.label} is gone, and no longer bills. `pulumi up -s {claim.marker.stack}` claims a "
             "new machine."
         )

@@ -102,7 +102,7 @@ def test_list_shows_orphans_and_burn_with_one_call_a_lane_and_admits_a_silent_la
     assert sorted(call["lane"] for call in world.calls()) == ["gcp", "runpod"]
 
     world.scenario(gcp={"faults": [{"operation": "*", "answer": "permission"}]})
-    report = world.cli("list", "--json").failed("may be incomplete", code=69)
+    report = world.cli("list", "--json").failed("may be incomplete", code=77)
     assert ([row["machineId"] for row in report.json()["machines"]], list(report.json()["errors"])) == (
         ["orphan"],
         ["gcp:sandbox-project"],
