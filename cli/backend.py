@@ -1,7 +1,6 @@
 """Reading stacks from the state backend, without loading Pulumi's SDK or taking a lock."""
 
 import json
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,15 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cli.engine import find_engine
 from cli.project import Project
+from cli.queries import ask_pulumi
 from cli.state import StackState, parse_state
 from ladder.errors import GpuladderError, MachineError, SettingsError, kind_of
 from ladder.names import StackName, bare_stack
 from providers.pulumi_login import require_login
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
-WRONG_PASSPHRASE = "Export the PULUMI_CONFIG_PASSPHRASE that the stack was made with."
 
 
 @contextmanager
@@ -110,19 +108,4 @@ class Backend:
         return folder if folder.is_dir() else None
 
     def _pulumi(self, *args: str) -> Any:
-        try:
-            result = subprocess.run(
-                [find_engine(), *args, "--non-interactive"],
-                cwd=self.project.folder,
-                capture_output=True,
-                stdin=subprocess.DEVNULL,
-                timeout=300,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise GpuladderError(f"The state backend did not answer `pulumi {args[0]}` in five minutes.") from None
-        if result.returncode:
-            words = result.stderr.decode(errors="replace").strip()
-            fix = f". {WRONG_PASSPHRASE}" if "incorrect passphrase" in words else ""
-            raise SettingsError(f"`pulumi {' '.join(args)}` failed: {words}{fix}")
-        return json.loads(result.stdout)
+        return ask_pulumi(self.project.folder, *args)

@@ -13,7 +13,7 @@ from cli.runs import Runs
 from cli.state import StackState
 from components.inputs import inputs_for
 from ladder import power
-from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE, bare_keys
+from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE
 from ladder.errors import BootstrapError, GpuladderError, GuardError, MachineError, SettingsError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
@@ -22,7 +22,6 @@ from ladder.settings import DAY, Settings
 from ladder.tables import dollars
 from providers import ssh_config
 from providers.lanes import Lanes
-from providers.settings_file import stack_config
 
 WAIT_FOR_CAPACITY_MINUTES = 45
 
@@ -49,18 +48,16 @@ class Handle:
         replace: Sequence[str] = (),
     ) -> dict[str, Any]:
         """Everything that can be refused is, before a setting is written or a stack is made."""
-        stack, folder = self.name.stack, self.project.folder
-        config = self.project.config(stack)
-        changes = {key: value for key, value in (changes or {}).items() if value is not None or key in config}
+        stack, own = self.name.stack, self.project.own(self.name.stack)
+        changes = {key: value for key, value in (changes or {}).items() if value is not None or key in own}
         if changes or self._new:
-            inputs_for(stack, config | changes, folder)
-        own = bare_keys(stack_config(folder, stack), self.project.name)
+            inputs_for(stack, self.project.config(stack, changes), self.project.folder)
         if self.state.lease and self.state.claim:
             check_holder(self.state.lease, self.project.owner(stack), bool(own))
         runs = self.runs()
         if changes and "intent" not in own:
             # Stays whatever becomes of the changes: a file emptied again would look like one that a clone lacks.
-            runs.configure({"intent": str(config.get("intent") or Settings().intent)})
+            runs.configure({"intent": str(self.project.config().get("intent") or Settings().intent)})
         with runs.trying(changes), self.out.working(self.name.machine):
             return runs.up(env, replace)
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from cli.backend import WRONG_PASSPHRASE, Backend
+from cli.backend import Backend
+from cli.queries import WRONG_PASSPHRASE
 from ladder.checks import CheckWarning
 from ladder.errors import CouldNotAskError, GpuladderError, SettingsError
 from providers.settings_file import stack_file, stack_path

@@ -18,7 +18,7 @@ from providers.survey import HEADER
 
 def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
     project = find_project()
-    inputs = inputs_for(name.stack, project.config(name.stack) | dict(changes), project.folder)
+    inputs = inputs_for(name.stack, project.config(name.stack, changes), project.folder)
     found = outlook(inputs, Lanes(out), [Check("passphrase", lambda: check_passphrase(Backend(project), name.stack))])
     if not out.as_json:
         out.table(HEADER, found.rows())

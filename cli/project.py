@@ -12,10 +12,12 @@ from typing import Any
 
 import yaml
 
+from cli.queries import ask_pulumi
 from ladder.config import bare_keys, parse_settings
 from ladder.errors import SettingsError
 from ladder.settings import Settings
 from providers.files import replace_content
+from providers.pulumi_login import require_login
 from providers.settings_file import config_in, project_file, stack_config
 
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
@@ -28,19 +30,35 @@ class Project:
     folder: Path
     name: str
 
-    def config(self, stack: str | None = None) -> dict[str, Any]:
-        """The stack's values over the project's. Encrypted ones are left to the engine's run to check."""
-        shared = config_in(project_file(self.folder), "Pulumi.yaml")
-        merged = bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
-        merged |= bare_keys(stack_config(self.folder, stack), self.name) if stack else {}
-        return {key: value for key, value in merged.items() if not (isinstance(value, dict) and "secure" in value)}
+    def config(self, stack: str | None = None, changes: Mapping[str, str | None] = {}) -> dict[str, Any]:
+        """The stack's values over the project's, as they would be after the changes. None removes a stack's value."""
+        own = {key: value for key, value in (self._opened(stack) | dict(changes)).items() if value is not None}
+        return self._shared() | own
+
+    def own(self, stack: str) -> dict[str, Any]:
+        """The values in the stack's file, with the encrypted ones left so."""
+        return bare_keys(stack_config(self.folder, stack), self.name)
 
     def settings(self, stack: str | None = None) -> Settings:
         return parse_settings(self.config(stack), os.environ, getpass.getuser())
 
     def owner(self, stack: str) -> str:
         """Read apart from the rest, so that a bad setting never stands in the way of ending a machine."""
-        return str(self.config(stack).get("owner", "")).strip() or getpass.getuser()
+        owner = (self._shared() | self.own(stack)).get("owner", "")
+        return str(self._opened(stack)["owner"] if _is_sealed(owner) else owner).strip() or getpass.getuser()
+
+    def _shared(self) -> dict[str, Any]:
+        shared = config_in(project_file(self.folder), "Pulumi.yaml")
+        return bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
+
+    def _opened(self, stack: str | None) -> dict[str, Any]:
+        """The engine is started only where something is encrypted."""
+        own = self.own(stack) if stack else {}
+        if stack and (sealed := [key for key, value in own.items() if _is_sealed(value)]):
+            require_login(self.folder)
+            shown = bare_keys(ask_pulumi(self.folder, "config", "--json", "--show-secrets", "-s", stack), self.name)
+            own |= {key: shown[key].get("objectValue", shown[key].get("value")) for key in sealed if key in shown}
+        return own
 
 
 def find_project() -> Project:
@@ -109,6 +127,12 @@ def _link_environment(folder: Path) -> None:
         link.unlink(missing_ok=True)
         with suppress(FileExistsError):
             link.symlink_to(sys.prefix)
+
+
+def _is_sealed(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "secure" in value or any(map(_is_sealed, value.values()))
+    return isinstance(value, list) and any(map(_is_sealed, value))
 
 
 def _declared(value: Any) -> Any:
