@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from cli.backend import Backend
+from cli.flags import with_origins
 from cli.output import Output, span
 from cli.project import find_project
-from cli.remote import check_guard
+from cli.remote import check_guard, lacks_machine
 from cli.runs import Runs
 from cli.state import StackState
 from components.inputs import inputs_for
@@ -83,6 +84,9 @@ class Handle:
 
 def provision(name: StackName, changes: Mapping[str, str | None], wait: bool, out: Output) -> None:
     handle = Handle(name, out, create=True)
+    changes = with_origins(
+        changes, handle.project.own(name.stack), lambda: lacks_machine(handle.state, handle.lanes), out.say
+    )
     outputs = handle.up(changes, {WAIT_VARIABLE: str(WAIT_FOR_CAPACITY_MINUTES) if wait else ""})
     if not outputs["ssh"]:
         stopped = MachineError(f"{name.machine} is stopped, with its disk. `gpuladder resume {name.short}` starts it.")

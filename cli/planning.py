@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from cli.backend import Backend
+from cli.flags import with_origins
 from cli.output import Output
 from cli.passphrase import check_passphrase
 from cli.project import find_project
+from cli.remote import lacks_machine
 from components.inputs import inputs_for, outlook
 from ladder.checks import Check
 from ladder.errors import SettingsError
@@ -18,6 +20,13 @@ from providers.survey import HEADER
 
 def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
     project = find_project()
+
+    def rents() -> bool:
+        backend = Backend(project)
+        listed = backend.find(name.stack)
+        return not listed or lacks_machine(backend.state(listed), Lanes(out))
+
+    changes = with_origins(changes, project.own(name.stack), rents, out.say)
     inputs = inputs_for(name.stack, project.config(name.stack, changes), project.folder)
     found = outlook(inputs, Lanes(out), [Check("passphrase", lambda: check_passphrase(Backend(project), name.stack))])
     if not out.as_json:

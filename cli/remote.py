@@ -15,6 +15,10 @@ LOGIN_SECONDS = 30
 GUARD_SECONDS = 600
 
 
+def lacks_machine(state: StackState, lanes: Lanes) -> bool:
+    return state.claim is None or lanes(state.claim.site).describe(state.claim.machine) is None
+
+
 def log_in(state: StackState, lanes: Lanes) -> Address:
     claim = state.claimed()
     live = describe_running(lanes(claim.site), claim)
