@@ -45,7 +45,9 @@ class GcpInstance(MachineComponent):
 
         claim = _claim(args)
         path = f"projects/{claim.site.access['project']}/zones/{claim.machine.zone}/instances/{claim.machine.name}"
-        options = pulumi.ResourceOptions(parent=self, depends_on=[self.machine])
+        # The startup script holds the guard, which may be a secret.
+        secret = ["metadata", "metadataStartupScript"]
+        options = pulumi.ResourceOptions(parent=self, depends_on=[self.machine], additional_secret_outputs=secret)
         self.instance = compute.Instance.get(f"{name}-instance", path, opts=options)
         return {"selfLink": self.instance.self_link}
 

@@ -1,5 +1,6 @@
 """Expiry, extension, the watchdog and the reaper."""
 
+import base64
 import shutil
 import time
 from datetime import datetime
@@ -172,3 +173,15 @@ def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone(world):
         "issue-3": "destroyed",
     }
     world.assert_nothing_left()
+
+
+@slow
+@pytest.mark.parametrize("lane", ["gcp", "runpod"])
+def test_a_secret_guard_is_nowhere_in_the_plain_state(world, lane):
+    guard = "true upload --token hunter2hunter2"
+    world.configure(**ON[lane])
+    world.pulumi("config", "set", "--secret", "guard", guard).ok()
+    for run in (world.up, world.refresh, world.up):
+        run().ok()
+        state = world.checkpoint().read_text()
+        assert [form for form in (guard, base64.b64encode(guard.encode()).decode()) if form in state] == []
