@@ -1,9 +1,11 @@
 """The way into a lane: each call is logged, delayed and perhaps spoiled as the scenario says."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from email.utils import formatdate
 from fnmatch import fnmatchcase
 
 from aiohttp import web
@@ -39,6 +41,18 @@ class Gateway:
         """Answer with `perform()`, or with what a fault asks for; `situation` words a named one."""
         self._calls.append(call)
         fault = self._match(operations or [call.operation], call.caller, concerns)
+        response = await self._respond(request, call, perform, situation, fault)
+        response.headers["Date"] = formatdate(time.time() + self._lane.clock_ahead_seconds, usegmt=True)
+        return response
+
+    async def _respond(
+        self,
+        request: web.Request,
+        call: Call,
+        perform: Perform,
+        situation: Callable[[str], Reply],
+        fault: Fault | None,
+    ) -> web.Response:
         replaced = self._replaced
         await asyncio.sleep(self._lane.latency_ms / 1000)
         if fault is None:

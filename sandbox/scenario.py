@@ -72,6 +72,7 @@ class Lane(_Section):
     boot_seconds: NonNegativeFloat = 0
     delete_seconds: NonNegativeFloat = 0
     bad_hosts: NonNegativeInt = 0
+    clock_ahead_seconds: float = 0
 
     def in_stock(self, *names: str) -> bool:
         return any(fnmatchcase(name, pattern) for name in names for pattern in self.stock)

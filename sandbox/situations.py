@@ -20,7 +20,7 @@ OPERATIONS = {
     "gcp": (
         *("instances.insert", "instances.get", "instances.delete", "instances.stop", "instances.start"),
         *("instances.list", "instances.aggregatedList", "instances.getGuestAttributes"),
-        *("instances.setLabels", "disks.get", "regions.get", "projects.get", "oauth.token"),
+        *("instances.setLabels", "instances.setMetadata", "disks.get", "regions.get", "projects.get", "oauth.token"),
         "projects.testIamPermissions",
         *("firewalls.insert", "firewalls.get", "firewalls.list", "firewalls.patch", "firewalls.delete"),
         *("zoneOperations.get", "zoneOperations.wait", "globalOperations.get", "globalOperations.wait"),

@@ -72,6 +72,7 @@ class ComputeApi:
                 f"{one}/setLabels",
                 lambda r: cloud.set_labels(vm(r), r.body, r.id),
             ),
+            ("instances.setMetadata", "POST", f"{one}/setMetadata", lambda r: cloud.set_metadata(vm(r), r.body, r.id)),
             ("instances.getGuestAttributes", "GET", f"{one}/getGuestAttributes", self._guest_attributes),
             ("disks.get", "GET", "/zones/{zone}/disks/{name}", lambda r: vm(r).boot_disk()),
             ("firewalls.list", "GET", rules, lambda r: _listed("firewall", firewalls[r.project].all(), r)),

@@ -144,6 +144,16 @@ class ComputeCloud:
 
         return self.operations.begin("setLabels", vm.path, vm.id, request_id, work)
 
+    def set_metadata(self, vm: Vm, body: object, request_id: str | None) -> Json:
+        asked = rules.parse(rules.SetMetadata, body)
+        if asked.fingerprint != vm.resource()["metadata"]["fingerprint"]:
+            raise errors.refusal(412, "conditionNotMet", "Supplied fingerprint does not match current metadata")
+
+        async def work() -> None:
+            vm.spec.metadata.items = asked.items
+
+        return self.operations.begin("setMetadata", vm.path, vm.id, request_id, work)
+
     def power_on(self, vm: Vm) -> None:
         vm.status, vm.started_at = "RUNNING", time.time()
         vm.deadline = rules.deadline(vm.spec.scheduling, vm.started_at)

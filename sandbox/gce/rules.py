@@ -93,6 +93,10 @@ class ReservationAffinity(Body):
     consume_reservation_type: str = "ANY_RESERVATION"
 
 
+class SetMetadata(Metadata):
+    fingerprint: str = ""
+
+
 class SetLabels(Body):
     labels: dict[str, str] = {}
     label_fingerprint: str = ""
