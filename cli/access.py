@@ -5,13 +5,17 @@ import re
 import shlex
 import shutil
 import stat
+from functools import partial
 from pathlib import Path
 
 from cli.backend import Backend
 from cli.output import Output
-from cli.project import find_project
-from cli.remote import log_in
-from ladder.errors import SettingsError
+from cli.project import Project, find_project
+from cli.remote import HOME_SECONDS, log_in_for_work
+from cli.state import StackState
+from components.payload import read_payload
+from components.scripts import credentials_values, masks_of, step_script, tools_values
+from ladder.errors import GpuladderError, SettingsError
 from ladder.keeping import check_holder
 from ladder.names import StackName
 from providers import ssh_config
@@ -36,10 +40,29 @@ def ssh(name: StackName, command: list[str]) -> None:
     claim = state.claimed()
     assert state.lease is not None
     check_holder(state.lease, backend.project.owner(name.stack))
-    ssh_config.remember(claim, log_in(state, Lanes(WallClock())), state.private_key)
+    address = log_in_for_work(state, Lanes(WallClock()), partial(_home_scripts, backend.project, state))
+    ssh_config.remember(claim, address, state.private_key)
     # One word is a shell line, as for ssh itself. Several are a command and its arguments, kept as they are.
     remote = command if len(command) <= 1 else [shlex.join(command)]
     os.execvp("ssh", [*ssh_config.ssh_command(claim), "--", *remote])
+
+
+def _home_scripts(project: Project, state: StackState) -> list[str]:
+    try:
+        settings = project.settings(state.stack)
+        payload = read_payload(settings, project.folder)
+    except GpuladderError as error:
+        WallClock().say(f"warning: this session has no .env: {error}")
+        return []
+    steps = {
+        "tools": tools_values(state.claimed(), settings, payload),
+        "credentials": credentials_values(settings, payload),
+    }
+    masks = masks_of(payload)
+    scripts = [
+        step_script(step, values, HOME_SECONDS, f"The step {step} failed.", masks) for step, values in steps.items()
+    ]
+    return scripts if settings.bootstrap else []
 
 
 def include(install: bool, out: Output) -> None:

@@ -3,17 +3,19 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cli.project import Project
 from cli.queries import ask_pulumi
+from cli.stack_locks import lock_in_folder, locks_in_folder
 from cli.state import StackState, parse_state
 from ladder.errors import GpuladderError, MachineError, SettingsError, kind_of
+from ladder.locks import Lock
 from ladder.names import StackName, bare_stack
-from providers.pulumi_login import require_login
+from providers.pulumi_login import backend_url, require_login
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
 
@@ -37,17 +39,31 @@ class Backend:
     @cached_property
     def url(self) -> str:
         require_login(self.project.folder)
-        return str(self._pulumi("whoami", "--json")["url"])
+        try:
+            return str(self._pulumi("whoami", "--json")["url"])
+        except SettingsError:
+            # A folder can be read with no engine at all.
+            if not (url := backend_url(self.project.folder)).startswith("file://") or not self._root(url).is_dir():
+                raise
+            return url
 
     def state(self, stack: str) -> StackState:
         """With its secrets."""
         with _readable(stack):
             return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
 
+    def plain_state(self, stack: str) -> StackState:
+        """Without its secrets, so it needs no passphrase."""
+        with _readable(stack):
+            return parse_state(stack, self.deployment(stack))
+
     def existing(self, name: StackName) -> StackState:
+        return self.state(self.listed_as(name))
+
+    def listed_as(self, name: StackName) -> str:
         if not (listed := self.find(name.stack)):
             raise MachineError(f"There is no stack {name.stack}. `gpuladder list` shows the machines that exist.")
-        return self.state(listed)
+        return listed
 
     def find(self, stack: str) -> str | None:
         """The name under which the backend lists the stack. One in the default organization comes first."""
@@ -58,9 +74,7 @@ class Backend:
 
     def deployment(self, stack: str) -> dict[str, Any]:
         """Without its secrets. A plain file is read directly; any other form is left to the CLI."""
-        if (folder := self._local("stacks")) and not any(
-            (folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]
-        ):
+        if (folder := self._local()) and not any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
             stored = json.loads((folder / f"{stack}.json").read_bytes())
             # The CLI writes these keys in either case.
             checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
@@ -69,18 +83,17 @@ class Backend:
         return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
 
     def names(self) -> list[str]:
-        if folder := self._local("stacks"):
+        if folder := self._local():
             return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
         return [row["name"] for row in self._listing()]
 
     def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         """Every stack that holds a lease, without secrets; and why any stack could not be read."""
-        folder, failures = self._local("stacks"), {}
+        folder, failures = self._local(), {}
 
         def read(stack: str) -> StackState:
             try:
-                with _readable(stack):
-                    return parse_state(stack, self.deployment(stack))
+                return self.plain_state(stack)
             except GpuladderError as error:
                 failures[stack] = kind_of(error)(f"its state cannot be read: {error}")
                 return StackState(stack)
@@ -90,22 +103,40 @@ class Backend:
             states = list(pool.map(read, names))
         return [state for state in states if state.lease], failures
 
-    def is_locked(self, stack: str) -> bool:
-        if self._local("stacks"):
-            locks = self._local("locks/organization")
-            return bool(locks and any((locks / stack).glob("*.json")))
-        return any(row["name"] == stack and row.get("updateInProgress") for row in self._listing())
+    def locks(self, stack: str) -> list[Lock]:
+        """A bucket's show only when a run tries to take one."""
+        if folder := self._lock_folder(stack):
+            return locks_in_folder(folder)
+        if not self.url.startswith(("https://", "http://")):
+            return []
+        return [Lock() for row in self._listing() if row["name"] == stack and row.get("updateInProgress")]
+
+    def locked(self, stack: str) -> AbstractContextManager[None]:
+        folder = self._lock_folder(stack)
+        return lock_in_folder(folder) if folder else nullcontext()
+
+    def _lock_folder(self, stack: str) -> Path | None:
+        locks = self._root(self.url) / ".pulumi" / "locks" / "organization" / self.project.name / stack
+        return locks if self._local() else None
 
     def _listing(self) -> list[dict[str, Any]]:
         return list(self._pulumi("stack", "ls", "--json"))
 
-    def _local(self, kind: str) -> Path | None:
+    def _root(self, url: str) -> Path:
+        return self.project.folder / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
+
+    def _local(self) -> Path | None:
         """A plain folder is read directly: starting the CLI once for each of 200 stacks takes half a minute."""
         if not self.url.startswith("file://"):
             return None
-        root = self.project.folder / Path(self.url.removeprefix("file://").partition("?")[0]).expanduser()
-        folder = root / ".pulumi" / kind / self.project.name
+        folder = self._root(self.url) / ".pulumi" / "stacks" / self.project.name
         return folder if folder.is_dir() else None
 
     def _pulumi(self, *args: str) -> Any:
-        return ask_pulumi(self.project.folder, *args)
+        try:
+            return ask_pulumi(self.project.folder, *args)
+        except SettingsError:
+            # Pulumi answers nothing in a project whose Pulumi.yaml it refuses.
+            with suppress(OSError, SettingsError), self.project.without_settings() as bare:
+                return ask_pulumi(bare.folder, *args)
+            raise

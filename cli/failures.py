@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import typer
 
-from ladder.errors import GpuladderError, kind_of, labelled
+from ladder.errors import GpuladderError, kind_of, labelled, local_failure
 
 _USAGE = 2
 
@@ -24,9 +24,10 @@ def run(app: typer.Typer, words: list[str]) -> int:
     try:
         # On its own, Typer exits. Otherwise it returns a code only after Ctrl-C.
         code = app(words, prog_name="gpuladder", standalone_mode=not as_json)
-    except GpuladderError as error:
-        print(labelled(error), file=sys.stderr)
-        return failed(kind_of(error).__name__, str(error), error.exit_code, error.report)
+    except (GpuladderError, OSError) as raised:
+        cause = local_failure(raised) if isinstance(raised, OSError) else raised
+        print(labelled(cause), file=sys.stderr)
+        return failed(kind_of(cause).__name__, str(cause), cause.exit_code, cause.report)
     except typer.TyperException as error:
         print(f"Error: {error.format_message()}", file=sys.stderr)
         return failed("UsageError", error.format_message(), _USAGE)

@@ -28,7 +28,7 @@ def _health(backend: Backend, state: StackState, lanes: Lanes) -> tuple[bool, st
     result = run_step(state, address, "preflight", values, 120)
     if result.status:
         return False, " ".join(result.output.split())
-    if (state.expires or 0) <= lanes.clock.now():
+    if (state.expires or 0) <= lanes(state.claimed().site).now():
         return False, f"it has expired. Run `gpuladder extend {state.name.short}`."
     if "gpuladder-env has-values" in result.output:
         return True, "SSH, GPUs, disk, .env and watchdog"

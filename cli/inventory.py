@@ -1,7 +1,7 @@
 """Every machine that the clouds show us, matched with the stacks: one listing a site, however many machines."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,6 +37,17 @@ class Inventory:
     pods: list[Machine] | None = None
     # The stacks and sites that could not be asked, with the reason.
     failures: dict[str, GpuladderError] = field(default_factory=dict)
+    # From this computer's clock to each site's, by the site's key.
+    clock_offsets: dict[str, float] = field(default_factory=dict)
+
+    def time_at(self, site: Site, now: float) -> float:
+        return now + self.clock_offsets.get(site.key, 0)
+
+    def has_expired(self, state: StackState, now: float) -> bool:
+        """By the clock of its machine's cloud. A run that crashed may have left a machine that the state lacks."""
+        held = [entry for entry in self.entries if entry.state and entry.state.stack == state.stack]
+        expiries = [(state.expiry_of(entry.machine) or state.expires, self.time_at(entry.site, now)) for entry in held]
+        return any(expires and expires <= at for expires, at in expiries or [(state.expires, now)])
 
     @property
     def orphans(self) -> list[Entry]:
@@ -51,7 +62,7 @@ class Inventory:
         return [f"{where}: {error}" for where, error in self.failures.items()]
 
 
-def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
+def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = ()) -> Inventory:
     states, failures = backend.states()
     try:
         settings = backend.project.settings()
@@ -59,13 +70,16 @@ def take_inventory(backend: Backend, lanes: Lanes) -> Inventory:
         # A slip in the team's defaults must not keep expired machines from being found.
         settings, failures["Pulumi.yaml"] = Settings(), error
     found = Inventory(settings, states, failures=failures)
-    sites = {site.key: site for state in states if state.lease for site in state.lease.sites}
+    sites = {site.key: site for site in more_sites}
+    sites |= {site.key: site for state in states if state.lease for site in state.lease.sites}
     with suppress(CredentialsError):
         sites = {site.key: site for site in sites_of(settings.model_copy(update={"lanes": None}), os.environ)} | sites
 
     def listing(site: Site) -> list[Machine]:
         try:
-            return lanes(site).find(None)
+            machines = lanes(site).find(None)
+            found.clock_offsets[site.key] = round(lanes(site).now() - lanes.clock.now())
+            return machines
         except GpuladderError as error:
             failures[site.key] = error
             return []
@@ -116,4 +130,6 @@ def _account_for_the_unlisted(found: Inventory, lanes: Lanes) -> None:
 
 
 def _by_token(states: list[StackState]) -> dict[str, StackState]:
-    return {state.lease.token: state for state in states if state.lease}
+    """A claim's token is not the lease's after the lease alone was replaced."""
+    claimed = {state.claim.marker.token: state for state in states if state.claim}
+    return claimed | {state.lease.token: state for state in states if state.lease}

@@ -1,27 +1,29 @@
-"""The commands that change a machine. Each is `pulumi up` or `pulumi destroy` with one thing set."""
+"""The commands that change a machine. Each is `pulumi up` with one thing set."""
 
-import math
+import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from cli.backend import Backend
 from cli.flags import with_origins
+from cli.gated_stack import gate_of
 from cli.output import Output, span
 from cli.project import find_project
-from cli.remote import check_guard, lacks_machine
+from cli.remote import lacks_machine
 from cli.runs import Runs
 from cli.state import StackState
 from components.inputs import inputs_for
 from ladder import power
 from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE
-from ladder.errors import BootstrapError, GpuladderError, GuardError, MachineError, SettingsError
+from ladder.errors import BootstrapError, MachineError, SettingsError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
 from ladder.names import StackName
-from ladder.settings import DAY, Settings
+from ladder.settings import Settings
 from ladder.tables import dollars
-from providers import ssh_config
+from ladder.terms import HOLD_VARIABLE, Hold, extension
+from ladder.twins import ADOPT_VARIABLE
 from providers.lanes import Lanes
 
 WAIT_FOR_CAPACITY_MINUTES = 45
@@ -52,7 +54,7 @@ class Handle:
         stack, own = self.name.stack, self.project.own(self.name.stack)
         changes = {key: value for key, value in (changes or {}).items() if value is not None or key in own}
         if changes or self._new:
-            inputs_for(stack, self.project.config(stack, changes), self.project.folder)
+            inputs_for(stack, self.project.config(stack, changes), self.project.folder, os.environ | dict(env or {}))
         if self.state.lease and self.state.claim:
             check_holder(self.state.lease, self.project.owner(stack), bool(own))
         runs = self.runs()
@@ -63,12 +65,18 @@ class Handle:
             return runs.up(env, replace)
 
     def keep_up(
-        self, changes: Mapping[str, str | None] | None = None, stopped: str = "", replace: Sequence[str] = ()
+        self,
+        changes: Mapping[str, str | None] | None = None,
+        stopped: str = "",
+        replace: Sequence[str] = (),
+        hold: Hold | None = None,
     ) -> dict[str, Any]:
-        """An `up` on the machine that is there, which never rents another."""
+        """An `up` on the machine that is there, which never rents another, and keeps its expiry and guard."""
         claim = self.state.claimed()
         power.describe_ours(self.lanes(claim.site), claim)
-        return self.up(changes, {KEEP_VARIABLE: "true", STOPPED_VARIABLE: stopped}, replace)
+        hold = hold or Hold(expires=self.state.expires or 0, guard=self.state.guard)
+        env = {KEEP_VARIABLE: "true", STOPPED_VARIABLE: stopped, HOLD_VARIABLE: hold.model_dump_json()}
+        return self.up(changes, env, replace)
 
     def summarise(self, outputs: dict[str, Any]) -> None:
         left = span(datetime.fromisoformat(outputs["expiresAt"]).timestamp() - self.out.now())
@@ -82,16 +90,32 @@ class Handle:
         self.out.report(outputs, f"{outputs['name']} is {status}: {gpus}", *lines)
 
 
-def provision(name: StackName, changes: Mapping[str, str | None], wait: bool, out: Output) -> None:
+def provision(name: StackName, changes: Mapping[str, str | None], wait: bool, adopt: str | None, out: Output) -> None:
     handle = Handle(name, out, create=True)
+    env = {WAIT_VARIABLE: str(WAIT_FOR_CAPACITY_MINUTES) if wait else ""}
+    if adopt:
+        _make_room_to_adopt(handle, adopt.strip())
+        env |= {ADOPT_VARIABLE: adopt, KEEP_VARIABLE: "true"}
     changes = with_origins(
         changes, handle.project.own(name.stack), lambda: lacks_machine(handle.state, handle.lanes), out.say
     )
-    outputs = handle.up(changes, {WAIT_VARIABLE: str(WAIT_FOR_CAPACITY_MINUTES) if wait else ""})
+    outputs = handle.up(changes, env)
     if not outputs["ssh"]:
         stopped = MachineError(f"{name.machine} is stopped, with its disk. `gpuladder resume {name.short}` starts it.")
         out.report(outputs, failure=stopped)
     handle.summarise(outputs)
+
+
+def _make_room_to_adopt(handle: Handle, machine_id: str) -> None:
+    """Only a new lease can take over a machine's token."""
+    lease = handle.state.lease
+    if lease is None or lease.adopted == machine_id:
+        return
+    machines, unasked = gate_of(handle.backend, handle.state.stack, handle.lanes, handle.out.say).machines(handle.state)
+    if machines or unasked:
+        raise unasked or SettingsError(f"{lease.stack} has {machines[0].machine.label} already, so it adopts nothing.")
+    handle.runs().destroy(handle.state.judged)
+    handle.state = StackState(handle.state.stack)
 
 
 def bootstrap(name: StackName, out: Output) -> None:
@@ -108,58 +132,46 @@ def push_keys(name: StackName, out: Output) -> None:
     handle.keep_up(replace=[urn for step, urn in handle.state.steps.items() if step == "credentials"])
 
 
-def stop(name: StackName, out: Output) -> None:
-    """The cloud is asked first, so that no fault in a settings file can keep a machine billing."""
-    handle = Handle(name, out)
-    claim = handle.state.claimed()
-    with out.working(f"stopping {name.machine}"):
-        power.stop(handle.lanes(claim.site), claim, out)
-    ssh_config.forget(claim.marker.token)
-    try:
-        handle.keep_up(stopped="true")
-    except GpuladderError as error:
-        out.say(f"warning: the stack's outputs are out of date: {error}")
-    expires = rfc3339(handle.state.expires or 0)
-    out.report(
-        {"name": name.machine, "state": "stopped", "expiresAt": expires},
-        f"{name.machine} is stopped. Its disk is kept, and billed, until it expires at {expires}.",
-    )
-
-
 def resume(name: StackName, out: Output) -> None:
     handle = Handle(name, out)
     handle.summarise(handle.keep_up(stopped="false"))
 
 
 def extend(name: StackName, days: float | None, ttl_days: float | None, out: Output) -> None:
+    """It changes no bootstrap step, and so needs no .env."""
     handle = Handle(name, out)
-    claimed, expires = handle.state.claimed().marker.claimed, handle.state.expires or 0
-    if ttl_days is None:
-        ttl_days = (max(expires, out.now()) - claimed) / DAY + (1 if days is None else days)
-    elif days is not None:
-        raise SettingsError("Give --days or --ttl-days, not both.")
-    if not math.isfinite(ttl_days) or claimed + ttl_days * DAY < max(expires, out.now()) - 1:
-        raise SettingsError(f"That would not extend {name.machine}, which expires at {rfc3339(expires)}.")
+    state, claim = handle.state, handle.state.claimed()
+    ttl, expires = extension(claim, state.expires or 0, handle.lanes(claim.site).now(), days, ttl_days)
+    # A guard that is set but not applied is applied now. One that the state holds is never changed here.
+    guard = state.guard or next(iter(handle.project.guards(name.stack)), "")
+    hold = Hold(expires=expires, guard=guard, bootstrap="as saved" if "credentials" in state.passed else "none")
     try:
-        handle.summarise(handle.keep_up({"ttlDays": f"{ttl_days:.10g}"}))
+        handle.summarise(handle.keep_up({"ttlDays": ttl}, hold=hold))
     except BootstrapError as error:
-        saved = rfc3339(handle.backend.state(handle.state.stack).expires or 0)
+        saved = rfc3339(handle.backend.plain_state(state.stack).expires or 0)
         raise BootstrapError(f"{error}\n{name.machine} now expires at {saved}.") from None
 
 
-def terminate(name: StackName, yes: bool, skip_guard: bool, out: Output) -> None:
+def refresh(name: StackName, out: Output) -> None:
+    """`pulumi refresh` brings the resources up to date, but never the stack's outputs."""
     handle = Handle(name, out)
-    claim = handle.state.claim
-    out.confirm(f"Delete {name.machine} and everything on its disk?", yes)
-    if claim and handle.state.guard and not skip_guard and handle.lanes(claim.site).describe(claim.machine):
-        try:
-            with out.working("running the guard"):
-                check_guard(handle.state, handle.lanes)
-        except GuardError as error:
-            raise GuardError(f"{error}\n{name.machine} is untouched. Save the work, or pass --skip-guard.") from None
-    with out.working(f"deleting {name.machine}"):
-        handle.runs().destroy()
-    out.report({"name": name.machine, "state": "gone"}, f"{name.machine} is gone. Nothing of it is billing.")
+    runs = handle.runs()
+
+    def corrections() -> dict[str, object]:
+        state = handle.backend.plain_state(handle.state.stack)
+        reachable = state.presence and state.presence.address
+        return ({} if state.ready else {"ready": False}) | ({} if reachable else {"ssh": "", "host": "", "port": 0})
+
+    with out.working(name.machine):
+        runs.refresh()
+        if corrections():
+            runs.correct_outputs(corrections)
+    state = handle.backend.plain_state(handle.state.stack)
+    status = state.presence.machine.status if state.presence else "unknown" if state.claim else "gone"
+    out.report(
+        {"name": name.machine, "state": status, "ready": state.ready},
+        f"{name.machine} is {status}, and {'ready' if state.ready else 'not ready'}.",
+    )
 
 
 def _need_running(handle: Handle) -> None:

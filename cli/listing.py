@@ -19,7 +19,7 @@ def row_of(entry: Entry, now: float) -> dict[str, Any]:
     claim = state.claim if state and state.claim and state.claim.machine.id == machine.id else None
     price = machine.cost_per_hour or (claim.cost_per_hour if claim else 0)
     age = max(0, int(now) - (machine.marker.claimed or machine.started or int(now)))
-    expires = current_expiry(machine, state.terms if state else None)
+    expires = state.expiry_of(machine) if state else current_expiry(machine, None)
     return {
         "name": machine.name,
         "stack": machine.marker.stack,
@@ -48,7 +48,8 @@ def orphan_note(row: dict[str, Any]) -> str:
 
 def list_machines(out: Output) -> None:
     found = take_inventory(Backend(find_project()), Lanes(out))
-    rows = sorted((row_of(entry, out.now()) for entry in found.entries), key=lambda row: (row["orphan"], row["name"]))
+    rows = [row_of(entry, found.time_at(entry.site, out.now())) for entry in found.entries]
+    rows.sort(key=lambda row: (row["orphan"], row["name"]))
     lines = [f"* {orphan_note(row)}" for row in rows if row["orphan"]]
     report: dict[str, Any] = {"machines": rows, "burn": None, "errors": found.errors}
     if found.pods is not None:

@@ -61,6 +61,7 @@ def provision(
     ref: Annotated[str | None, typer.Option(help="The branch, tag or commit to check out.")] = None,
     wait: Annotated[bool, typer.Option("--wait-for-capacity", help="Keep trying, for waitMinutes or 45.")] = False,
     no_bootstrap: Annotated[bool, typer.Option("--no-bootstrap", help="Leave the machine bare.")] = False,
+    adopt: Annotated[str | None, typer.Option(metavar="MACHINE-ID", help="Take back one whose state is lost.")] = None,
     dry_run: DryRun = False,
     list_intents: Annotated[bool, typer.Option("--list-intents", help="List the intents.")] = False,
     as_json: Json = False,
@@ -83,7 +84,7 @@ def provision(
     else:
         from cli import lifecycle
 
-        lifecycle.provision(stack, changes, wait, _out(as_json))
+        lifecycle.provision(stack, changes, wait, adopt, _out(as_json))
 
 
 @app.command()
@@ -113,9 +114,9 @@ def ssh_config(install: Annotated[bool, typer.Option("--install", help="Add it t
 @app.command()
 def stop(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
     """Stop paying for the GPUs, and keep the disk."""
-    from cli import lifecycle
+    from cli import ending
 
-    lifecycle.stop(_named(name, issue, suffix), _out(as_json))
+    ending.stop(_named(name, issue, suffix), _out(as_json))
 
 
 @app.command()
@@ -148,12 +149,21 @@ def terminate(
     suffix: Suffix = None,
     yes: Yes = False,
     skip_guard: Annotated[bool, typer.Option("--skip-guard", help="Delete it whatever the guard says.")] = False,
+    ignore_lock: Annotated[bool, typer.Option("--ignore-lock", help="Delete it even while it is locked.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run the guard, then delete the machine and its disk."""
+    from cli import ending
+
+    ending.terminate(_named(name, issue, suffix), yes, skip_guard, ignore_lock, _out(as_json))
+
+
+@app.command()
+def refresh(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
+    """Bring the stack's state and outputs up to date with its cloud."""
     from cli import lifecycle
 
-    lifecycle.terminate(_named(name, issue, suffix), yes, skip_guard, _out(as_json))
+    lifecycle.refresh(_named(name, issue, suffix), _out(as_json))
 
 
 @app.command("list-ephemeral", hidden=True)

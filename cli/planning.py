@@ -1,6 +1,7 @@
 """What `provision` would do, said without doing any of it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from cli.backend import Backend
 from cli.flags import with_origins
@@ -10,25 +11,32 @@ from cli.project import find_project
 from cli.remote import lacks_machine
 from components.inputs import inputs_for, outlook
 from ladder.checks import Check
-from ladder.errors import SettingsError
+from ladder.errors import GpuladderError, SettingsError
 from ladder.names import StackName
 from ladder.rungs import wanted
 from ladder.settings import Settings
+from providers.checks import twin_checks
 from providers.lanes import Lanes
 from providers.survey import HEADER
 
 
 def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
     project = find_project()
+    backend, lanes = Backend(project), Lanes(out)
 
     def rents() -> bool:
-        backend = Backend(project)
         listed = backend.find(name.stack)
-        return not listed or lacks_machine(backend.state(listed), Lanes(out))
+        return not listed or lacks_machine(backend.plain_state(listed), lanes)
 
     changes = with_origins(changes, project.own(name.stack), rents, out.say)
     inputs = inputs_for(name.stack, project.config(name.stack, changes), project.folder)
-    found = outlook(inputs, Lanes(out), [Check("passphrase", lambda: check_passphrase(Backend(project), name.stack))])
+    checks = [Check("passphrase", lambda: check_passphrase(backend, name.stack))]
+    # Where the backend cannot be read, the passphrase's check says so.
+    with suppress(GpuladderError):
+        listed = backend.find(name.stack)
+        lease = backend.plain_state(listed).lease if listed else None
+        checks += twin_checks(inputs.request, inputs.request.sites, lanes, lease.token if lease else "")
+    found = outlook(inputs, lanes, checks)
     if not out.as_json:
         out.table(HEADER, found.rows())
     report = {"rungs": [rung.dump() | {"note": note} for rung, note in found.rungs]}

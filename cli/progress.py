@@ -17,10 +17,12 @@ _RUNS = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
 class Progress:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
+        self.began = False
         self._started: dict[str, float] = {}
         self._errors: list[tuple[str, str]] = []
 
     def __call__(self, event: EngineEvent) -> None:
+        self.began |= bool(event.resource_pre_event)
         if diagnostic := event.diagnostic_event:
             message = re.sub(r"<\{%.*?%\}>", "", diagnostic.message).strip()
             if diagnostic.severity == "error":

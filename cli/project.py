@@ -4,8 +4,9 @@ import getpass
 import os
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from ladder.errors import SettingsError
 from ladder.settings import Settings
 from providers.files import replace_content
 from providers.pulumi_login import require_login
-from providers.settings_file import config_in, project_file, stack_config
+from providers.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
 
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
+_RUNTIME = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
 _IGNORED = "/.venv\n/.env\n__pycache__/\n"
 _PACKAGES = ("cli", "components", "ladder", "providers")
 
@@ -47,6 +49,29 @@ class Project:
         owner = (self._shared() | self.own(stack)).get("owner", "")
         return str(self._opened(stack)["owner"] if _is_sealed(owner) else owner).strip() or getpass.getuser()
 
+    def guards(self, stack: str) -> list[str]:
+        """The guard that the settings ask for, whatever else is wrong with them. A merge conflict can hold two."""
+        own = values_of(stack_path(self.folder, stack), "guard", self.name)
+        given = own or [
+            value and (_declared(value) or "") for value in values_of(self.folder / "Pulumi.yaml", "guard", self.name)
+        ]
+        guards = [self._opened(stack).get("guard") if _is_sealed(value) else value for value in given]
+        if not all(isinstance(guard, str) for guard in guards):
+            raise SettingsError("the settings have a `guard` that cannot be read")
+        return [command for guard in guards if (command := str(guard).replace("\r\n", "\n").strip())]
+
+    @contextmanager
+    def without_settings(self) -> Iterator["Project"]:
+        """A temporary twin of the folder, for Pulumi to work in when it refuses the settings files."""
+        outline = {key: value for key, value in project_outline(self.folder).items() if key != "stackConfigDir"}
+        with tempfile.TemporaryDirectory(prefix="gpuladder-") as temporary:
+            (twin := Path(temporary, "project")).mkdir()
+            for entry in self.folder.iterdir():
+                if not entry.name.startswith("Pulumi."):
+                    (twin / entry.name).symlink_to(entry)
+            (twin / "Pulumi.yaml").write_text(yaml.safe_dump(outline | {"runtime": _RUNTIME}), "utf-8")
+            yield Project(twin, self.name)
+
     def _shared(self) -> dict[str, Any]:
         shared = config_in(project_file(self.folder), "Pulumi.yaml")
         return bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
@@ -65,13 +90,15 @@ def find_project() -> Project:
     start = Path(os.environ.get("GPULADDER_PROJECT") or ".").resolve()
     for folder in (start, *start.parents):
         if (folder / "Pulumi.yaml").exists():
-            name = str(project_file(folder).get("name", ""))
+            name = str(project_outline(folder).get("name", ""))
             # Commands here destroy stacks, so another Pulumi project must never be taken for ours.
             program = folder / "__main__.py"
             if not program.exists() or not any(mark in program.read_bytes() for mark in (b"cli.program", b"Lease(")):
                 raise SettingsError(f"{folder} is a Pulumi project, but not gpuladder's. Run `gpuladder init DIR`.")
-            _link_environment(folder)
-            _pin_toolchain(folder)
+            # Neither may stand in the way of ending a machine.
+            with suppress(OSError, SettingsError):
+                _link_environment(folder)
+                _pin_toolchain(folder)
             return Project(folder, name)
     raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
 
@@ -81,7 +108,7 @@ def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
     pulumi_yaml = {
         "name": "gpuladder",
         "description": "One GPU machine per issue",
-        "runtime": {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}},
+        "runtime": _RUNTIME,
         "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
     }
     files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}

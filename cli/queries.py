@@ -23,6 +23,8 @@ def ask_pulumi(project: Path, *args: str) -> Any:
         )
     except subprocess.TimeoutExpired:
         raise GpuladderError(f"The state backend did not answer `pulumi {args[0]}` in five minutes.") from None
+    except OSError as error:
+        raise SettingsError(f"Pulumi could not be started: {error}") from None
     if result.returncode:
         words = result.stderr.decode(errors="replace").strip()
         fix = f". {WRONG_PASSPHRASE}" if "incorrect passphrase" in words else ""

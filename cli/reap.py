@@ -1,111 +1,92 @@
-"""`gpuladder reap`: `pulumi destroy` for every stack that has expired."""
+"""`gpuladder reap`: every stack that has expired goes through the gate."""
 
+import getpass
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from cli.backend import Backend
-from cli.inventory import take_inventory
+from cli.gated_stack import gate_of
+from cli.inventory import Inventory, take_inventory
 from cli.listing import orphan_note, row_of
 from cli.output import Output
 from cli.project import find_project
-from cli.remote import check_guard
-from cli.runs import Runs
 from cli.state import StackState
-from ladder import power
-from ladder.errors import GpuladderError, GuardError, LockedError, MachineError, SettingsError, summed_up
+from ladder.errors import GpuladderError, MachineError, SettingsError, summed_up
 from ladder.expiry import current_expiry, rfc3339
+from ladder.names import as_label
 from ladder.ownership import release
+from ladder.records import Site
+from ladder.rungs import sites_of
 from providers import ssh_config
 from providers.lanes import Lanes
-
-Verdict = tuple[str, str]
 
 
 def reap(dry_run: bool, parallel: int, out: Output) -> None:
     backend = Backend(find_project())
     found = take_inventory(backend, Lanes(out))
-
+    # Why something that has expired still bills.
     causes: dict[str, GpuladderError] = {}
 
     def judge(state: StackState) -> dict[str, str]:
+        stack = state.stack
         try:
-            action, detail = _reap(backend, state.stack, dry_run, out)
-        except LockedError as error:
-            action, detail = "locked", f"left alone: {error}"
+            gate = gate_of(backend, stack, Lanes(out), lambda line: out.say(f"{stack}: {line}"))
+            outcome = gate.reap(dry_run=dry_run)
+            action, detail = str(outcome.action), outcome.detail
+            if outcome.failure:
+                causes[stack] = outcome.failure
+            if action == "guarded" and state.claim and state.claim.site.lane != "slurm":
+                ssh_config.forget(state.claim.marker.token)
         # Whatever goes wrong with one stack, the others must still be reaped.
         except Exception as error:  # noqa: BLE001
-            causes[state.stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))
-            action, detail = "failed", str(causes[state.stack])
+            causes[stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))
+            action, detail = "failed", str(causes[stack])
         if not out.as_json:
-            out.say(f"{state.stack}: {action} ({detail})")
-        return {"stack": state.stack, "action": action, "detail": detail}
+            out.say(f"{stack}: {action} ({detail})")
+        return {"stack": stack, "action": action, "detail": detail}
 
-    due = [state for state in found.states if state.expires and state.expires <= out.now()]
+    due = [state for state in found.states if found.has_expired(state, out.now())]
     with ThreadPoolExecutor(parallel) as pool:
         results = list(pool.map(judge, due))
     orphans = [row_of(entry, out.now()) for entry in found.orphans]
     failed = dict(sorted(causes.items()))
-    faults = [*(f"{stack} could not be reaped" for stack in failed), *found.reasons]
+    own = [] if dry_run else _own_expired_orphans(found, out.now())
+    faults = [*(f"{stack} could not be reaped, and may still bill" for stack in failed), *found.reasons, *map(str, own)]
     out.report(
         {"stacks": results, "orphans": orphans, "errors": found.errors, "dryRun": dry_run},
         *([] if due else [f"No stack has expired ({len(found.states)} checked)."]),
         *(f"orphan: {orphan_note(row)}" for row in orphans),
-        failure=summed_up("\n".join(faults), [*failed.values(), *found.failures.values()]),
+        failure=summed_up("\n".join(faults), [*failed.values(), *found.failures.values(), *own]),
     )
 
 
-def _reap(backend: Backend, stack: str, dry_run: bool, out: Output) -> Verdict:
-    lanes = Lanes(out)
-    state = _read_unlocked(backend, stack)
-    if reason := _reprieve(state, lanes):
-        return "kept", reason
-    expired = f"expired at {rfc3339(state.expires or 0)}"
-    claim = state.claim
-    guarded = claim and state.guard and lanes(claim.site).describe(claim.machine)
-    if dry_run:
-        return "would-destroy", expired + ("; only if its guard passes" if guarded else "")
-    if claim and guarded:
-        try:
-            check_guard(state, lanes)
-            fault = None
-        except GuardError as error:
-            fault = str(error)
-        # A guard can take minutes, in which its owner may have extended the machine.
-        if _read_unlocked(backend, stack).expires != state.expires:
-            return "kept", "it was extended just now"
-        if fault:
-            try:
-                power.stop(lanes(claim.site), claim, out)
-            except SettingsError:
-                return "guarded", f"{fault} It cannot be stopped, so its watchdog ends it; its files stay."
-            ssh_config.forget(claim.marker.token)
-            return "guarded", f"{fault} It is stopped, and its disk is kept."
-    Runs(backend.project, stack, lambda line: out.say(f"{stack}: {line}")).destroy(recover=False)
-    return "destroyed", expired
+def _own_expired_orphans(found: Inventory, now: float) -> list[MachineError]:
+    """They are not deleted, since a lost state may have extended them. A teammate's are the teammate's to reap."""
+    return [
+        MachineError(
+            f"{entry.machine.label} is yours, has no stack here, was to expire at {rfc3339(expires)} and still bills"
+        )
+        for entry in found.orphans
+        if (marker := entry.machine.marker)
+        and as_label(marker.owner) == as_label(found.settings.owner or getpass.getuser())
+        and (expires := current_expiry(entry.machine, None))
+        and expires <= found.time_at(entry.site, now)
+    ]
 
 
-def _read_unlocked(backend: Backend, stack: str) -> StackState:
-    if backend.is_locked(stack):
-        raise LockedError(f"a run holds its lock. If that run is dead, `pulumi cancel -s {stack}` frees it.")
-    return backend.state(stack)
-
-
-def _reprieve(state: StackState, lanes: Lanes) -> str | None:
-    """A run that crashed may have claimed a younger machine than the state knows of."""
-    now = lanes.clock.now()
-    if state.lease is None or state.expires is None or state.expires > now:
-        return "it changed just now"
-    if state.claim and lanes(state.claim.site).describe(state.claim.machine):
-        return None
-    for site in state.lease.sites:
-        for machine in lanes(site).find(state.lease.token):
-            if (expires := current_expiry(machine, None)) and expires > now:
-                return f"{machine.label} expires at {rfc3339(expires)}"
-    return None
+def _sites_in_settings(backend: Backend) -> list[Site]:
+    """A stack whose state was lost may name a cluster or a project that the team's defaults do not."""
+    sites: list[Site] = []
+    for stack in backend.names():
+        with suppress(GpuladderError):
+            sites += sites_of(backend.project.settings(stack), os.environ)
+    return sites
 
 
 def delete_orphan(machine_id: str, yes: bool, dry_run: bool, out: Output) -> None:
-    lanes = Lanes(out)
-    found = take_inventory(Backend(find_project()), lanes)
+    backend, lanes = Backend(find_project()), Lanes(out)
+    found = take_inventory(backend, lanes, _sites_in_settings(backend))
     matches = [entry for entry in found.entries if entry.machine.id == machine_id.strip()]
     if not matches and (failure := summed_up("\n".join(found.reasons), found.failures.values())):
         raise failure

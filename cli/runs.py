@@ -1,21 +1,24 @@
-"""`pulumi up` and `pulumi destroy`, through the Automation API."""
+"""`pulumi up`, `refresh` and `destroy`, through the Automation API."""
 
-import os
 import re
 import signal
-import socket
-import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import pulumi
 from pulumi import automation
 
 from cli.engine import put_engine_on_path
 from cli.progress import Progress
 from cli.project import Project
-from ladder.errors import GpuladderError, LockedError, SettingsError
+from cli.queries import WRONG_PASSPHRASE
+from cli.stack_locks import locks_in_message
+from ladder.errors import GpuladderError, SettingsError
+from ladder.locks import StackLockedError
+from ladder.standing import JUDGED_VARIABLE, Judged
 from providers.settings_file import stack_path
 
 
@@ -28,6 +31,8 @@ class Runs:
     def __init__(self, project: Project, stack: str, say: Callable[[str], None], *, create: bool = False) -> None:
         put_engine_on_path()
         self._project, self._name, self._say = project, stack, say
+        # Whether the last run got as far as the stack's resources.
+        self.began = False
         self._workspace = _Workspace(work_dir=str(project.folder))
         with _explained():
             if create:
@@ -58,44 +63,45 @@ class Runs:
 
     def up(self, env: Mapping[str, str] | None = None, replace: Sequence[str] = ()) -> dict[str, Any]:
         self._workspace.env_vars = dict(env or {})
-        result = self._run(lambda progress: self._stack.up(on_event=progress, color="never", replace=list(replace)))
+        result = self._run(partial(self._stack.up, replace=list(replace)))
         return {name: output.value for name, output in result.outputs.items()}
 
-    def destroy(self, *, recover: bool = True) -> None:
-        self._run(lambda progress: self._stack.destroy(on_event=progress, color="never", show_secrets=False), recover)
+    def destroy(self, judged: Judged | None = None) -> None:
+        """With `judged`, a refresh comes first, in which the providers check it against the locked state."""
+        self._workspace.env_vars = {JUDGED_VARIABLE: judged.model_dump_json()} if judged else {}
+        self._run(partial(self._stack.destroy, show_secrets=False, refresh=bool(judged) or None))
 
-    def _run(self, action: Callable[[Progress], Any], recover: bool = True) -> Any:
+    def refresh(self) -> None:
+        self._run(partial(self._stack.refresh, show_secrets=False))
+
+    def correct_outputs(self, corrections: Callable[[], Mapping[str, object]]) -> None:
+        """An `up` of the stack's outputs and of no resource. `corrections` is called with the stack locked."""
+
+        def program() -> None:
+            corrected = corrections()
+            for name, output in self._stack.outputs().items():
+                value = corrected.get(name, output.value)
+                pulumi.export(name, pulumi.Output.secret(value) if output.secret else value)
+
+        self._run(partial(self._stack.up, program=program, target=["**::pulumi:pulumi:Stack::*"]))
+
+    def _run(self, action: Callable[..., Any], recover: bool = True) -> Any:
         progress = Progress(self._say)
         try:
             with _patient(self._say):
-                return action(progress)
+                return action(on_event=progress, color="never")
         except automation.ConcurrentUpdateError as error:
-            holders = re.findall(r"created by \S+@(\S+) \(pid (\d+)\)", str(error))
-            if not (recover and holders and all(_dead_here(host, int(pid)) for host, pid in holders)):
-                who = ", ".join(f"process {pid} on {host}" for host, pid in holders) or "another run"
-                raise LockedError(
-                    f"{self._name} is locked by {who}. If that run is dead, `pulumi cancel -s {self._name}` frees it."
-                ) from None
+            locks = locks_in_message(str(error))
+            if not (recover and locks and all(lock.dead for lock in locks)):
+                raise StackLockedError(self._name, locks) from None
         except automation.CommandError as error:
             raise _about_passphrase(error) or progress.error(_words(error)) from None
+        finally:
+            self.began = progress.began
         self._say("freeing the lock of a run that died on this computer")
         with _explained():
             self._stack.cancel()
         return self._run(action, recover=False)
-
-
-def _dead_here(host: str, pid: int) -> bool:
-    if host != socket.gethostname():
-        return False
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
-    except PermissionError:
-        return False
-    # A dead run that nobody has waited for, as in a container with no init, is still listed.
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
-    return state.stdout.strip().startswith("Z")
 
 
 @contextmanager
@@ -133,7 +139,7 @@ def _explained() -> Iterator[None]:
 def _about_passphrase(error: automation.CommandError) -> SettingsError | None:
     """The engine makes this check itself, before it starts the program."""
     if re.search(r"(?m)^Pulumi failed: error: .*(incorrect passphrase|passphrase must be set)", words := _words(error)):
-        return SettingsError(f"{words}. Export the stack's PULUMI_CONFIG_PASSPHRASE.")
+        return SettingsError(f"{words}. {WRONG_PASSPHRASE}")
     return None
 
 

@@ -10,13 +10,19 @@ import pulumi_command as command
 from pydantic import ConfigDict, InstanceOf
 
 from components.payload import Payload
-from components.scripts import notes_in, preflight_values, result_in, step_script, step_text
+from components.scripts import (
+    credentials_values,
+    masks_of,
+    notes_in,
+    preflight_values,
+    result_in,
+    step_script,
+    tools_values,
+)
 from components.step_limit import StepLimit
-from ladder.envfile import as_dotenv, as_exports, as_masks
 from ladder.errors import BootstrapError, labelled
 from ladder.names import parse_stack
 from ladder.records import Address, Claim, Presence, Record
-from ladder.repo import parse_repo
 from ladder.settings import Settings
 from ladder.tables import dollars
 from providers.clock import PREFIX
@@ -48,15 +54,9 @@ class Bootstrap(pulumi.ComponentResource):
         self._last: list[pulumi.Resource] = list(cast("list[pulumi.Resource]", opts and opts.depends_on) or [])
         claim, settings, payload = args.claim, args.settings, args.payload
 
-        tools = {
-            "workspace": claim.workspace,
-            "folder": payload.folder,
-            "uv_installer": settings.uv_installer_url,
-            "container": "yes" if claim.site.lane == "runpod" else "",
-        }
-        self._step("tools", tools | {"session": step_text("session")})
-        credentials = self._credentials()
-        public_key = self._step("credentials", credentials, as_masks(*(payload.env or {}).values(), payload.token))
+        self._step("tools", tools_values(claim, settings, payload))
+        credentials = credentials_values(settings, payload)
+        public_key = self._step("credentials", credentials, masks_of(payload))
         # Each step names what it builds on, so that a change there runs it again.
         checkout = {"folder": payload.folder}
         commit = self._step("checkout", self._source(public_key) | checkout)
@@ -71,22 +71,6 @@ class Bootstrap(pulumi.ComponentResource):
 
         self.commit = pulumi.Output.all(commit, passed).apply(lambda results: str(results[0]))
         self.register_outputs({"commit": self.commit})
-
-    def _credentials(self) -> dict[str, object]:
-        settings, payload = self._args.settings, self._args.payload
-        env = payload.env or {}
-        return {
-            "has_env": "" if payload.env is None else "yes",
-            "dotenv": as_dotenv(env),
-            "exports": as_exports(env),
-            "env_masks": as_masks(*env.values()),
-            "auth": settings.repo_auth,
-            "origin": settings.repo and parse_repo(settings.repo).origin,
-            "token": payload.token,
-            "git_name": payload.git_name,
-            "git_email": payload.git_email,
-            "folder": payload.folder,
-        }
 
     def _source(self, public_key: pulumi.Output[str]) -> dict[str, object]:
         """Where the checkout comes from, with the resource that each way in needs first."""
@@ -140,7 +124,9 @@ class Bootstrap(pulumi.ComponentResource):
             triggers=[self._args.presence.boot],
             logging=command.remote.Logging.STDERR,
             add_previous_output_in_env=False,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=self._last),
+            opts=pulumi.ResourceOptions(
+                parent=self, depends_on=self._last, ignore_changes=["stdin"] if self._args.payload.as_saved else None
+            ),
         )
         self._last = [resource]
         resource.urn.apply(limit.end)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from components.payload import Payload, check_agent, read_payload, source_of
+from components.payload import Payload, check_agent, folder_of, read_payload, source_of
 from ladder.checks import Check
 from ladder.config import parse_settings
 from ladder.errors import SettingsError
 from ladder.names import parse_stack
 from ladder.order import Request, request_for
+from ladder.terms import hold_in
 from providers.lanes import Lanes
 from providers.settings_file import refuse_misread_values, stack_config
 from providers.survey import Survey, survey
@@ -26,17 +27,21 @@ class Inputs:
     has_settings: bool
 
 
-def inputs_for(stack: str, config: Mapping[str, Any], project: Path) -> Inputs:
+def inputs_for(stack: str, config: Mapping[str, Any], project: Path, environ: Mapping[str, str] = os.environ) -> Inputs:
     parse_stack(stack)
     refuse_misread_values(project, stack)
-    settings = parse_settings(config, os.environ, getpass.getuser())
+    settings = parse_settings(config, environ, getpass.getuser())
+    bootstrap = hold.bootstrap if (hold := hold_in(environ)) else "as set"
     payload, source = Payload(), None
+    if bootstrap != "as set":
+        settings = settings.model_copy(update={"bootstrap": bootstrap == "as saved"})
+        payload = Payload(folder=folder_of(settings), as_saved=True)
     # Stopping a machine must work whatever state the .env or the agent is in.
-    if settings.bootstrap and not settings.stopped:
+    elif settings.bootstrap and not settings.stopped:
         check_agent()
         payload = read_payload(settings, project)
         source = source_of(settings, payload, project)
-    request = request_for(stack, settings, os.environ, source=source)
+    request = request_for(stack, settings, environ, source=source)
     return Inputs(request, payload, bool(stack_config(project, stack)))
 
 

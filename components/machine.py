@@ -1,5 +1,6 @@
 """What the lanes' components share: the resource that runs the machine, and its deadline."""
 
+import os
 import time
 from typing import ClassVar
 
@@ -9,11 +10,13 @@ from pydantic import ConfigDict, InstanceOf
 
 from components.refusals import refusing
 from ladder.burn import cap_of
-from ladder.expiry import terms_of
 from ladder.keeping import check_kept
-from ladder.records import Claim, Presence, Record, Terms
+from ladder.records import Claim, Presence, Record, Site, Terms
 from ladder.settings import Settings
+from ladder.terms import asked_terms, hold_in
+from providers.clock import WallClock
 from providers.deadline import Deadline
+from providers.lanes import Lanes
 from providers.machine import MachineProvider, Power
 from providers.resource import Props
 
@@ -41,7 +44,7 @@ class MachineComponent(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__(f"gpuladder:index:{type(self).__name__}", name, None, opts)
-        settings = args.settings
+        settings, self._hold = args.settings, hold_in(os.environ)
         power = Power(stopped=settings.stopped, boot_seconds=settings.boot_minutes * 60, cap=cap_of(settings))
         props: Props = {"claim": None, "presence": None, "power": power.dump()} | self.origin(name, args)
         self.private_key = props["privateKey"]
@@ -51,14 +54,17 @@ class MachineComponent(pulumi.ComponentResource):
         self.machine = self.resource(self.provider(), name, props, options)
         stored: pulumi.Output[Props] = self.machine.claim  # type: ignore[attr-defined]
         seen: pulumi.Output[Props] = self.machine.presence  # type: ignore[attr-defined]
-        self.claim = stored.apply(refusing(lambda claim: _kept(Claim.model_validate(claim), settings)))
+        self.claim = stored.apply(refusing(lambda claim: self._kept(Claim.model_validate(claim), settings)))
         self.presence = seen.apply(Presence.model_validate)
+        asked = self.claim.apply(lambda claim: asked_terms(claim, settings, self._hold))
         wanted = {
             "claim": stored,
             "presence": seen,
             "privateKey": self.private_key,
-            "terms": self.claim.apply(lambda claim: terms_of(claim.marker, settings, claim.machine.id).dump()),
-            "guard": pulumi.Output.secret(settings.guard or ""),
+            "terms": asked.apply(lambda known: known.terms.dump()),
+            "guard": asked.apply(lambda known: known.guard).apply(pulumi.Output.secret),
+            "holding": self._hold is not None,
+            "tickSeconds": settings.watchdog_seconds,
         }
         deadline = Deadline(f"{name}-deadline", wanted, pulumi.ResourceOptions(parent=self))
         own = self.after(name, args)
@@ -70,7 +76,7 @@ class MachineComponent(pulumi.ComponentResource):
         """The inputs that say which machine this is."""
         if args.claim is None or args.private_key is None:
             raise ValueError(f"{type(self).__name__} needs the claim and the key of a Placement")
-        return {"claim": _kept(args.claim, args.settings).dump(), "privateKey": args.private_key}
+        return {"claim": self._kept(args.claim, args.settings).dump(), "privateKey": args.private_key}
 
     def before(self, name: str, args: MachineArgs) -> list[pulumi.Resource]:
         """Resources without which no login can work."""
@@ -80,7 +86,14 @@ class MachineComponent(pulumi.ComponentResource):
         """Outputs of the lane's own."""
         return {}
 
+    def _kept(self, claim: Claim, settings: Settings) -> Claim:
+        now = _STARTED
+        if asked_terms(claim, settings, self._hold).terms.expires <= now and not settings.stopped:
+            now += clock_offset_of(claim.site)
+        check_kept(claim, settings, now, self._hold.expires if self._hold else None)
+        return claim
 
-def _kept(claim: Claim, settings: Settings) -> Claim:
-    check_kept(claim, settings, _STARTED)
-    return claim
+
+def clock_offset_of(site: Site) -> float:
+    """The expiry is by the cloud's clock, and this computer's may be ahead."""
+    return Lanes(WallClock())(site).now() - time.time()

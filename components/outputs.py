@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 
 from components.machine import MachineComponent
+from components.refusals import refusing
 from ladder.expiry import rfc3339
 from ladder.names import parse_stack
 from ladder.records import Address, Claim, Presence
@@ -61,6 +62,7 @@ def export(outputs: pulumi.Output[Outputs]) -> None:
         pulumi.export(name, pulumi.Output.unsecret(outputs.apply(operator.itemgetter(name))))
 
 
+@refusing
 def _ssh(claim: Claim, address: Address | None, private_key: str) -> str:
     """Written on every run, from the state, so that any clone can log in, and also when a step then fails."""
     if not pulumi.runtime.is_dry_run():

@@ -21,6 +21,8 @@ class Payload:
     git_name: str = ""
     git_email: str = ""
     folder: str = "work"
+    # Nothing was read here, so a step that has passed keeps the input that it was given then.
+    as_saved: bool = False
 
 
 def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
@@ -39,15 +41,18 @@ def read_payload(settings: Settings, project: Path) -> Payload:
     by_token = settings.repo_auth == "token"
     if settings.repo_auth == "deploy-key" and not _git_token(settings):
         raise CredentialsError("`repoAuth: deploy-key` needs a token to register the key with: export GITHUB_TOKEN.")
-    folder = parse_repo(settings.repo).name if settings.repo else "work"
     name, email = local_git.identity()
     return Payload(
         env=values if values is None else for_machine(values, os.environ, git_token=by_token),
         token=_git_token(settings, values) if by_token else "",
         git_name=name,
         git_email=email,
-        folder=folder,
+        folder=folder_of(settings),
     )
+
+
+def folder_of(settings: Settings) -> str:
+    return parse_repo(settings.repo).name if settings.repo else "work"
 
 
 def source_of(settings: Settings, payload: Payload, project: Path) -> Source:

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import pulumi
 
-from ladder.errors import GpuladderError, labelled
+from ladder.errors import GpuladderError, labelled, local_failure
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,6 +23,8 @@ def refusing(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         except GpuladderError as error:
             raise pulumi.RunError(labelled(error)) from None
+        except OSError as error:
+            raise pulumi.RunError(labelled(local_failure(error))) from None
 
     return wrapper
 

@@ -5,7 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from components.payload import Payload
+from ladder.envfile import as_dotenv, as_exports, as_masks
 from ladder.records import Claim
+from ladder.repo import parse_repo
 from ladder.settings import Settings
 from providers.shell import assignments, script
 
@@ -27,6 +30,36 @@ def step_script(step: str, values: Mapping[str, object], seconds: float, failure
         STEPS / "run.sh",
         {"step": step, "body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks},
     )
+
+
+def tools_values(claim: Claim, settings: Settings, payload: Payload) -> dict[str, object]:
+    return {
+        "workspace": claim.workspace,
+        "folder": payload.folder,
+        "uv_installer": settings.uv_installer_url,
+        "container": "yes" if claim.site.lane == "runpod" else "",
+        "session": step_text("session"),
+    }
+
+
+def credentials_values(settings: Settings, payload: Payload) -> dict[str, object]:
+    env = payload.env or {}
+    return {
+        "has_env": "" if payload.env is None else "yes",
+        "dotenv": as_dotenv(env),
+        "exports": as_exports(env),
+        "env_masks": as_masks(*env.values()),
+        "auth": settings.repo_auth,
+        "origin": settings.repo and parse_repo(settings.repo).origin,
+        "token": payload.token,
+        "git_name": payload.git_name,
+        "git_email": payload.git_email,
+        "folder": payload.folder,
+    }
+
+
+def masks_of(payload: Payload) -> str:
+    return as_masks(*(payload.env or {}).values(), payload.token)
 
 
 def preflight_values(claim: Claim, settings: Settings) -> dict[str, object]:

@@ -122,6 +122,14 @@ def labelled(error: GpuladderError) -> str:
     return f"{kind_of(error).__name__}: {error}"
 
 
+def local_failure(error: OSError) -> GpuladderError:
+    where = f" ({error.filename})" if error.filename else ""
+    return GpuladderError(
+        f"A file on this computer could not be used: {error.strerror or error}{where}. Mend that, and run the command "
+        "again. A machine may be billing: `gpuladder stop` and `gpuladder terminate` work as things are."
+    )
+
+
 def summed_up(message: str, causes: Iterable[GpuladderError]) -> GpuladderError | None:
     """One error for several, if there are any. It is of the first one's kind, so a cause keeps its exit code."""
     return next((kind_of(cause)(message) for cause in causes), None)

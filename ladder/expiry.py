@@ -7,6 +7,8 @@ from ladder.errors import SettingsError
 from ladder.records import Claim, Machine, Marker, Terms
 from ladder.settings import DAY, Settings
 
+CLOCK_TOLERANCE_SECONDS = 2
+
 
 def expiry_of(claimed: int, settings: Settings) -> int:
     return claimed + max(1, round(settings.ttl_days * DAY))
@@ -18,14 +20,16 @@ def terms_of(marker: Marker, settings: Settings, machine_id: str = "") -> Terms:
         expires=expiry_of(marker.claimed, settings),
         grace_seconds=math.ceil(settings.grace_minutes * 60),
         idle_seconds=math.ceil((settings.idle_minutes or 0) * 60),
+        guard_seconds=math.ceil(settings.guard_minutes * 60),
     )
 
 
-def current_expiry(machine: Machine, terms: Terms | None) -> int | None:
+def current_expiry(machine: Machine, terms: Terms | None, longest_life_seconds: int = 0) -> int | None:
     """The marker holds the expiry at the claim; only the stack knows of an extension."""
     if terms and terms.machine_id == machine.id:
         return terms.expires
-    return (machine.marker.expires or None) if machine.marker else None
+    marker = machine.marker
+    return max(marker.expires, marker.claimed + longest_life_seconds) if marker and marker.expires else None
 
 
 def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> None:
@@ -39,6 +43,11 @@ def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> N
             f"it runs. Set `ttlDays` to at most {most:g}, or destroy it and start again with a larger "
             "`maxTtlDays`. The machine is untouched."
         )
+
+
+def clock_offset(sent: float, received: float, told: float) -> float:
+    """What to add to this computer's clock to get a cloud's, which told its time in whole seconds in between."""
+    return 0 if sent - 1 - CLOCK_TOLERANCE_SECONDS <= told <= received + CLOCK_TOLERANCE_SECONDS else told - received
 
 
 def rfc3339(epoch: float) -> str:

@@ -34,7 +34,8 @@ def shape_of(settings: Settings, lane: LaneName) -> dict[str, str]:
     return {_key(name): str(getattr(settings, name)) for name in _FIXED[lane]}
 
 
-def check_kept(claim: Claim, settings: Settings, now: float) -> None:
+def check_kept(claim: Claim, settings: Settings, now: float, held_expiry: int | None = None) -> None:
+    """`held_expiry` is the state's, for a run that takes none from the settings."""
     name = parse_stack(claim.marker.stack)
     if changes := _changes(claim, settings):
         raise SettingsError(
@@ -42,10 +43,11 @@ def check_kept(claim: Claim, settings: Settings, now: float) -> None:
             f"{'; '.join(changes)}. It is untouched and still bills. Put them back, or save your work and run "
             f"`pulumi destroy -s {name.stack}` first, or use a second stack such as {name.stack}-b."
         )
-    expires = expiry_of(claim.marker.claimed, settings)
+    expires = held_expiry or expiry_of(claim.marker.claimed, settings)
     if expires <= now and not settings.stopped:
+        by = "" if held_expiry else f", going by the `ttlDays` of {settings.ttl_days:g} here,"
         raise SettingsError(
-            f"{name.machine} expired at {rfc3339(expires)} but still exists, and bills. Raise `ttlDays` "
+            f"{name.machine} expired at {rfc3339(expires)}{by} but still exists, and bills. Raise `ttlDays` "
             f"(`gpuladder extend {name.short} --days 1`) or run `pulumi destroy -s {name.stack}`."
         )
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from ladder.burn import Cap
 from ladder.checks import Check
 from ladder.order import Order
-from ladder.records import Address, Claim, Machine, Marker, Rung
+from ladder.records import Address, Claim, Machine, Marker, Rung, WatchdogStart
 from ladder.settings import Settings
 
 PROGRESS_SECONDS = 20
@@ -30,6 +30,9 @@ class Lane(Protocol):
 
     def enrol(self) -> dict[str, str]:
         """Checks the credentials, and returns who we are to the site, for the lease to record."""
+
+    def now(self) -> float:
+        """The time by the site's clock, since this computer's may be wrong."""
 
     def find(self, token: str | None) -> list[Machine]:
         """The machines that carry the token; for None, every machine that the site shows us."""
@@ -59,6 +62,9 @@ class Lane(Protocol):
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None: ...
 
+    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        """Rewrites a stopped machine's start-up script, so that it has these terms whoever starts it."""
+
     def delete(self, machine: Machine) -> None:
         """For `ownership.release` alone."""
 
@@ -82,6 +88,12 @@ class Journal(Protocol):
 
     def note(self, site: str, asked: float | None) -> None:
         """None clears the doubt."""
+
+    def hand_over(self, machine_id: str) -> None:
+        """Before the machine leaves the walk."""
+
+    def never_handed_over(self, machine_id: str) -> bool:
+        """False unless this journal has seen every run of the lease, so that losing it can cost no work."""
 
 
 def api_pause(waited: float) -> float:

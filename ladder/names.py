@@ -57,3 +57,8 @@ def parse_name(text: str, suffix: str | None = None) -> StackName:
 def looks_managed(name: str) -> bool:
     """Good enough to count a pod's cost. Never proof of ownership."""
     return bool(_MANAGED.fullmatch(name))
+
+
+def as_label(text: str) -> str:
+    """As a GCP label can hold it. Owners are compared in this form, since a VM's marker has no other."""
+    return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]

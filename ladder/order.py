@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from ladder.config import KEEP_VARIABLE, is_on
-from ladder.expiry import expiry_of
+from ladder.expiry import expiry_of, terms_of
 from ladder.names import StackName, parse_stack
-from ladder.records import LeaseRecord, Marker, Record, Rung, Site
+from ladder.records import LeaseRecord, Marker, Record, Rung, Site, WatchdogStart
 from ladder.rungs import plan, sites_of
 from ladder.settings import Settings
 
@@ -75,6 +75,12 @@ class Order:
     @property
     def token(self) -> str:
         return self.lease.token
+
+    def watchdog_start(self, marker: Marker) -> WatchdogStart:
+        settings = self.settings
+        return WatchdogStart(
+            terms_of(marker, settings), settings.guard or "", marker.expires, settings.watchdog_seconds
+        )
 
     def marker(self, rung: Rung, now: float) -> Marker:
         return Marker(

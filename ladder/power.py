@@ -5,19 +5,22 @@ from collections.abc import Callable
 from ladder.burn import Cap
 from ladder.errors import CouldNotAskError, GoneError, MachineError, NoComputeAvailableError, TryElsewhereError
 from ladder.lane import Clock, Lane, poll
-from ladder.records import Claim, Machine
+from ladder.records import Claim, Found, Machine
 
 POWER_SECONDS = 600
 _ASKS = 4
 
 
-def describe_ours(lane: Lane, claim: Claim) -> Machine:
+def gone(claim: Claim | Found) -> GoneError:
+    return GoneError(
+        f"{claim.machine.label} is gone, and no longer bills. `pulumi up -s {claim.marker.stack}` claims a new machine."
+    )
+
+
+def describe_ours(lane: Lane, claim: Claim | Found) -> Machine:
     live = lane.describe(claim.machine)
     if live is None:
-        raise GoneError(
-            f"{claim.machine.label} is gone, and no longer bills. `pulumi up -s {claim.marker.stack}` claims a "
-            "new machine."
-        )
+        raise gone(claim)
     if live.token != claim.marker.token:
         raise MachineError(f"{live.label} no longer carries this stack's token, so it is left alone.")
     return live
@@ -34,7 +37,7 @@ def describe_running(lane: Lane, claim: Claim) -> Machine:
     return live
 
 
-def stop(lane: Lane, claim: Claim, clock: Clock) -> Machine:
+def stop(lane: Lane, claim: Claim | Found, clock: Clock) -> Machine:
     return _reach(lane, claim, clock, "stop", lambda m: m.status == "stopped", lambda m: m.active, lane.stop)
 
 
@@ -62,7 +65,7 @@ def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
 
 def _reach(
     lane: Lane,
-    claim: Claim,
+    claim: Claim | Found,
     clock: Clock,
     verb: str,
     arrived: Callable[[Machine], bool],

@@ -1,5 +1,6 @@
 """The values that pass between layers. Most are saved in stack state, so they are a stored format."""
 
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -104,6 +105,8 @@ class Machine(Record):
     # When the cloud itself will end it, and how long a fresh start may run.
     ceiling: int | None = None
     run_limit: int | None = None
+    # True where the cloud vouches that it has not run yet, so that there can be no work on it.
+    never_ran: bool = False
 
     @property
     def token(self) -> str | None:
@@ -179,6 +182,14 @@ class Claim(Record):
         return self.machine.cost_per_hour or self.rung.price or 0.0
 
 
+class Found(Record):
+    """A machine of a stack's as its site shows it now, whether or not a claim of it was saved."""
+
+    site: Site
+    machine: Machine
+    marker: Marker
+
+
 class Presence(Record):
     """A claimed machine as last seen. It has an address only once a login has worked on this boot."""
 
@@ -201,6 +212,20 @@ class Terms(Record):
     expires: int
     grace_seconds: int
     idle_seconds: int = 0
+    guard_seconds: int = 600
+
+
+@dataclass(frozen=True)
+class WatchdogStart:
+    """What a machine's start-up script tells its watchdog."""
+
+    terms: Terms
+    guard: str = field(repr=False)
+    # The watchdog acts on no earlier expiry than this, which is the claim's.
+    earliest: int
+    tick_seconds: int
+    # Of these terms and those on the machine's disk, the ones with the higher number hold.
+    serial: int = 0
 
 
 class LeaseRecord(Record):
@@ -217,3 +242,5 @@ class LeaseRecord(Record):
     # Sites that could not be recorded, and so are not used, with the reason.
     down: dict[str, str] = {}
     deploy_key_repos: tuple[str, ...] = ()
+    # The id of a machine that was taken over from a lost state, with terms that this lease never saw.
+    adopted: str | None = None

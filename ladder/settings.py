@@ -119,6 +119,7 @@ class Settings(Options):
     )
     grace_minutes: float = Field(10, ge=0, le=1440, description="how long after expiry the watchdog acts")
     guard: Command | None = Field(None, description="a command that must pass before the machine is deleted")
+    guard_minutes: float = Field(10, gt=0, le=1440, description="how long the guard may run before it has failed")
     idle_minutes: float | None = Field(None, gt=0, description="stop after this long with no GPU use and no SSH")
     watchdog_seconds: int = Field(10, ge=1, le=60, description="how often the watchdog looks")
     stopped: bool | None = Field(None, description="force the power state")

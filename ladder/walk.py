@@ -50,6 +50,8 @@ class Walk:
     _bad_hosts: int = 0
     # Sites where a machine that we gave up on could still turn up.
     _haunted: set[str] = field(default_factory=set)
+    # The `claimed` of each marker that this walk has sent.
+    _sent: set[int] = field(default_factory=set)
 
     def run(self) -> Claim:
         deadline = self.clock.now() + self.order.settings.wait_minutes * 60
@@ -85,18 +87,24 @@ class Walk:
                 continue
             if found:
                 self._haunted |= {site.key, *doubts}
-            for machine in found:
+            for machine in sorted(found, key=self._holds_no_work):
                 if claim := self._take_back(site.key, machine, rungs):
                     return claim
             self.journal.note(site.key, None)
         return None
 
     def _take_back(self, site: str, machine: Machine, rungs: list[Rung]) -> Claim | None:
-        """No placement was saved for this machine, so it was never ready and holds nobody's work."""
+        """A machine with no placement: a run crashed, or the placement was replaced or taken out of the state."""
         assert machine.marker is not None
-        asked = (machine.marker.rung, machine.gpu_count)
-        rung = next((r for r in rungs if (r.name, r.gpu_count) == asked and not r.skip), None)
-        if rung is None or machine.gpu_type.lower() not in ("", rung.gpu_type.lower()):
+        alike = [
+            r
+            for r in rungs
+            if r.gpu_count == machine.gpu_count and machine.gpu_type.lower() in ("", r.gpu_type.lower())
+        ]
+        rung = next((r for r in alike if r.name == machine.marker.rung and not r.skip), None)
+        if not self._holds_no_work(machine):
+            return self._keep(machine, rung or next(iter(alike), None))
+        if rung is None:
             self.clock.say(f"deleting {machine.label}: an earlier run asked for it with other settings")
             release(self._lane(site), machine, self.order.token, self.clock)
             return None
@@ -107,6 +115,23 @@ class Walk:
             self._refused(rung, machine.zone, refusal, started)
             return None
         return self._won(rung, machine, "adopted", started)
+
+    def _keep(self, machine: Machine, rung: Rung | None) -> Claim:
+        """Whatever state it is in. If no login works, the machine's own resource says so."""
+        assert machine.marker is not None
+        if rung is None:
+            raise SettingsError(
+                f"This stack already has {machine.label}, with {machine.gpu_count} x {machine.gpu_type}, which these "
+                "settings do not ask for. It may hold work, so `up` does not delete it. Put `intent`, `gpuType`, "
+                f"`gpuCount` and `lanes` back, or end it with `gpuladder terminate {machine.marker.stack}`."
+            )
+        as_rented = rung.model_copy(update={"name": machine.marker.rung or rung.name, "skip": None})
+        return self._won(as_rented, machine, "adopted", self.clock.now())
+
+    def _holds_no_work(self, machine: Machine) -> bool:
+        """The walk deletes no other. It takes proof, so a record that is lost can only keep a machine."""
+        ours = machine.marker is not None and machine.marker.claimed in self._sent
+        return ours or machine.never_ran or self.journal.never_handed_over(machine.id)
 
     def _descend(self) -> Claim | None:
         if objection := self.order.request.objection:
@@ -153,7 +178,9 @@ class Walk:
             started = self.clock.now()
             self.journal.note(rung.site, started)
             try:
-                return lane.claim(rung, zone, self.order, self.order.marker(rung, started))
+                marker = self.order.marker(rung, lane.now())
+                self._sent.add(marker.claimed)
+                return lane.claim(rung, zone, self.order, marker)
             except OutcomeUnknownError as error:
                 last = error
                 self._haunted.add(rung.site)
@@ -194,6 +221,7 @@ class Walk:
     def _won(self, rung: Rung, machine: Machine, outcome: str, started: float) -> Claim:
         assert machine.marker is not None
         self.journal.note(rung.site, 0)
+        self.journal.hand_over(machine.id)
         self._record(rung, machine.zone, outcome, f"{rung.gpu_count} x {rung.gpu_type}, {machine.label}", started)
         settings = self.order.settings
         user, workspace = self._lane(rung.site).seat(rung, self.order)
@@ -223,9 +251,13 @@ class Walk:
     def _clear(self, sites: set[str], keep: Claim | None = None) -> None:
         for site in sorted(sites):
             for machine in self._lane(site).find(self.order.token):
-                if not keep or (site, machine.id) != (keep.site.key, keep.machine.id):
+                if keep and (site, machine.id) == (keep.site.key, keep.machine.id):
+                    continue
+                if self._holds_no_work(machine):
                     self.clock.say(f"deleting the leftover {machine.label}")
                     release(self._lane(site), machine, self.order.token, self.clock)
+                else:
+                    self.clock.say(f"warning: {machine.label} is this stack's too, and bills until it is destroyed")
 
     def _look(self, site: str, asked: float) -> list[Machine]:
         until = settled_by(asked, self.clock.now(), self.order.settings.settle_seconds) if asked else 0

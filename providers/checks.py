@@ -10,6 +10,7 @@ from ladder.order import Request, Source
 from ladder.records import Rung, Site
 from ladder.repo import parse_repo
 from ladder.settings import Settings
+from ladder.twins import refuse_twins, twins_on
 from providers.lanes import Lanes
 from providers.repository_check import check_repository
 from providers.upload_archive import check_upload
@@ -43,6 +44,16 @@ def site_checks(site: Site, rungs: Iterable[Rung], settings: Settings, lanes: La
     """None for a site that the walk would not try."""
     tried = [rung for rung in rungs if rung.site == site.key and not rung.skip]
     return _wanted(lanes(site).checks(tried, settings), settings) if tried else []
+
+
+def twin_checks(request: Request, sites: Iterable[Site], lanes: Lanes, token: str = "") -> list[Check]:
+    """`token` is that of the stack's lease, if it has one."""
+
+    def check(site: Site) -> str:
+        refuse_twins(twins_on(lanes(site), request.stack, request.settings.owner, token))
+        return f"{request.settings.owner} has no other {request.name.machine} on {site.key}"
+
+    return [Check("twin", partial(check, site), site.key) for site in sites]
 
 
 def _wanted(checks: list[Check], settings: Settings) -> list[Check]:

@@ -1,17 +1,19 @@
-"""The machine's current expiry and guard. They are written on the machine before they are saved."""
+"""The machine's current expiry and guard. They are given to the machine before they are saved."""
 
 import shlex
 
 import pulumi
-from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
+from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
 
-from ladder.errors import CouldNotAskError, MachineError
-from ladder.expiry import check_ceiling
-from ladder.records import Claim, Presence, Terms
-from providers.resource import CLOCK, Props, Provider, plain_errors, unknown
-from providers.watchdog import terms_line
-
-_KEPT = ("terms", "guard", "boot")
+from ladder import power
+from ladder.errors import CloudError, CouldNotAskError, MachineError
+from ladder.expiry import check_ceiling, rfc3339
+from ladder.records import Address, Claim, Presence, Terms, WatchdogStart
+from ladder.standing import deadline_stamp
+from ladder.terms import GuardedTerms, terms_to_save, weakenings
+from providers.engine_run import check_judged
+from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
+from providers.watchdog import extras_line, parse_terms_line, terms_line
 
 
 class DeadlineProvider(Provider):
@@ -19,21 +21,30 @@ class DeadlineProvider(Provider):
     def check(self, _olds: Props, news: Props) -> CheckResult:
         if not unknown(news):
             machine = Presence.model_validate(news["presence"]).machine
-            check_ceiling(
-                Claim.model_validate(news["claim"]), machine, Terms.model_validate(news["terms"]), CLOCK.now()
-            )
+            check_ceiling(Claim.model_validate(news["claim"]), machine, _terms_in(news).terms, CLOCK.now())
         return CheckResult(news, [])
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:
-        return CreateResult("deadline", _deliver(props))
+        return CreateResult("deadline", _deliver(None, props))
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
-        return DiffResult(changes=unknown(news) or _saved(news) != {key: olds.get(key) for key in _KEPT})
+        """It warns here so that a preview does too."""
+        if unknown(news):
+            return DiffResult(changes=True)
+        before, after = _terms_in(olds), _to_save(olds, news)
+        if before.terms.machine_id == after.terms.machine_id:
+            _warn(Claim.model_validate(news["claim"]), before.terms.expires, before.guard, after)
+        return DiffResult(changes=(before, olds.get("boot")) != (after, Presence.model_validate(news["presence"]).boot))
 
     @plain_errors
-    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
-        return UpdateResult(_deliver(news))
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        return UpdateResult(_deliver(olds, news))
+
+    @plain_errors
+    def read(self, id_: str, props: Props) -> ReadResult:
+        check_judged(deadline=deadline_stamp(_terms_in(props).terms, int(props.get("serial", 0))))
+        return ReadResult(id_, props)
 
 
 class Deadline(Resource, module="gpuladder", name="Deadline"):
@@ -45,32 +56,68 @@ class Deadline(Resource, module="gpuladder", name="Deadline"):
         super().__init__(DeadlineProvider(), name, props, opts)
 
 
-def _saved(props: Props) -> Props:
-    return {
-        "terms": props["terms"],
-        "guard": props["guard"],
-        "boot": Presence.model_validate(props["presence"]).boot,
-    }
+def _terms_in(props: Props) -> GuardedTerms:
+    return GuardedTerms(Terms.model_validate(props["terms"]), props["guard"])
 
 
-def _deliver(props: Props) -> Props:
-    """A stopped machine gets its terms on resume, within the grace that follows each boot."""
+def _to_save(olds: Props | None, news: Props) -> GuardedTerms:
+    return terms_to_save(_terms_in(olds) if olds else None, _terms_in(news), news["holding"])
+
+
+def _warn(claim: Claim, expired: int, old_guard: str, after: GuardedTerms) -> None:
+    for warning in weakenings(claim.machine.name, expired, old_guard, after):
+        CLOCK.say(f"warning: {warning}")
+
+
+def _deliver(olds: Props | None, news: Props) -> Props:
+    claim, presence = Claim.model_validate(news["claim"]), Presence.model_validate(news["presence"])
+    before, after = _terms_in(olds) if olds else None, _to_save(olds, news)
+    # The time, so that the number still grows after this resource was taken out of the state.
+    serial = max(int(CLOCK.now()), int((olds or {}).get("serial", 0)) + 1)
+    try:
+        if presence.address:
+            lines = terms_line(after.terms, after.guard), extras_line(after.terms, serial)
+            had = parse_terms_line(write_terms(presence.address, news["privateKey"], claim.workspace, *lines))
+            if had and before is None:
+                _warn(claim, *had, after)
+        elif after != before:
+            if before is None:
+                CLOCK.say(
+                    f"warning: The state had no terms for {claim.machine.name}. Whatever they were, it now expires at "
+                    f"{rfc3339(after.terms.expires)} and has {'a' if after.guard else 'no'} guard."
+                )
+            tick = int(news["tickSeconds"])
+            _rearm(claim, WatchdogStart(after.terms, after.guard, claim.marker.expires, tick, serial))
+    except CloudError as error:
+        raise (MachineError if presence.address else CloudError)(
+            f"The new deadline did not reach {claim.machine.name}, which still bills and keeps its old one: "
+            f"{error}. Run the command again."
+        ) from None
+    return {"terms": after.terms.dump(), "guard": after.guard, "boot": presence.boot, "serial": serial}
+
+
+def _rearm(claim: Claim, start: WatchdogStart) -> None:
+    """For a stopped machine. Its next start may be from the cloud's console, with none of our code at hand."""
+    lane = LANES(claim.site)
+    live = power.describe_ours(lane, claim)
+    if live.active:
+        raise CouldNotAskError("it has just been started")
+    lane.rearm(live, claim, start)
+    # RunPod does not say whether an edit starts a stopped pod.
+    power.stop(lane, claim, CLOCK)
+
+
+def write_terms(address: Address, private_key: str, workspace: str, terms: str, extras: str) -> str:
+    """Returns the terms line that the machine had."""
     from providers.ssh import run_script
 
-    claim, presence = Claim.model_validate(props["claim"]), Presence.model_validate(props["presence"])
-    if presence.address:
-        line = terms_line(Terms.model_validate(props["terms"]), props["guard"])
-        folder = shlex.quote(f"{claim.workspace}/.gpuladder")
-        script = (
-            f"set -e; cd; mkdir -p -- {folder}; cd -- {folder}; echo {shlex.quote(line)} >terms.new; mv terms.new terms"
-        )
-        try:
-            result = run_script(presence.address, props["privateKey"], script)
-            if result.status:
-                raise CouldNotAskError(result.output.strip())
-        except CouldNotAskError as error:
-            raise MachineError(
-                f"The new deadline did not reach {claim.machine.name}, which still bills and keeps its old one: "
-                f"{error}. Run `pulumi up` again."
-            ) from None
-    return _saved(props)
+    folder = shlex.quote(f"{workspace}/.gpuladder")
+    script = f'set -e; cd; mkdir -p -- {folder}; cd -- {folder}; echo "gpuladder-terms $(cat terms 2>/dev/null)"\n'
+    for name, line in (("terms", terms), ("terms-extras", extras)):
+        script += f"echo {shlex.quote(line)} >{name}.new; mv {name}.new {name}\n"
+    result = run_script(address, private_key, script)
+    before, _, rest = result.output.partition("gpuladder-terms ")
+    had, _, after = rest.partition("\n")
+    if result.status:
+        raise CouldNotAskError((before + after).strip())
+    return had

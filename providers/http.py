@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
 
 import requests
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from ladder.errors import CouldNotAskError, OutcomeUnknownError
+from ladder.expiry import clock_offset
 from ladder.lane import Clock
 from providers.proxies import is_loopback, proxy_hint
 
@@ -47,6 +49,8 @@ class Http:
     def __init__(self, service: str, clock: Clock) -> None:
         self.service = service
         self._clock = clock
+        # From this computer's clock to the service's. None until it has answered.
+        self.clock_offset: float | None = None
         self._session = Session()
         self._session.headers["User-Agent"] = USER_AGENT
 
@@ -56,6 +60,7 @@ class Http:
             request.headers["Authorization"] = f"Bearer {token}"
             return request
 
+        sent = self._clock.now()
         try:
             reply = self._session.request(method, url, auth=bearer, timeout=(CONNECT_SECONDS, seconds), **more)
         except (requests.RequestException, ValueError) as error:
@@ -63,6 +68,8 @@ class Http:
             raise OutcomeUnknownError(
                 f"{self.service} did not answer ({type(error).__name__}{proxy_hint(url)})"
             ) from None
+        told = parsedate_tz(reply.headers.get("Date"))
+        self.clock_offset = clock_offset(sent, self._clock.now(), mktime_tz(told)) if told else self.clock_offset or 0
         if reply.status_code == 429:
             raise ThrottledError(f"{self.service} is limiting our rate (HTTP 429)", reply)
         return reply

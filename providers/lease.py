@@ -2,30 +2,48 @@
 
 import os
 import secrets
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
 import pulumi
-from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
+from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
 
-from ladder.errors import CouldNotAskError, CredentialsError, GpuladderError
+from ladder.errors import CouldNotAskError, CredentialsError, GpuladderError, MachineError, SettingsError
 from ladder.expiry import expiry_of
 from ladder.keeping import check_holder
+from ladder.lane import Clock, Lane
 from ladder.order import Request
 from ladder.ownership import settled_by, sweep
-from ladder.records import LeaseRecord
+from ladder.records import LeaseRecord, Machine, Site
+from ladder.terms import Memory
+from ladder.twins import ADOPT_VARIABLE, refuse_twins, twins_on
 from providers import ssh_config
-from providers.journal import FileJournal
-from providers.keys import new_key
+from providers.engine_run import is_update
+from providers.journal import FileJournal, this_computer
+from providers.keys import new_key, public_half
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
 ASSUME_EMPTY = "GPULADDER_ASSUME_EMPTY"
+# The token and the site's key, where a new lease has looked for twins in this run. The walk need not look again.
+LOOKED_FOR_TWINS: set[tuple[str, str]] = set()
+
+
+def sites_assumed_empty() -> list[str]:
+    """The way out when a site can never be asked again, such as a closed account."""
+    return os.environ.get(ASSUME_EMPTY, "").replace(",", " ").split()
 
 
 def assumed_empty(site: str) -> bool:
-    """The way out when a site can never be asked again, such as a closed account."""
-    return site in os.environ.get(ASSUME_EMPTY, "").replace(",", " ").split()
+    return site in sites_assumed_empty()
 
 
 class LeaseProvider(Provider):
+    def check(self, olds: Props, news: Props) -> CheckResult:
+        """The engine saves what this returns even when nothing else changes, so it can carry a memory of all runs."""
+        memory = Memory.model_validate(news).after(Memory.model_validate(olds))
+        computer = this_computer()
+        return CheckResult(news | memory.dump() | {"computer": computer, "moved": olds.get("computer") != computer}, [])
+
     @plain_errors
     def create(self, props: Props) -> CreateResult:
         request = Request.model_validate_json(props["request"])
@@ -39,15 +57,25 @@ class LeaseProvider(Provider):
             settle_seconds=request.settings.settle_seconds,
         )
         lease = _covering(blank, props)
-        FileJournal(lease).start()
+        # Here and not only in the walk, so that replacing a lease fails before the old one is up for deletion.
+        twins = _twins(lease)
+        if wanted := os.environ.get(ADOPT_VARIABLE, "").strip():
+            lease, private_key = _adopting(lease, twins, wanted)
+            FileJournal(lease).missed_a_run()
+        else:
+            refuse_twins(twins)
+            FileJournal(lease).start()
         return CreateResult(lease.token, {"record": lease.dump(), "privateKey": private_key})
 
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         lease = LeaseRecord.model_validate(olds["record"])
+        journal = FileJournal(lease)
         # Without a machine there is nothing that default settings could harm.
-        settled = news["hasSettings"] or not FileJournal(lease).doubts()
+        settled = news["hasSettings"] or not journal.doubts()
         check_holder(lease, Request.model_validate_json(news["request"]).settings.owner, settled)
+        if news.get("moved"):
+            journal.missed_a_run()
         return DiffResult(changes=_covering(lease, news) != lease)
 
     @plain_errors
@@ -58,21 +86,9 @@ class LeaseProvider(Provider):
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
         lease = LeaseRecord.model_validate(props["record"])
-        journal = FileJournal(lease)
-        with journal.hold(CLOCK):
-            until = {site: settled_by(at, CLOCK.now(), lease.settle_seconds) for site, at in journal.doubts().items()}
-            sites = [site for site in lease.sites if not assumed_empty(site.key)]
-            failures = sweep(sites, LANES, lease.token, CLOCK, until) | _revoke_deploy_keys(lease)
-            if failures:
-                reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())
-                refused = any(isinstance(error, CredentialsError) for error in failures.values())
-                raise (CredentialsError if refused else CouldNotAskError)(
-                    f"A machine of {lease.stack} may still bill, since not every site could be swept:{reasons}\n"
-                    f"Fix that and run `pulumi destroy -s {lease.stack}` again. If you have seen for yourself that "
-                    f"nothing is there, run it with {ASSUME_EMPTY}={','.join(failures)}."
-                )
-            journal.discard()
-        ssh_config.forget(lease.token)
+        if is_update():
+            _refuse_if_held(lease)
+        clear_away(lease, LANES, CLOCK)
 
 
 class Lease(Resource, module="gpuladder", name="Lease"):
@@ -88,15 +104,74 @@ class Lease(Resource, module="gpuladder", name="Lease"):
         has_settings: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        props = {
-            # Any setting may be a secret of the user's.
-            "request": pulumi.Output.secret(request.to_json()),
-            "hasSettings": has_settings,
-            "record": None,
-            "privateKey": None,
-        }
+        props = lease_inputs(request, has_settings)
+        # Any setting may be a secret of the user's.
+        props |= {key: pulumi.Output.secret(props[key]) for key in ("request", "lastGuard")}
         secret = pulumi.ResourceOptions(additional_secret_outputs=["privateKey"])
         super().__init__(LeaseProvider(), name, props, pulumi.ResourceOptions.merge(opts, secret))
+
+
+def lease_inputs(request: Request, has_settings: bool) -> Props:
+    memory = Memory(longest_life_seconds=expiry_of(0, request.settings), last_guard=request.settings.guard or "")
+    return memory.dump() | {
+        "request": request.to_json(),
+        "hasSettings": has_settings,
+        "record": None,
+        "privateKey": None,
+    }
+
+
+def clear_away(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clock: Clock) -> None:
+    """Deletes all that carries the lease's token. It needs no writable disk."""
+    journal = FileJournal(lease)
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(journal.hold(clock))
+        until = {site: settled_by(at, clock.now(), lease.settle_seconds) for site, at in journal.doubts().items()}
+        sites = [site for site in lease.sites if not assumed_empty(site.key)]
+        failures = sweep(sites, open_lane, lease.token, clock, until) | _revoke_deploy_keys(lease, clock)
+        if failures:
+            reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())
+            refused = any(isinstance(error, CredentialsError) for error in failures.values())
+            raise (CredentialsError if refused else CouldNotAskError)(
+                f"A machine of {lease.stack} may still bill, since not every site could be swept:{reasons}\n"
+                f"Fix that and run `pulumi destroy -s {lease.stack}` again. If you have seen for yourself that "
+                f"nothing is there, run it with {ASSUME_EMPTY}={','.join(failures)}."
+            )
+        journal.discard()
+    ssh_config.forget(lease.token)
+
+
+def _refuse_if_held(lease: LeaseRecord) -> None:
+    for site in lease.sites:
+        for machine in [] if assumed_empty(site.key) else LANES(site).find(lease.token):
+            raise MachineError(
+                f"`up` never deletes a machine, so {machine.label} is untouched and still bills. Save your work, "
+                f"and end it with `pulumi destroy -s {lease.stack}`."
+            )
+
+
+def _twins(lease: LeaseRecord) -> list[Machine]:
+    found = []
+    for site in lease.sites:
+        with suppress(CouldNotAskError):
+            found += twins_on(LANES(site), lease.stack, lease.owner)
+            LOOKED_FOR_TWINS.add((lease.token, site.key))
+    return found
+
+
+def _adopting(lease: LeaseRecord, twins: list[Machine], wanted: str) -> tuple[LeaseRecord, str]:
+    """The lease as that machine's, and its SSH key."""
+    twin = next((machine for machine in twins if machine.id == wanted), None)
+    if twin is None or twin.token is None:
+        raise MachineError(f"No lane shows a machine {wanted[:80]!r} that {lease.owner} rented as {lease.stack}.")
+    if (private_key := ssh_config.remembered_key(twin.token)) is None:
+        raise SettingsError(
+            f"The SSH key of {twin.label} was in its state, and this computer has no copy. Adopt it from one that has "
+            f"logged in to it since it was last started, or delete it with `gpuladder reap --delete {twin.id}`."
+        )
+    changes = {"token": twin.token, "public_key": public_half(private_key), "adopted": twin.id}
+    return lease.model_copy(update=changes), private_key
 
 
 def _covering(lease: LeaseRecord, props: Props) -> LeaseRecord:
@@ -122,7 +197,7 @@ def _covering(lease: LeaseRecord, props: Props) -> LeaseRecord:
     )
 
 
-def _revoke_deploy_keys(lease: LeaseRecord) -> dict[str, GpuladderError]:
+def _revoke_deploy_keys(lease: LeaseRecord, clock: Clock) -> dict[str, GpuladderError]:
     """Covers a key whose registration was never saved."""
     if not lease.deploy_key_repos or assumed_empty("github"):
         return {}
@@ -130,7 +205,7 @@ def _revoke_deploy_keys(lease: LeaseRecord) -> dict[str, GpuladderError]:
 
     try:
         for repo in lease.deploy_key_repos:
-            GitHub(repo, CLOCK).revoke(lease.token)
+            GitHub(repo, clock).revoke(lease.token)
     except GpuladderError as error:
         return {"github": error}
     return {}

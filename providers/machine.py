@@ -10,6 +10,7 @@ from ladder.errors import CouldNotAskError, MachineError
 from ladder.ownership import release
 from ladder.records import Claim, Machine, Presence, Record
 from providers import ssh_config
+from providers.engine_run import is_update
 from providers.lease import assumed_empty
 from providers.login import NoLoginError, reach, try_login
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
@@ -59,15 +60,24 @@ class MachineProvider(Provider):
         live = LANES(claim.site).describe(claim.machine)
         if live is None:
             ssh_config.forget(claim.marker.token)
+            CLOCK.say(
+                f"warning: {claim.machine.label} is gone, so the stack is not ready. Pulumi refreshes no stack output; "
+                f"`gpuladder refresh {claim.marker.stack}` does."
+            )
             return ReadResult("", props)
         address = seen.address if live.active and seen.same_boot(live) else None
         return ReadResult(id_, props | {"presence": Presence(machine=live, address=address).dump()})
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
+        """In an `up` this resource has been replaced, and its machine is either gone or its successor's."""
         claim = Claim.model_validate(props["claim"])
         if not assumed_empty(claim.site.key):
-            release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
+            if not is_update():
+                release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
+            elif LANES(claim.site).describe(claim.machine):
+                CLOCK.say(f"{claim.machine.label} is kept, since `up` never deletes a machine")
+                return
         ssh_config.forget(claim.marker.token, claim.machine.id)
 
     def _converge(self, claim: Claim, props: Props, seen: Presence | None) -> Props:

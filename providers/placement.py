@@ -8,8 +8,9 @@ from ladder.order import Order, Request
 from ladder.records import Claim, LeaseRecord, Site
 from ladder.tables import dollars
 from ladder.walk import Walk
+from providers.engine_run import check_judged
 from providers.journal import FileJournal
-from providers.lease import Lease
+from providers.lease import LOOKED_FOR_TWINS, Lease
 from providers.ledger import FileLedger
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
@@ -21,9 +22,10 @@ def place(props: Props) -> Claim:
     ledger = FileLedger(request.name.issue, request.settings.gcp_attempts_per_day, CLOCK)
 
     def check(sites: list[Site]) -> None:
-        from providers.checks import check_before_renting
+        from providers.checks import check_before_renting, twin_checks
 
-        for warning in check_before_renting(request, sites, LANES):
+        unseen = [site for site in sites if (lease.token, site.key) not in LOOKED_FOR_TWINS]
+        for warning in check_before_renting(request, sites, LANES, twin_checks(request, unseen, LANES, lease.token)):
             CLOCK.say(f"warning: {warning}")
 
     order = Order(request, lease, props["privateKey"])
@@ -69,7 +71,9 @@ class PlacementProvider(Provider):
 
     @plain_errors
     def read(self, id_: str, props: Props) -> ReadResult:
-        return ReadResult("" if is_gone(Claim.model_validate(props["claim"])) else id_, props)
+        claim = Claim.model_validate(props["claim"])
+        check_judged(machine_id=claim.machine.id)
+        return ReadResult("" if is_gone(claim) else id_, props)
 
 
 class Placement(Resource, module="gpuladder", name="Placement"):

@@ -7,9 +7,10 @@ account. When that expires the state goes with it, and nothing could then find o
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from ladder.errors import SettingsError
-from providers.settings_file import project_file
+from providers.settings_file import project_outline
 
 _FIX = "Run `pulumi login`, or `pulumi login --local`, or set PULUMI_BACKEND_URL."
 
@@ -30,18 +31,27 @@ def refuse_temporary_account(project: Path) -> None:
         )
 
 
-def _has_login(project: Path) -> bool:
+def backend_url(project: Path) -> str:
+    """As the CLI chooses it, for when the CLI cannot be asked."""
+    backend = project_outline(project).get("backend")
+    named = backend.get("url") if isinstance(backend, dict) else None
+    return str(os.environ.get("PULUMI_BACKEND_URL") or named or _stored().get("current") or "https://api.pulumi.com")
+
+
+def _stored() -> dict[str, Any]:
     home = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
     try:
-        stored = dict(json.loads(Path(home, "credentials.json").read_bytes()))
+        return dict(json.loads(Path(home, "credentials.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        stored = {}
+        return {}
+
+
+def _has_login(project: Path) -> bool:
+    stored = _stored()
     # The first is a login that Pulumi has encrypted.
     if "$pulumiSecureStore" in stored or os.environ.get("PULUMI_ACCESS_TOKEN"):
         return True
-    backend = project_file(project).get("backend")
-    named = backend.get("url") if isinstance(backend, dict) else None
-    url = str(os.environ.get("PULUMI_BACKEND_URL") or named or stored.get("current") or "https://api.pulumi.com")
+    url = backend_url(project)
     if not url.startswith(("https://", "http://")):
         return True
     accounts = {*(stored.get("accessTokens") or ()), *(stored.get("accounts") or ())}

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from pulumi.dynamic import ResourceProvider
 from pulumi.output import contains_unknowns
 
-from ladder.errors import GpuladderError, labelled
+from ladder.errors import GpuladderError, labelled, local_failure
 from providers.clock import EngineClock
 from providers.lanes import Lanes
 
@@ -34,9 +34,9 @@ def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return method(*args, **kwargs)
-        except GpuladderError as error:
+        except (GpuladderError, OSError) as error:
             sys.tracebacklimit = 0
-            name, _, message = labelled(error).partition(": ")
+            name, _, message = labelled(local_failure(error) if isinstance(error, OSError) else error).partition(": ")
             raise type(name, (Exception,), {"__module__": "builtins"})(message) from None
 
     return wrapper

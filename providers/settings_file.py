@@ -1,5 +1,8 @@
 """Pulumi's two settings files, for the readers that run without the engine."""
 
+import os
+import re
+import textwrap
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,13 +15,51 @@ from ladder.errors import SettingsError
 from ladder.names import bare_stack
 from ladder.yaml_numbers import misreading
 
+_OUTLINE = ("name", "backend", "stackConfigDir")
+
 
 def project_file(project: Path) -> dict[str, Any]:
     return _read(project / "Pulumi.yaml")
 
 
+def project_outline(project: Path) -> dict[str, Any]:
+    """The keys of Pulumi.yaml that say where the stacks are, even if the rest of it is broken."""
+    try:
+        return {key: value for key, value in project_file(project).items() if key in _OUTLINE}
+    except SettingsError:
+        found = {key: _salvaged(project / "Pulumi.yaml", key) for key in _OUTLINE}
+        if not found["name"] or any(
+            value is None or value != values[0] for values in found.values() for value in values
+        ):
+            raise
+        return {key: values[0] for key, values in found.items() if values}
+
+
+def values_of(path: Path, setting: str, project_name: str) -> list[Any]:
+    """Every value that a file gives a setting, even out of place or in a merge conflict. None for an unreadable one."""
+    keys = (setting, f"{project_name}:{setting}")
+    try:
+        content = _read(path)
+        return [place[key] for place in (config_in(content, path.name), content) for key in keys if key in place]
+    except SettingsError:
+        return [value for key in keys for value in _salvaged(path, key, indent=r"[ \t]*")]
+
+
+def _salvaged(path: Path, key: str, indent: str = "") -> list[Any]:
+    """Parses each line that begins with the key by itself, together with the lines that are indented below it."""
+    text = path.read_text("utf-8-sig", "replace") if os.access(path, os.R_OK) and path.is_file() else ""
+    entry = rf"""(?m)^({indent})["']?{re.escape(key)}["']? *:(?=\s|\Z).*(\n\1[ \t].*|\n(?=\n))*"""
+    values = []
+    for found in re.finditer(entry, text):
+        try:
+            values.append(yaml.load(textwrap.dedent(found[0]), Loader=yaml.BaseLoader)[key])
+        except (yaml.YAMLError, LookupError, TypeError):
+            values.append(None)
+    return values
+
+
 def stack_path(project: Path, stack: str) -> Path:
-    return project / str(project_file(project).get("stackConfigDir", "")) / f"Pulumi.{bare_stack(stack)}.yaml"
+    return project / str(project_outline(project).get("stackConfigDir", "")) / f"Pulumi.{bare_stack(stack)}.yaml"
 
 
 def stack_file(project: Path, stack: str) -> dict[str, Any]:
@@ -86,6 +127,8 @@ def _read(path: Path) -> dict[str, Any]:
         content = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader)
     except FileNotFoundError:
         return {}
+    except OSError as error:
+        raise SettingsError(f"{path.name} cannot be read: {error.strerror}.") from None
     except yaml.YAMLError as error:
         where = getattr(error, "problem_mark", None)
         reason = f"line {where.line + 1}: {getattr(error, 'problem', '')}" if where else getattr(error, "reason", "")

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ladder.names import parse_stack
@@ -29,9 +30,16 @@ def remember(claim: Claim, address: Address, private_key: str) -> None:
         _gather()
 
 
+def remembered_key(token: str) -> str | None:
+    try:
+        return (state_path("ssh", token) / "key").read_text("utf-8")
+    except OSError:
+        return None
+
+
 def forget(token: str, machine_id: str | None = None) -> None:
-    """With an id, only while the files are that machine's and not its successor's."""
-    with locked("ssh-config", "the SSH config", WallClock()):
+    """With an id, only while the files are that machine's and not its successor's. A full disk is no reason to fail."""
+    with suppress(OSError), locked("ssh-config", "the SSH config", WallClock()):
         config = state_path("ssh", token) / "config"
         if config.exists() and (machine_id is None or config.read_text("utf-8").startswith(_heading(machine_id))):
             shutil.rmtree(config.parent)

@@ -1,11 +1,9 @@
-"""The watchdog as each lane's create request carries it."""
+"""The watchdog as a machine's start-up script, and the files from which it takes new terms."""
 
 import base64
 from pathlib import Path
 
-from ladder.expiry import terms_of
-from ladder.order import Order
-from ladder.records import Marker, Terms
+from ladder.records import Terms, WatchdogStart
 from providers.shell import script
 
 # Apart from the state's format: a running watchdog ignores a line of any number but the one that it was started with.
@@ -18,13 +16,29 @@ def terms_line(terms: Terms, guard: str | None) -> str:
     return f"{TERMS_FORMAT} {terms.expires} {terms.grace_seconds} {terms.idle_seconds} {encoded} end"
 
 
-def watchdog(order: Order, marker: Marker, lane: str, workspace: str, *, login: str = "", api: str = "") -> str:
+def extras_line(terms: Terms, serial: int) -> str:
+    """In a file of its own, since the first release's watchdog would ignore a longer terms line."""
+    return f"{serial} {terms.guard_seconds} end"
+
+
+def parse_terms_line(line: str) -> tuple[int, str] | None:
+    """The expiry and the guard."""
+    try:
+        _, expires, _, _, guard, _ = line.split()
+        return int(expires), "" if guard == "-" else base64.b64decode(guard).decode()
+    except ValueError:
+        return None
+
+
+def watchdog(start: WatchdogStart, lane: str, workspace: str, *, login: str = "", api: str = "") -> str:
     values = {
         "lane": lane,
         "workspace": workspace,
         "login": login,
         "api": api,
-        "tick": order.settings.watchdog_seconds,
-        "first_terms": terms_line(terms_of(marker, order.settings), order.settings.guard),
+        "tick": start.tick_seconds,
+        "earliest": start.earliest,
+        "first_terms": terms_line(start.terms, start.guard),
+        "first_extras": extras_line(start.terms, start.serial),
     }
     return script(Path(__file__).with_name("watchdog.sh"), values)

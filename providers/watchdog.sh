@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016
 # Ends GPU billing with no manager alive. There is no `set -e`: whatever fails, it tries again.
-: "${lane:?}" "${workspace:?}" "${login?}" "${api?}" "${tick:?}" "${first_terms:?}"
+: "${lane:?}" "${workspace:?}" "${login?}" "${api?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
 
 # On a VM this runs as root, while the files and the guard are the login's.
 as_login() {
@@ -19,21 +19,37 @@ visit() {
       seen=session
       kill -0 "${session##*/}" 2>/dev/null || rm -f "$session"
     done
-    echo "$seen $(cat -- "$1/.gpuladder/terms" 2>/dev/null)"
+    # The extras are written last and read first, so the terms are never older than their number.
+    echo "$seen|$(cat -- "$1/.gpuladder/terms-extras" 2>/dev/null)|$(cat -- "$1/.gpuladder/terms" 2>/dev/null)"
   ' visit "$workspace" "$$ $(date +%s) $tick $api_state"
 }
 
-# Half a line, as a full disk leaves it, is ignored. The expiry at the claim is a lower bound.
-take_terms() {
-  [[ $1 =~ ^1\ ([0-9]+)\ ([0-9]+)\ ([0-9]+)\ ([^ ]+)\ end$ ]] || return 0
-  : "${floor:=${BASH_REMATCH[1]}}"
-  expires=$((BASH_REMATCH[1] > floor ? BASH_REMATCH[1] : floor))
-  grace=${BASH_REMATCH[2]} idle=${BASH_REMATCH[3]} guard=${BASH_REMATCH[4]}
+# The bootstrap's session.sh does this too, but a bare machine has none and a restarted pod has lost its own.
+count_sessions() {
+  as_login timeout -k 5 20 bash --norc -c '
+    cd && [[ ! -e .gpuladder/session.sh ]] && ! grep -qsxF "$1" .bashrc || exit
+    { echo "$1" && cat .bashrc; } >.bashrc.gpuladder 2>/dev/null
+    [[ -s .bashrc.gpuladder && ! -e .gpuladder/session.sh ]] && cat .bashrc.gpuladder >.bashrc
+    rm -f .bashrc.gpuladder
+  ' count_sessions '[ -e ~/.gpuladder/session.sh ] || { true >~/.gpuladder/sessions/$$; } 2>/dev/null'
 }
 
+# Half a line, as a full disk leaves it, is ignored. So are terms on the disk that are older than those which the
+# start-up script was given while the machine was stopped.
+take_terms() {
+  local number=0 limit=${guard_seconds-}
+  [[ $1 =~ ^([0-9]+)\ ([0-9]+)\ end$ ]] && number=${BASH_REMATCH[1]} limit=${BASH_REMATCH[2]}
+  ((number >= ${first_extras%% *})) || return 0
+  [[ $2 =~ ^1\ ([0-9]+)\ ([0-9]+)\ ([0-9]+)\ ([^ ]+)\ end$ ]] || return 0
+  expires=$((BASH_REMATCH[1] > earliest ? BASH_REMATCH[1] : earliest))
+  grace=${BASH_REMATCH[2]} idle=${BASH_REMATCH[3]} guard=${BASH_REMATCH[4]} guard_seconds=$limit
+}
+
+# It is given a session's variables, but is not counted as one.
 guard_passes() {
   [[ $guard == - ]] && return 0
-  base64 -d <<<"$guard" | as_login timeout -k 5 600 bash --norc -c '
+  base64 -d <<<"$guard" | as_login timeout -k 5 "$guard_seconds" bash --norc -c '
+    export GPULADDER_SESSION=guard
     set -- "$(cat)" && . "$HOME/.gpuladder/session.sh" && cd "$GPULADDER_CHECKOUT" || exit
     set -eo pipefail
     eval "$1"
@@ -82,18 +98,38 @@ overdue() {
   (($(date +%s) >= (expires > booted ? expires : booted) + grace))
 }
 
+unused() {
+  ((idle > 0 && $(date +%s) - active > idle))
+}
+
 look() {
-  local report
-  report=$(visit)
-  [[ $report == session* ]] && active=$(date +%s)
-  take_terms "${report#* }"
+  local seen extras terms
+  IFS='|' read -r seen extras terms <<<"$(visit)"
+  take_terms "$extras" "$terms"
+  if [[ $seen == session ]] || ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
+}
+
+# The one way to an end. $1 tests the reason for it, and $2 is what to do if the guard passes.
+gate() {
+  local judged=$guard how=stop passed=
+  guard_passes && how=$2 passed=yes
+  # While the guard ran, the machine may have been extended, given another guard, or put to use.
+  look
+  "$1" && [[ $guard == "$judged" ]] || return 0
+  if [[ $lane == slurm && $1 == unused && -z $passed ]]; then
+    # A job cannot be stopped, so it gets another spell.
+    active=$(date +%s)
+  else
+    end "$how"
+  fi
 }
 
 main() {
-  local booted active how turn=0 api_state=ok
+  local booted active turn=0 api_state=ok
   [[ $lane != runpod ]] || api_state=unasked
   booted=$(date +%s) active=$booted
-  take_terms "$first_terms"
+  take_terms "$first_extras" "$first_terms"
+  count_sessions
   # Before the first call, which may be slow: the bootstrap finds the container's variables through our pid.
   look
   while :; do
@@ -102,15 +138,10 @@ main() {
       runpod read && api_state=ok
     fi
     look
-    if ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
     if overdue; then
-      how=stop
-      guard_passes && how=terminate
-      # The deadline may have been extended while the guard ran.
-      look
-      overdue && end "$how"
-    elif ((idle > 0 && $(date +%s) - active > idle)); then
-      end stop
+      gate overdue terminate
+    elif unused; then
+      gate unused stop
     fi
     sleep "$tick" &
     wait $!

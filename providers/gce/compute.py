@@ -48,6 +48,10 @@ class Compute:
         self._http = Http("GCP", clock)
         self._tokens = tokens or Tokens()
 
+    @property
+    def clock_offset(self) -> float | None:
+        return self._http.clock_offset
+
     def get(self, model: type[M], path: str, **params: str) -> M:
         return self._http.retried(lambda: self._once(model, "GET", path, params=params))
 

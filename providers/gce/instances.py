@@ -1,13 +1,13 @@
 """A VM as we ask for it, and as Compute describes it."""
 
-import re
 from datetime import datetime
 from typing import Any
 
 from ladder.gpus import SHAPES, region_of
+from ladder.names import as_label
 from ladder.networks import network_of
 from ladder.order import Order
-from ladder.records import Machine, Marker, Record, Rung, Status
+from ladder.records import Machine, Marker, Record, Rung, Status, WatchdogStart
 from ladder.settings import DAY
 from providers.watchdog import watchdog
 
@@ -65,7 +65,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         "block-project-ssh-keys": "TRUE",
         "enable-guest-attributes": "TRUE",
         "ssh-keys": f"{USER}:{order.lease.public_key} {USER}",
-        "startup-script": watchdog(order, marker, "gcp", workspace, login=USER),
+        "startup-script": startup_script(order.watchdog_start(marker), workspace),
     }
     disk = {
         "sourceImage": settings.gcp_image,
@@ -78,7 +78,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
         "networkInterfaces": [interface],
         "scheduling": scheduling,
-        "labels": {key: _label(value) for key, value in marker.fields(MARKER_PREFIX).items()},
+        "labels": {key: as_label(value) for key, value in marker.fields(MARKER_PREFIX).items()},
         "tags": {"items": [network_tag(marker.token)]},
         "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
     }
@@ -88,8 +88,8 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
     return body
 
 
-def _label(value: str) -> str:
-    return re.sub(r"[^a-z0-9_-]", "_", value.lower())[:63]
+def startup_script(start: WatchdogStart, workspace: str) -> str:
+    return watchdog(start, "gcp", workspace, login=USER)
 
 
 class _Duration(Record):
@@ -142,4 +142,5 @@ class Instance(Record):
             started=int(self.last_start_timestamp.timestamp()) if self.last_start_timestamp else 0,
             ceiling=int(ends.timestamp()) if ends else None,
             run_limit=limit.seconds if limit else None,
+            never_ran=self.status in ("PENDING", "PROVISIONING", "STAGING") and not self.last_start_timestamp,
         )

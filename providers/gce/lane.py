@@ -10,11 +10,11 @@ from ladder.checks import Check
 from ladder.errors import CloudError, CouldNotAskError, GpuladderError, OutcomeUnknownError, TryElsewhereError
 from ladder.lane import Clock, poll
 from ladder.order import Order
-from ladder.records import Address, Claim, Machine, Marker, Record, Rung, Site
+from ladder.records import Address, Claim, Machine, Marker, Record, Rung, Site, WatchdogStart
 from ladder.settings import Settings
 from providers.gce.compute import Compute
 from providers.gce.credentials import Tokens
-from providers.gce.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag
+from providers.gce.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag, startup_script
 from providers.gce.permissions import check_permissions
 from providers.gce.refusals import NameTakenError, NotFoundError
 
@@ -56,6 +56,15 @@ class _Attributes(Record):
     query_value: dict[str, list[_Attribute]] = {}
 
 
+class _Metadata(Record):
+    fingerprint: str
+    items: list[_Attribute]
+
+
+class _WithMetadata(Record):
+    metadata: _Metadata
+
+
 P = TypeVar("P", bound=_Page)
 
 
@@ -75,6 +84,11 @@ class GceLane:
         with suppress(CouldNotAskError):
             self._compute.get(_Page, "aggregated/instances", maxResults="1")
         return {"project": self._project}
+
+    def now(self) -> float:
+        if self._compute.clock_offset is None:
+            self._compute.get(_Page, "aggregated/instances", maxResults="1")
+        return self._clock.now() + (self._compute.clock_offset or 0)
 
     def find(self, token: str | None) -> list[Machine]:
         label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
@@ -147,6 +161,13 @@ class GceLane:
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         self._compute.change("POST", f"{_path(machine)}/start", rung=claim.rung)
+
+    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        metadata = self._compute.get(_WithMetadata, _path(machine)).metadata
+        values = {item.key: item.value for item in metadata.items}
+        values["startup-script"] = startup_script(start, claim.workspace)
+        body = {"fingerprint": metadata.fingerprint, "items": [{"key": k, "value": v} for k, v in values.items()]}
+        self._compute.change("POST", f"{_path(machine)}/setMetadata", body)
 
     def delete(self, machine: Machine) -> None:
         with suppress(NotFoundError):

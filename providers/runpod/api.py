@@ -62,6 +62,9 @@ class Transport(Protocol):
 
     def resume(self, pod_id: str, gpu_count: int) -> None: ...
 
+    def set_variable(self, pod_id: str, name: str, value: str) -> None:
+        """Resets the container, so it is for a stopped pod."""
+
     def terminate(self, pod_id: str) -> None: ...
 
 

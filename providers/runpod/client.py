@@ -27,7 +27,7 @@ def access_from_environment() -> Access:
 
 class Client:
     def __init__(self, access: Access, api: str, clock: Clock) -> None:
-        http = Http("RunPod", clock)
+        self.http = http = Http("RunPod", clock)
         self._graphql, self.rest = GraphQl(access, http), Rest(access, http, clock)
         self._base, self._api, self._clock = access.base_url, api, clock
 

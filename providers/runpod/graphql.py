@@ -11,6 +11,7 @@ from providers.runpod.api import (
     FIX_KEY,
     Access,
     GpuType,
+    NoSuchPodError,
     PodSpec,
     RetiredError,
     as_machine,
@@ -32,6 +33,12 @@ CREATE = (
 )
 STOP = "mutation($input: PodStopInput!) { podStop(input: $input) { id } }"
 RESUME = "mutation($input: PodResumeInput!) { podResume(input: $input) { id } }"
+SETUP = """query($input: PodFilter!) {
+  pod(input: $input) {
+    imageName containerDiskInGb containerRegistryAuthId dockerArgs env volumeInGb volumeMountPath ports
+  }
+}"""
+EDIT = "mutation($input: PodEditJobInput!) { podEditJob(input: $input) { id } }"
 TERMINATE = "mutation($input: PodTerminateInput!) { podTerminate(input: $input) }"
 _ENDED: dict[str, Status] = {"EXITED": "stopped", "PAUSED": "stopped", "DEAD": "failed"}
 
@@ -117,6 +124,21 @@ class _Found(Record):
     pod: _Pod | None
 
 
+class _Setup(Record):
+    image_name: str
+    container_disk_in_gb: int
+    container_registry_auth_id: str | None = None
+    docker_args: str
+    env: list[str]
+    volume_in_gb: int
+    volume_mount_path: str
+    ports: str
+
+
+class _FoundSetup(Record):
+    pod: _Setup | None
+
+
 class _Created(Record):
     pod_find_and_deploy_on_demand: _Pod | None
 
@@ -199,6 +221,14 @@ class GraphQl:
 
     def resume(self, pod_id: str, gpu_count: int) -> None:
         self._ask(Record, RESUME, {"podId": pod_id, "gpuCount": gpu_count})
+
+    def set_variable(self, pod_id: str, name: str, value: str) -> None:
+        """RunPod does not say that an edit keeps what it leaves out, so everything is sent again."""
+        if (setup := self._ask(_FoundSetup, SETUP, {"podId": pod_id}).pod) is None:
+            raise NoSuchPodError(f"RunPod does not show the pod {pod_id}")
+        env = dict(entry.partition("=")[::2] for entry in setup.env) | {name: value}
+        entries = [{"key": key, "value": text} for key, text in env.items()]
+        self._ask(Record, EDIT, setup.dump() | {"podId": pod_id, "env": entries})
 
     def terminate(self, pod_id: str) -> None:
         self._ask(Record, TERMINATE, {"podId": pod_id})

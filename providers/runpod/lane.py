@@ -22,7 +22,7 @@ from ladder.gpus import CARDS, holds
 from ladder.intents import untranslated
 from ladder.lane import Clock
 from ladder.order import Order
-from ladder.records import Address, Claim, Machine, Marker, Rung, Site
+from ladder.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
 from ladder.rungs import translated_intent
 from ladder.settings import Settings
 from ladder.walk import BAD_HOST
@@ -34,6 +34,7 @@ from providers.runpod.client import Client, access_from_environment
 from providers.watchdog import watchdog
 
 USER = "root"
+WATCHDOG_VARIABLE = "GPULADDER_WATCHDOG"
 # A Community pod that has run this long without a public SSH port is on a host that has no public address.
 PUBLIC_PORT_SECONDS = 60
 
@@ -55,6 +56,11 @@ class RunPodLane:
         with suppress(CouldNotAskError):
             user = self._call(lambda api: api.account())
         return self._credential() | ({"user": user} if user else {})
+
+    def now(self) -> float:
+        if self._call.http.clock_offset is None:
+            self._call(lambda api: api.account())
+        return self._clock.now() + (self._call.http.clock_offset or 0)
 
     def find(self, token: str | None) -> list[Machine]:
         pods = [pod for pod in self._pods() if token in (None, pod.token)]
@@ -159,6 +165,10 @@ class RunPodLane:
             self._clock.sleep(0)
             self._call(lambda api: api.resume(machine.id, claim.rung.gpu_count))
 
+    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        script = self._watchdog(start, claim.workspace)
+        self._call(lambda api: api.set_variable(machine.id, WATCHDOG_VARIABLE, script))
+
     def delete(self, machine: Machine) -> None:
         with suppress(NoSuchPodError):
             self._call(lambda api: api.terminate(machine.id))
@@ -222,7 +232,6 @@ class RunPodLane:
     def _spec(self, rung: Rung, order: Order, marker: Marker) -> PodSpec:
         settings = order.settings
         _, workspace = self.seat(rung, order)
-        script = watchdog(order, marker, "runpod", workspace, api=self._access.base_url)
         return PodSpec(
             name=order.request.name.machine,
             gpu_id=self._gpu(rung).id,
@@ -231,16 +240,20 @@ class RunPodLane:
             image=settings.runpod_image,
             min_cuda=settings.min_cuda_version,
             # The image's own command, which starts sshd, runs whatever becomes of the watchdog.
-            start_command=f"echo $GPULADDER_WATCHDOG | base64 -d | gzip -d | bash & exec {settings.pod_start_command}",
+            start_command=f"echo ${WATCHDOG_VARIABLE} | base64 -d | gzip -d | bash & exec {settings.pod_start_command}",
             env={key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
             | {
                 "PUBLIC_KEY": order.lease.public_key,
-                "GPULADDER_WATCHDOG": base64.b64encode(gzip.compress(script.encode())).decode(),
+                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace),
             },
             container_disk_gb=settings.container_disk_gb,
             volume_gb=settings.volume_gb,
             volume_path=posixpath.join("/root", workspace),
         )
+
+    def _watchdog(self, start: WatchdogStart, workspace: str) -> str:
+        script = watchdog(start, "runpod", workspace, api=self._access.base_url)
+        return base64.b64encode(gzip.compress(script.encode())).decode()
 
     def _credential(self) -> dict[str, str]:
         digest = hashlib.sha256(f"gpuladder {self._access.key}".encode()).hexdigest()[:16]

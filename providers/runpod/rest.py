@@ -90,6 +90,10 @@ class _Pod(Record):
         )
 
 
+class _Variables(Record):
+    env: dict[str, str]
+
+
 class _Pagination(Record):
     has_next_page: bool = False
     next_cursor: str | None = None
@@ -210,6 +214,10 @@ class Rest:
 
     def resume(self, pod_id: str, gpu_count: int) -> None:
         self._change("POST", f"{_path(pod_id)}/action", {"action": "start"})
+
+    def set_variable(self, pod_id: str, name: str, value: str) -> None:
+        """`env` is replaced as a whole."""
+        self._change("PATCH", _path(pod_id), {"env": self._get(_Variables, _path(pod_id)).env | {name: value}})
 
     def terminate(self, pod_id: str) -> None:
         self._change("DELETE", _path(pod_id))

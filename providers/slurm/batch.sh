@@ -7,6 +7,8 @@ export HOME=$workspace/.home-$SLURM_JOB_ID
 trap 'rm -rf "$HOME"' EXIT
 trap exit TERM
 mkdir -m 700 "$HOME" "$HOME/.gpuladder"
+# An earlier job of this stack had the same workspace.
+rm -f "$workspace"/.gpuladder/terms{,-extras}
 echo "$public_key" >"$HOME/.gpuladder/authorized_keys"
 
 # `ssh epm-issue-N` runs this inside the allocation, over the login's connection. It opens no port.

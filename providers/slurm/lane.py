@@ -13,7 +13,7 @@ from ladder.checks import Check
 from ladder.errors import CloudError, CouldNotAskError, OutcomeUnknownError, SettingsError, TryElsewhereError
 from ladder.lane import Clock, poll
 from ladder.order import Order
-from ladder.records import Address, Claim, Machine, Marker, Rung, Site
+from ladder.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
 from ladder.settings import DAY, Cluster, Settings
 from providers.shell import script
 from providers.slurm.login_node import LoginNode
@@ -36,11 +36,16 @@ class SlurmLane:
     host_key_settle_seconds: float = 0
 
     def __init__(self, site: Site, clock: Clock) -> None:
-        self._site_key, self._login, self._clock = site.key, LoginNode(site), clock
+        self._site_key, self._login, self._clock = site.key, LoginNode(site, clock), clock
 
     def enrol(self) -> dict[str, str]:
         self._login.run("true")
         return {"hostKey": self._login.connect().host_key}
+
+    def now(self) -> float:
+        if self._login.clock_offset is None:
+            self._login.run("true")
+        return self._clock.now() + (self._login.clock_offset or 0)
 
     def find(self, token: str | None) -> list[Machine]:
         """A busy controller can answer with an empty queue, so nothing found is asked twice."""
@@ -91,7 +96,7 @@ class SlurmLane:
         values = {
             "workspace": workspace,
             "public_key": order.lease.public_key,
-            "watchdog": watchdog(order, marker, "slurm", workspace),
+            "watchdog": watchdog(order.watchdog_start(marker), "slurm", workspace),
         }
         self._clock.sleep(0)
         result = self._login.run(
@@ -137,6 +142,9 @@ class SlurmLane:
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         raise SettingsError(CANNOT_STOP)
+
+    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        """A job that has ended never starts again."""
 
     def delete(self, machine: Machine) -> None:
         """Whatever state the job has reached by now, pending or running."""

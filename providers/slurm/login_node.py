@@ -5,18 +5,22 @@ import shlex
 import threading
 
 from ladder.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
+from ladder.expiry import clock_offset
+from ladder.lane import Clock
 from ladder.records import Address, Site
 from providers.shell import assignments
 from providers.ssh import Connection, LoginRefusedError, Result
 
-_FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+)>", re.DOTALL)
+_FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+) (\d+)>", re.DOTALL)
 # A user's own SBATCH_ or SQUEUE_ defaults would change what we ask for, or hide our job.
 _PRELUDE = 'unset "${!SBATCH_@}" "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}"; export SLURM_TIME_FORMAT=%s\n'
 
 
 class LoginNode:
-    def __init__(self, site: Site) -> None:
-        access = site.access
+    def __init__(self, site: Site, clock: Clock) -> None:
+        access, self._clock = site.access, clock
+        # From this computer's clock to the cluster's. None until it has answered.
+        self.clock_offset: float | None = None
         self.address = Address(
             host=access["host"],
             port=int(access["port"]),
@@ -43,10 +47,13 @@ class LoginNode:
             command = f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && {command}"
         script = (
             f"{_PRELUDE}{assignments({'input': stdin})}"
-            f"echo '<gpuladder>'; {{ {command}; }} <<<\"$input\" 2>&1; printf '\\n</gpuladder %s>\\n' $?\n"
+            f"echo '<gpuladder>'; {{ {command}; }} <<<\"$input\" 2>&1; "
+            "printf '\\n</gpuladder %s %s>\\n' $? \"$(date +%s)\"\n"
         )
+        sent = self._clock.now()
         output = self.connect().run("bash -s", script, seconds=120).output
         if framed := _FRAME.search(output):
+            self.clock_offset = clock_offset(sent, self._clock.now(), int(framed[3]))
             return Result(int(framed[2]), framed[1].strip())
         if "<gpuladder>" in output:
             raise OutcomeUnknownError(f"the answer of {self.address.host} was cut short")

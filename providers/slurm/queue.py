@@ -54,6 +54,8 @@ def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
             # For a pending job these two are only estimates.
             started=_number(start) if running else 0,
             ceiling=(_number(end) or None) if running else None,
+            # Ours are never requeued.
+            never_ran=state == "PENDING",
         )
         jobs[job_id] = (None if state in _ENDED else machine, reason)
     return jobs

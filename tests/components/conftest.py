@@ -52,7 +52,7 @@ class Engine(pulumi.runtime.Mocks):
         self.main = main
         self.address = Address(host="127.0.0.1", port=40022, user="root", host_key="ssh-ed25519 HOST")
         self.declared, self.requests, self.exports = [], {}, {}
-        self.failing = None
+        self.failing, self.clock_offset = None, 0
         self.place("runpod")
 
     def place(self, lane, **config):
@@ -154,6 +154,11 @@ def engine(request, tmp_path, monkeypatch):
     home = {"HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "LOGNAME": "ada"}
     for name, value in (BOTH_CLOUDS | home).items():
         monkeypatch.setenv(name, value)
+    # Nothing listens on port 1, so a call that should have been mocked fails on loopback.
+    for name in ("RUNPOD_API_BASE_URL", "GOOGLE_COMPUTE_CUSTOM_ENDPOINT"):
+        monkeypatch.setenv(name, "http://127.0.0.1:1")
+    monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", "not-a-real-token")
+    monkeypatch.setattr("components.machine.clock_offset_of", lambda _: engine.clock_offset)
     monkeypatch.chdir(tmp_path)
     engine = Engine(request.config.rootpath / "__main__.py")
     # Ctrl-C stays pytest's.

@@ -7,6 +7,7 @@ from pathlib import Path
 import pulumi
 import pytest
 
+from ladder.terms import HOLD_VARIABLE, Hold
 from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, claim_for
 
 OUTPUTS = {
@@ -68,6 +69,34 @@ def test_an_expired_machine_is_refused_before_any_step(engine):
     with pytest.raises(pulumi.RunError, match="expired"):
         engine.up()
     assert engine.all("Command") == []
+
+
+def test_a_clock_that_is_ahead_of_the_clouds_refuses_no_machine(engine):
+    engine.claim, engine.clock_offset = claim_for("runpod", time.time() - 4 * DAY), -4 * DAY
+    assert engine.up()["ready"] is True
+
+
+def test_a_hold_takes_the_expiry_and_the_guard_out_of_the_settings_hands(engine, monkeypatch):
+    engine.claim = claim_for("runpod", time.time() - 4 * DAY)
+    expires = engine.claim.marker.claimed + 5 * DAY
+    monkeypatch.setenv(HOLD_VARIABLE, Hold(expires=expires, guard="git push").model_dump_json())
+    engine.up(ttlDays="1", guard="true", idleMinutes="1")
+    deadline = engine.one("Deadline")
+    assert [deadline.inputs["terms"][key] for key in ("expires", "idleSeconds")] == [expires, 60]
+    assert (deadline.inputs["guard"], deadline.inputs["holding"]) == ("git push", True)
+    assert "guard" in deadline.secret_inputs
+    assert "lastGuard" in engine.one("Lease").secret_inputs
+
+
+@pytest.mark.parametrize(("bootstrap", "steps"), [("as saved", 5), ("none", 0)])
+def test_an_extension_reads_no_env_and_changes_no_step(engine, monkeypatch, bootstrap, steps):
+    Path(".env").write_text("not a 'variable\n")
+    monkeypatch.setenv(HOLD_VARIABLE, Hold(expires=int(time.time()) + DAY, bootstrap=bootstrap).model_dump_json())
+    engine.up()
+    ignored = [
+        list(request.ignoreChanges) for (_, kind), request in engine.requests.items() if kind.endswith("Command")
+    ]
+    assert ignored == [["stdin"]] * steps
 
 
 @pytest.mark.parametrize(

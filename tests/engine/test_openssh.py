@@ -3,14 +3,12 @@
 import time
 
 from components.scripts import result_in, step_script, step_text
-from ladder.records import Address, Terms
+from ladder.records import Address, Terms, WatchdogStart
 from providers.login import try_login
-from providers.shell import script
 from providers.ssh import run_script
-from providers.watchdog import terms_line
+from providers.watchdog import watchdog
 from sandbox import credentials
 from tests.support import sshd
-from tests.support.world import ROOT
 
 
 def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
@@ -19,9 +17,8 @@ def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
         address = try_login(Address(host=server.host, port=server.port, user=server.user), server.private_key)
         assert address.host_key.split() == server.host_key.split()[:2]
         workspace, repo = "my work$pace's", world.box.defaults["repo"]
-        terms = terms_line(Terms(expires=int(time.time()) + 3600, grace_seconds=0), None)
-        values = {"lane": "slurm", "workspace": workspace, "login": "", "api": "", "tick": 1, "first_terms": terms}
-        (server.home / "watchdog").write_text(script(ROOT / "providers" / "watchdog.sh", values))
+        terms = Terms(expires=int(time.time()) + 3600, grace_seconds=0)
+        (server.home / "watchdog").write_text(watchdog(WatchdogStart(terms, "", terms.expires, 1), "slurm", workspace))
         server.run("cd; nohup bash watchdog >/dev/null 2>&1 &")
         steps = {
             "tools": {"workspace": workspace, "folder": "sample", "session": step_text("session")}

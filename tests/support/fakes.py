@@ -97,7 +97,15 @@ class MemoryLedger:
 
 class MemoryJournal:
     def __init__(self, doubts=()):
-        self._doubts = dict(doubts)
+        """With doubts, it is that of a computer which has not seen the earlier runs."""
+        self._doubts, self._handed_over = dict(doubts), None if doubts else set()
+
+    def hand_over(self, machine_id):
+        if self._handed_over is not None:
+            self._handed_over.add(machine_id)
+
+    def never_handed_over(self, machine_id):
+        return self._handed_over is not None and machine_id not in self._handed_over
 
     def doubts(self):
         return dict(self._doubts)
@@ -150,6 +158,9 @@ class FakeLane:
     def add(self, held):
         self.machines[held.id] = held
         return held
+
+    def now(self):
+        return self.world.clock.now()
 
     def find(self, token):
         def listing(_):

@@ -1,0 +1,66 @@
+"""`stop` and `terminate`. They need the state's token and the cloud's key, and nothing else."""
+
+import getpass
+
+from cli.backend import Backend
+from cli.gated_stack import gate_of
+from cli.lifecycle import Handle
+from cli.output import Output
+from cli.project import find_project
+from cli.state import StackState
+from ladder import power
+from ladder.errors import GpuladderError, GuardError
+from ladder.expiry import rfc3339
+from ladder.keeping import check_holder
+from ladder.names import StackName
+from providers import ssh_config
+from providers.lanes import Lanes
+
+
+def stop(name: StackName, out: Output) -> None:
+    """The cloud is asked first. Pulumi is told afterwards, if it can run."""
+    backend, lanes = Backend(find_project()), Lanes(out)
+    state = _own_state(backend, name, out)
+    machines, unasked = gate_of(backend, state.stack, lanes, out.say).machines(state)
+    with out.working(f"stopping {name.machine}"):
+        for found in machines:
+            power.stop(lanes(found.site), found, out)
+            ssh_config.forget(found.marker.token)
+    if unasked:
+        raise unasked
+    if not machines:
+        raise power.gone(state.claimed())
+    try:
+        Handle(name, out).keep_up(stopped="true")
+    except (GpuladderError, OSError) as error:
+        out.say(f"warning: the stack's outputs are out of date: {error}")
+    expires = rfc3339(state.expiry_of(machines[0].machine) or 0)
+    out.report(
+        {"name": name.machine, "state": "stopped", "expiresAt": expires},
+        f"{name.machine} is stopped. Its disk is kept, and billed, until it expires at {expires}.",
+    )
+
+
+def terminate(name: StackName, yes: bool, skip_guard: bool, ignore_lock: bool, out: Output) -> None:
+    backend = Backend(find_project())
+    stack = _own_state(backend, name, out).stack
+    out.confirm(f"Delete {name.machine} and everything on its disk?", yes)
+    try:
+        with out.working(f"ending {name.machine}"):
+            gate_of(backend, stack, Lanes(out), out.say).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
+    except GuardError as error:
+        raise GuardError(f"{error}\n{name.machine} is untouched. Save the work, or pass --skip-guard.") from None
+    out.report({"name": name.machine, "state": "gone"}, f"{name.machine} is gone. Nothing of it is billing.")
+
+
+def _own_state(backend: Backend, name: StackName, out: Output) -> StackState:
+    """Another owner's stack is refused, unless it is the settings that would tell, and they cannot be read."""
+    state = backend.plain_state(backend.listed_as(name))
+    if state.lease:
+        try:
+            owner = backend.project.owner(name.stack)
+        except GpuladderError as error:
+            if (owner := state.lease.owner) != getpass.getuser():
+                out.say(f"warning: {name.machine} belongs to {owner!r}. Whether that is you cannot be told: {error}")
+        check_holder(state.lease, owner)
+    return state
