@@ -1,6 +1,8 @@
 """Reading stacks from the state backend, without loading Pulumi's SDK or taking a lock."""
 
-import json
+import errno
+import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -12,12 +14,14 @@ from cli.project import Project
 from cli.queries import ask_pulumi
 from cli.stack_locks import lock_in_folder, locks_in_folder
 from cli.state import StackState, parse_state
-from ladder.errors import GpuladderError, MachineError, SettingsError, kind_of
+from cli.state_files import read_state_file
+from ladder.errors import GpuladderError, MachineError, SettingsError, kind_of, local_failure
 from ladder.locks import Lock
 from ladder.names import StackName, bare_stack
 from providers.pulumi_login import backend_url, require_login
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
+_LOCK_BYTES = 16384
 
 
 @contextmanager
@@ -50,6 +54,7 @@ class Backend:
     def state(self, stack: str) -> StackState:
         """With its secrets."""
         with _readable(stack):
+            self._plain_file(stack)
             return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
 
     def plain_state(self, stack: str) -> StackState:
@@ -74,13 +79,27 @@ class Backend:
 
     def deployment(self, stack: str) -> dict[str, Any]:
         """Without its secrets. A plain file is read directly; any other form is left to the CLI."""
-        if (folder := self._local()) and not any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
-            stored = json.loads((folder / f"{stack}.json").read_bytes())
+        if (stored := self._plain_file(stack)) is not None:
             # The CLI writes these keys in either case.
             checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
             if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
                 return checkpoint.get("latest") or {}
         return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
+
+    def _plain_file(self, stack: str) -> dict[str, Any] | None:
+        folder = self._local()
+        if not folder or any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
+            return None
+        stored = read_state_file(folder / f"{stack}.json", may_mend=all(lock.dead for lock in self.locks(stack)))
+        if not isinstance(stored, dict):
+            raise ValueError("it is not a JSON object")
+        return stored
+
+    def token_of(self, stack: str) -> str:
+        """Empty for a stack that has no lease, or does not exist."""
+        listed = self.find(stack)
+        lease = self.plain_state(listed).lease if listed else None
+        return lease.token if lease else ""
 
     def names(self) -> list[str]:
         if folder := self._local():
@@ -102,6 +121,18 @@ class Backend:
         with ThreadPoolExecutor(8) as pool:
             states = list(pool.map(read, names))
         return [state for state in states if state.lease], failures
+
+    def mend(self, stack: str) -> None:
+        """Clears up after a full disk, as any reading does, so that plain `pulumi` can open the stack too."""
+        with suppress(OSError, ValueError):
+            self._plain_file(stack)
+
+    def check_room(self, stack: str) -> None:
+        """Pulumi would try for a minute, and leave the state cut short."""
+        folder = self._local()
+        size = sum(path.stat().st_size for path in folder.glob(f"{stack}.json")) if folder else 0
+        if folder and shutil.disk_usage(folder).free < 2 * size + _LOCK_BYTES:
+            raise local_failure(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))
 
     def locks(self, stack: str) -> list[Lock]:
         """A bucket's show only when a run tries to take one."""

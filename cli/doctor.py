@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import partial
 
 from cli.access import NO_SSH
@@ -21,7 +22,7 @@ from ladder.names import StackName
 from ladder.records import Site
 from ladder.rungs import plan, sites_of
 from ladder.settings import Settings
-from providers.checks import site_checks, source_checks
+from providers.checks import site_checks, source_checks, twin_checks
 from providers.gce.compute import Compute
 from providers.gce.credentials import FOR_THE_REAPER, Tokens
 from providers.gce.quota import shortfalls
@@ -45,7 +46,13 @@ def doctor(name: StackName | None, out: Output) -> None:
             Check("passphrase", partial(check_passphrase, backend, stack), "backend"),
         ]
     if "settings" in passed:
-        checks += _checks_of(project, project.settings(stack), Lanes(out))
+        settings, lanes = project.settings(stack), Lanes(out)
+        checks += _checks_of(project, settings, lanes)
+        # Where the backend or the lanes are at fault, their own checks say so.
+        with suppress(GpuladderError):
+            if stack and "engine" in passed:
+                sites = sites_of(settings, os.environ)
+                checks += twin_checks(stack, settings.owner, backend.token_of(stack), sites, lanes)
     findings += run_checks(checks)
     # Where a site itself failed, all that was asked of it failed for the same reason.
     broken = {finding.check.name for finding in findings if finding.refusal}

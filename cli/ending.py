@@ -1,6 +1,8 @@
 """`stop` and `terminate`. They need the state's token and the cloud's key, and nothing else."""
 
 import getpass
+import os
+from contextlib import suppress
 
 from cli.backend import Backend
 from cli.gated_stack import gate_of
@@ -13,6 +15,10 @@ from ladder.errors import GpuladderError, GuardError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
 from ladder.names import StackName
+from ladder.records import Site
+from ladder.rungs import sites_of
+from ladder.settings import Settings
+from ladder.twins import refuse_twins, twins_on
 from providers import ssh_config
 from providers.lanes import Lanes
 
@@ -53,9 +59,32 @@ def terminate(name: StackName, yes: bool, skip_guard: bool, ignore_lock: bool, o
     out.report({"name": name.machine, "state": "gone"}, f"{name.machine} is gone. Nothing of it is billing.")
 
 
+def _refuse_if_state_is_lost(backend: Backend, name: StackName, out: Output) -> None:
+    """A stack that knows of no machine is no proof that its owner has none."""
+    settings = Settings(owner=getpass.getuser())
+    sites: tuple[Site, ...] = ()
+    # As much of the settings as can be read: the team's, and then the stack's over them.
+    with suppress(GpuladderError):
+        settings = backend.project.settings()
+        settings = backend.project.settings(name.stack)
+    with suppress(GpuladderError):
+        sites = sites_of(settings, os.environ)
+    lanes = Lanes(out)
+    for site in sites:
+        try:
+            twins = twins_on(lanes(site), name.stack, settings.owner)
+        except GpuladderError as error:
+            out.say(f"warning: could not look for {name.machine} on {site.key}: {error}")
+            continue
+        refuse_twins(twins)
+
+
 def _own_state(backend: Backend, name: StackName, out: Output) -> StackState:
     """Another owner's stack is refused, unless it is the settings that would tell, and they cannot be read."""
-    state = backend.plain_state(backend.listed_as(name))
+    listed = backend.find(name.stack)
+    if not (listed and (state := backend.plain_state(listed)).lease):
+        _refuse_if_state_is_lost(backend, name, out)
+        state = backend.plain_state(backend.listed_as(name))
     if state.lease:
         try:
             owner = backend.project.owner(name.stack)

@@ -56,6 +56,7 @@ class GatedStack:
 
     def destroy(self, judged: Judged | None) -> None:
         project = self._backend.project
+        self._backend.check_room(self._stack)
         try:
             runs = Runs(project, self._stack, self._say)
             try:

@@ -16,7 +16,7 @@ from cli.state import StackState
 from components.inputs import inputs_for
 from ladder import power
 from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE
-from ladder.errors import BootstrapError, MachineError, SettingsError
+from ladder.errors import BootstrapError, GpuladderError, MachineError, SettingsError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
 from ladder.names import StackName
@@ -42,6 +42,7 @@ class Handle:
             check_holder(self.state.lease, self.project.owner(name.stack))
 
     def runs(self) -> Runs:
+        self.backend.check_room(self.state.stack)
         return Runs(self.project, self.state.stack, self.out.say, create=self._new)
 
     def up(
@@ -61,8 +62,12 @@ class Handle:
         if changes and "intent" not in own:
             # Stays whatever becomes of the changes: a file emptied again would look like one that a clone lacks.
             runs.configure({"intent": str(self.project.config().get("intent") or Settings().intent)})
-        with runs.trying(changes), self.out.working(self.name.machine):
-            return runs.up(env, replace)
+        try:
+            with runs.trying(changes), self.out.working(self.name.machine):
+                return runs.up(env, replace)
+        except GpuladderError:
+            self.backend.mend(self.state.stack)
+            raise
 
     def keep_up(
         self,

@@ -33,9 +33,8 @@ def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> 
     checks = [Check("passphrase", lambda: check_passphrase(backend, name.stack))]
     # Where the backend cannot be read, the passphrase's check says so.
     with suppress(GpuladderError):
-        listed = backend.find(name.stack)
-        lease = backend.plain_state(listed).lease if listed else None
-        checks += twin_checks(inputs.request, inputs.request.sites, lanes, lease.token if lease else "")
+        owner, token = inputs.request.settings.owner, backend.token_of(name.stack)
+        checks += twin_checks(name.stack, owner, token, inputs.request.sites, lanes)
     found = outlook(inputs, lanes, checks)
     if not out.as_json:
         out.table(HEADER, found.rows())

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pulumi.automation import EngineEvent, OpType
 
 from cli.state import STEP_TYPE, step_of
-from ladder.errors import REPORTED, BootstrapError, GpuladderError
+from ladder.errors import REPORTED, BootstrapError, GpuladderError, local_failure
 from providers.clock import PREFIX
 
 _KINDS = {kind.__name__: kind for kind in REPORTED}
@@ -37,6 +37,8 @@ class Progress:
 
     def error(self, fallback: str) -> GpuladderError:
         for urn, message in self._errors:
+            if "failed to save snapshot" in message:
+                return local_failure(OSError(message.rpartition(": ")[2].strip() + ", as Pulumi saved the state"))
             if STEP_TYPE in urn:
                 return BootstrapError(message.replace("BootstrapError: ", ""))
             if found := re.search(rf"\b({'|'.join(_KINDS)}): ", message):

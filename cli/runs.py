@@ -19,6 +19,7 @@ from cli.stack_locks import locks_in_message
 from ladder.errors import GpuladderError, SettingsError
 from ladder.locks import StackLockedError
 from ladder.standing import JUDGED_VARIABLE, Judged
+from providers.files import kept_unless_done
 from providers.settings_file import stack_path
 
 
@@ -42,7 +43,9 @@ class Runs:
     def configure(self, changes: Mapping[str, str | None]) -> None:
         """None removes a key."""
         values = {key: automation.ConfigValue(value) for key, value in changes.items() if value is not None}
-        with _explained():
+        if not changes:
+            return
+        with _explained(), kept_unless_done(stack_path(self._project.folder, self._name)):
             if values:
                 self._stack.set_all_config(values)
             for key in changes.keys() - values.keys():
@@ -83,7 +86,7 @@ class Runs:
                 value = corrected.get(name, output.value)
                 pulumi.export(name, pulumi.Output.secret(value) if output.secret else value)
 
-        self._run(partial(self._stack.up, program=program, target=["**::pulumi:pulumi:Stack::*"]))
+        self._run(partial(self._stack.up, program=program, target=["**::no-resource-has-this-name"]))
 
     def _run(self, action: Callable[..., Any], recover: bool = True) -> Any:
         progress = Progress(self._say)

@@ -33,9 +33,12 @@ def locks_in_folder(folder: Path) -> list[Lock]:
                 locks.append(_lock(held["hostname"], int(held["pid"]), held.get("timestamp", "")))
         except FileNotFoundError:
             continue
-        except (OSError, ValueError, LookupError, TypeError):
-            # It was cut short as it was written, so its run never got the lock.
-            locks.append(Lock(dead=True))
+        except ValueError:
+            # A full disk cut it short, so its run never got the lock. Pulumi would stumble over it for ever.
+            with suppress(OSError):
+                path.unlink()
+        except (OSError, LookupError, TypeError):
+            locks.append(Lock())
     return locks
 
 

@@ -125,7 +125,7 @@ def labelled(error: GpuladderError) -> str:
 def local_failure(error: OSError) -> GpuladderError:
     where = f" ({error.filename})" if error.filename else ""
     return GpuladderError(
-        f"A file on this computer could not be used: {error.strerror or error}{where}. Mend that, and run the command "
+        f"A file could not be read or written: {error.strerror or error}{where}. Mend that, and run the command "
         "again. A machine may be billing: `gpuladder stop` and `gpuladder terminate` work as things are."
     )
 

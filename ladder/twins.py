@@ -26,7 +26,7 @@ def refuse_twins(twins: list[Machine]) -> None:
         name = parse_stack(twin.marker.stack)
         raise SettingsError(
             f"{twin.marker.owner} already has {twin.label}, which is {twin.status} and still bills, under another "
-            "lease. Nothing was rented, and it is untouched.\n"
+            "lease. It is untouched, and nothing was rented.\n"
             "  If its stack is in another backend or project, go there (`pulumi whoami -v` names this backend).\n"
             f"  If its state is lost, adopt it: gpuladder provision {name.short} --adopt {twin.id}\n"
             f"  To delete it and its disk: gpuladder reap --delete {twin.id}\n"

@@ -46,12 +46,12 @@ def site_checks(site: Site, rungs: Iterable[Rung], settings: Settings, lanes: La
     return _wanted(lanes(site).checks(tried, settings), settings) if tried else []
 
 
-def twin_checks(request: Request, sites: Iterable[Site], lanes: Lanes, token: str = "") -> list[Check]:
+def twin_checks(stack: str, owner: str, token: str, sites: Iterable[Site], lanes: Lanes) -> list[Check]:
     """`token` is that of the stack's lease, if it has one."""
 
     def check(site: Site) -> str:
-        refuse_twins(twins_on(lanes(site), request.stack, request.settings.owner, token))
-        return f"{request.settings.owner} has no other {request.name.machine} on {site.key}"
+        refuse_twins(twins_on(lanes(site), stack, owner, token))
+        return f"{owner} has no other machine for {stack} on {site.key}"
 
     return [Check("twin", partial(check, site), site.key) for site in sites]
 

@@ -1,6 +1,8 @@
 """The machine's current expiry and guard. They are given to the machine before they are saved."""
 
+import re
 import shlex
+from functools import partial
 
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
@@ -61,7 +63,8 @@ def _terms_in(props: Props) -> GuardedTerms:
 
 
 def _to_save(olds: Props | None, news: Props) -> GuardedTerms:
-    return terms_to_save(_terms_in(olds) if olds else None, _terms_in(news), news["holding"])
+    """A refresh compares with the saved inputs, and the first release's have no `holding`."""
+    return terms_to_save(_terms_in(olds) if olds else None, _terms_in(news), news.get("holding", False))
 
 
 def _warn(claim: Claim, expired: int, old_guard: str, after: GuardedTerms) -> None:
@@ -77,9 +80,12 @@ def _deliver(olds: Props | None, news: Props) -> Props:
     try:
         if presence.address:
             lines = terms_line(after.terms, after.guard), extras_line(after.terms, serial)
-            had = parse_terms_line(write_terms(presence.address, news["privateKey"], claim.workspace, *lines))
-            if had and before is None:
-                _warn(claim, *had, after)
+            write = partial(write_terms, presence.address, news["privateKey"], claim.workspace, *lines)
+            # Where the state has no terms, the machine may: it is they that a warning must come before.
+            if (had := write(replace=before is not None)) is not None:
+                if known := parse_terms_line(had):
+                    _warn(claim, *known, after)
+                write(replace=True)
         elif after != before:
             if before is None:
                 CLOCK.say(
@@ -107,17 +113,18 @@ def _rearm(claim: Claim, start: WatchdogStart) -> None:
     power.stop(lane, claim, CLOCK)
 
 
-def write_terms(address: Address, private_key: str, workspace: str, terms: str, extras: str) -> str:
-    """Returns the terms line that the machine had."""
+def write_terms(address: Address, key: str, workspace: str, terms: str, extras: str, *, replace: bool) -> str | None:
+    """None once they are written. Unless it is to `replace` them, it returns the terms that it finds there instead."""
     from providers.ssh import run_script
 
     folder = shlex.quote(f"{workspace}/.gpuladder")
-    script = f'set -e; cd; mkdir -p -- {folder}; cd -- {folder}; echo "gpuladder-terms $(cat terms 2>/dev/null)"\n'
+    script = f"set -e; cd; mkdir -p -- {folder}; cd -- {folder}\n"
+    if not replace:
+        script += '[[ ! -e terms ]] || { echo "gpuladder-terms $(cat terms)" && exit; }\n'
     for name, line in (("terms", terms), ("terms-extras", extras)):
         script += f"echo {shlex.quote(line)} >{name}.new; mv {name}.new {name}\n"
-    result = run_script(address, private_key, script)
-    before, _, rest = result.output.partition("gpuladder-terms ")
-    had, _, after = rest.partition("\n")
+    result = run_script(address, key, script)
     if result.status:
-        raise CouldNotAskError((before + after).strip())
-    return had
+        raise CouldNotAskError(result.output.strip())
+    found = re.search(r"(?m)^gpuladder-terms (.*)", result.output)
+    return found[1] if found else None

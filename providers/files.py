@@ -50,6 +50,23 @@ def replace_content(path: Path, content: bytes) -> None:
 
 
 @contextmanager
+def kept_unless_done(path: Path) -> Iterator[None]:
+    """For a file that another program rewrites in place, and on a full disk leaves empty. The copy is made first."""
+    target = path.resolve()
+    if not target.exists():
+        yield
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+        copy = Path(shutil.copy(target, folder))
+        try:
+            yield
+        except BaseException:
+            if target.read_bytes() != copy.read_bytes():
+                copy.replace(target)
+            raise
+
+
+@contextmanager
 def locked(name: str, holder: str, clock: Clock) -> Iterator[None]:
     """The system frees the lock when its holder dies, however it dies."""
     from filelock import FileLock, Timeout

@@ -42,7 +42,8 @@ class LeaseProvider(Provider):
         """The engine saves what this returns even when nothing else changes, so it can carry a memory of all runs."""
         memory = Memory.model_validate(news).after(Memory.model_validate(olds))
         computer = this_computer()
-        return CheckResult(news | memory.dump() | {"computer": computer, "moved": olds.get("computer") != computer}, [])
+        moved = bool(olds) and olds.get("computer") != computer
+        return CheckResult(news | memory.dump() | {"computer": computer, "moved": moved}, [])
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:

@@ -25,7 +25,8 @@ def place(props: Props) -> Claim:
         from providers.checks import check_before_renting, twin_checks
 
         unseen = [site for site in sites if (lease.token, site.key) not in LOOKED_FOR_TWINS]
-        for warning in check_before_renting(request, sites, LANES, twin_checks(request, unseen, LANES, lease.token)):
+        twins = twin_checks(lease.stack, lease.owner, lease.token, unseen, LANES)
+        for warning in check_before_renting(request, sites, LANES, twins):
             CLOCK.say(f"warning: {warning}")
 
     order = Order(request, lease, props["privateKey"])

@@ -28,9 +28,7 @@ def project_outline(project: Path) -> dict[str, Any]:
         return {key: value for key, value in project_file(project).items() if key in _OUTLINE}
     except SettingsError:
         found = {key: _salvaged(project / "Pulumi.yaml", key) for key in _OUTLINE}
-        if not found["name"] or any(
-            value is None or value != values[0] for values in found.values() for value in values
-        ):
+        if not found["name"] or any(not value or value != values[0] for values in found.values() for value in values):
             raise
         return {key: values[0] for key, values in found.items() if values}
 

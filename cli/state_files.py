@@ -1,0 +1,57 @@
+"""A folder backend's state file. On a full disk Pulumi puts the part that fitted in place of the whole."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+def read_state_file(path: Path, may_mend: bool) -> Any:
+    """One that was cut short is read from Pulumi's newest whole copy, which is also put back if `may_mend`."""
+    content = path.read_bytes()
+    try:
+        return json.loads(content)
+    except ValueError:
+        # Pulumi ends a state with the brace that it began with, and keeps attributes beside each file that it wrote.
+        if content[:1] not in b"{" or content.rstrip().endswith(b"\n}") or not _beside(path, ".attrs").exists():
+            raise
+    for copy in _copies(path):
+        with suppress(OSError, ValueError):
+            stored = json.loads(copy.read_bytes())
+            if may_mend:
+                _put_back(copy, path)
+            return stored
+    if may_mend:
+        path.replace(_beside(path, ".cut-short"))
+        _say(f"{path} was cut short and has no whole copy, so its stack is lost. `provision` finds its machine.")
+    raise ValueError("it was cut short")
+
+
+def _copies(path: Path) -> list[Path]:
+    """The snapshot before, and those that Pulumi keeps of each finished run, newest first."""
+    root, project = path.parents[2], path.parent.name
+    copies = [*path.parent.glob(f"{path.name}.bak"), *(root / "backups" / project / path.stem).glob("*.json")]
+    copies += (root / "history" / project / path.stem).glob("*.checkpoint.json")
+    return sorted(copies, key=lambda copy: -copy.stat().st_mtime_ns)
+
+
+def _put_back(copy: Path, path: Path) -> None:
+    """By a link, which takes no room. Pulumi replaces its files, and never writes into one."""
+    link = _beside(path, f".{os.getpid()}")
+    with suppress(OSError):
+        try:
+            link.hardlink_to(copy)
+        except OSError:
+            link.write_bytes(copy.read_bytes())
+        link.replace(path)
+        _say(f"{path} was cut short, as by a full disk. It has been restored from {copy.name}.")
+
+
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(path.name + ending)
+
+
+def _say(line: str) -> None:
+    print(f"warning: {line}", file=sys.stderr)
