@@ -30,7 +30,7 @@ test-slow: install
 	$(PYTEST) -m 'slow and not chaos and not conformance'
 
 chaos: install
-	$(BIN)/pytest -n 3 --dist worksteal tests/chaos
+	$(BIN)/pytest -n 3 --dist worksteal tests/chaos tests/people
 
 conformance: install
 	scripts/conformance.sh

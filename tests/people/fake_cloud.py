@@ -1,0 +1,125 @@
+"""One cloud in memory, whose machines have a disk and a watchdog."""
+
+from dataclasses import dataclass, replace
+
+from ladder.errors import CouldNotAskError, MachineError, SettingsError, TryElsewhereError
+from ladder.records import Address, Machine, Presence, WatchdogStart
+from providers.watchdog import parse_terms_line
+
+ADDRESS = Address(host="127.0.0.1", port=22, user="root")
+
+
+@dataclass(frozen=True)
+class Rented:
+    shown: Machine
+    start: WatchdogStart
+    # The terms line on its disk, and its number.
+    terms: str | None = None
+    serial: int = 0
+
+
+class FakeCloud:
+    """A lane. `call` comes before and after each change, so that a command can be killed or overtaken there."""
+
+    host_key_settle_seconds = 0
+
+    def __init__(self, lane, now, call):
+        self.lane, self.now, self._call = lane, now, call
+        self.rented, self.count = {}, 0
+
+    def enrol(self):
+        return {}
+
+    def checks(self, rungs, settings):
+        return []
+
+    def seat(self, rung, order):
+        return "root", "/workspace"
+
+    def tidy(self, token):
+        pass
+
+    def find(self, token):
+        return [held.shown for held in self.rented.values() if token in (None, held.shown.token)]
+
+    def describe(self, machine):
+        self._call()
+        return self.rented[machine.id].shown if machine.id in self.rented else None
+
+    def claim(self, rung, zone, order, marker):
+        self._call()
+        self.count += 1
+        gpus = {"gpu_type": rung.gpu_type, "gpu_count": rung.gpu_count}
+        made = Machine(
+            id=f"m{self.count}", name="epm-issue-156", status="running", marker=marker, started=int(self.now()), **gpus
+        )
+        self.rented[made.id] = Rented(made, order.watchdog_start(marker))
+        self._call()
+        return made
+
+    def await_arrival(self, machine, rung, order):
+        if (live := self.describe(machine)).status != "running":
+            raise TryElsewhereError("bad-host", "no SSH")
+        return live
+
+    def stop(self, machine):
+        if self.lane == "slurm":
+            raise SettingsError("A job cannot be stopped.")
+        if machine.status == "failed":
+            raise MachineError("A pod that has failed cannot be stopped.")
+        self._call()
+        self.set_status(machine.id, "stopped")
+
+    def resume(self, machine, claim, cap):
+        self._call()
+        self.set_status(machine.id, "running")
+
+    def rearm(self, machine, claim, start):
+        self._call()
+        self.rented[machine.id] = replace(self.rented[machine.id], start=start)
+        self._call()
+
+    def delete(self, machine):
+        self._call()
+        self.rented.pop(machine.id, None)
+        self._call()
+
+    def set_status(self, machine_id, status):
+        if held := self.rented.get(machine_id):
+            started = int(self.now()) if status == "running" else held.shown.started
+            shown = held.shown.model_copy(update={"status": status, "started": started})
+            self.rented[machine_id] = replace(held, shown=shown)
+
+    # What goes over SSH. A machine's address is its id.
+
+    def reach(self, lanes, claim, live, *_):
+        if live.status != "running":
+            raise MachineError(f"{live.label} gave no SSH login")
+        return Presence(machine=live, address=ADDRESS.model_copy(update={"host": live.id}))
+
+    def try_login(self, address, key=None):
+        if address.host not in self.rented or self.rented[address.host].shown.status != "running":
+            raise CouldNotAskError("no SSH")
+
+    def write_terms(self, address, key, workspace, terms, extras, **options):
+        self._call()
+        self.try_login(address)
+        held = self.rented[address.host]
+        if held.terms and not options["replace"]:
+            return held.terms
+        self.rented[address.host] = replace(held, terms=terms, serial=int(extras.split()[0]))
+        self._call()
+        return None
+
+    def run_watchdogs(self, saved):
+        """The rules of providers/watchdog.sh, which itself runs in the stories on the real engine."""
+        for machine_id, held in list(self.rented.items()):
+            start = held.start
+            on_disk = held.terms and held.serial >= start.serial and parse_terms_line(held.terms)
+            expires, guard = on_disk or (start.terms.expires, start.guard)
+            due = max(expires, start.earliest, held.shown.started) + start.terms.grace_seconds
+            if held.shown.status == "running" and self.now() >= due:
+                if self.lane == "slurm" or (self.lane == "runpod" and (not guard or guard in saved)):
+                    del self.rented[machine_id]
+                else:
+                    self.set_status(machine_id, "stopped")

@@ -1,0 +1,442 @@
+"""The real commands, gate, providers and rules, over a cloud, an engine, files and a clock that live in memory."""
+
+import os
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from types import SimpleNamespace
+
+from cli import ending, lifecycle, reap
+from ladder.config import parse_settings
+from ladder.errors import GpuladderError, GuardError, SettingsError
+from ladder.expiry import rfc3339
+from ladder.locks import Lock, StackLockedError
+from ladder.names import parse_stack
+from ladder.order import Request, request_for
+from ladder.standing import JUDGED_VARIABLE
+from ladder.twins import ADOPT_VARIABLE
+from providers.journal import Entries, FileJournal
+from providers.lease import LOOKED_FOR_TWINS
+from tests.people.fake_cloud import FakeCloud
+from tests.people.fake_engine import STACK, FakeEngine, Snapshot
+from tests.people.story import RESOURCES, Said
+from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, NOW, Killed, MemoryLedger
+
+NAME = parse_stack(STACK)
+TTL_DAYS = {"short": "1", "long": "3"}
+_ON = {
+    "runpod": {"lanes": "runpod"},
+    "gcp": {"lanes": "gcp", "gcpZones": "us-central1-a"},
+    "slurm": {"lanes": "slurm", "clusters": [CLUSTER]},
+}
+
+
+@dataclass
+class Clone:
+    """A copy of the project on a computer of its own."""
+
+    name: str
+    config: dict
+    broken: bool = False
+    journals: dict = field(default_factory=dict)
+
+
+@cache
+def _settings(lane, items, variables=()):
+    common = {"owner": "ada", "gpuType": "H100", "maxTtlDays": 200}
+    return parse_settings(common | _ON[lane] | dict(items), BOTH_CLOUDS | dict(variables), "ada")
+
+
+@lru_cache(4096)
+def _request(lane, items, variables):
+    return request_for(STACK, _settings(lane, items, variables), BOTH_CLOUDS | dict(variables))
+
+
+class Simulation:
+    """One story's world."""
+
+    # The one that the patches of `install` lead to.
+    current = None
+    can_try_things_out, grace_seconds = True, 600
+
+    def __init__(self, story):
+        Simulation.current = self
+        LOOKED_FOR_TWINS.clear()
+        self.lane, self.time, self.saved = story.lane, float(NOW), set()
+        self.cloud, self.engine = FakeCloud(story.lane, self.now, self._call), FakeEngine(self._call)
+        self.committed = {"intent": "eval", "ttlDays": TTL_DAYS["short"]} | (
+            {"guard": story.guard} if story.guard else {}
+        )
+        self.clone, self.other = Clone("laptop", dict(self.committed)), Clone("desktop", dict(self.committed))
+        # The holder's computer, since when, and whether it is alive.
+        self.lock = None
+        self.handicap, self.countdown, self.interrupt = None, None, None
+        self.lines, self.expires, self.longest, self.watchdog_ran = [], None, DAY, False
+        self.clock = Clock(self)
+
+    # What the witness sees.
+
+    def now(self):
+        return self.time
+
+    def machines(self):
+        shown = (held.shown for held in self.cloud.rented.values())
+        return {m.id: SimpleNamespace(status=m.status, claimed=m.marker.claimed) for m in shown}
+
+    def guard_in_settings(self):
+        return self.clone.config.get("guard")
+
+    def do(self, step):
+        self.time += 5
+        self.lines, self.expires, self.watchdog_ran = [], None, step.kind == "wait"
+        self.handicap, self.countdown, self.interrupt = step.handicap, step.killed_at, _kill
+        ok = self._run(lambda: self._do(step.kind, step.given))
+        self.countdown = None
+        return Said(ok, "\n".join(self.lines), self.expires)
+
+    def would_be_ended_by_one_command(self):
+        """With whatever is wrong just now. Then all is put back."""
+        before = dict(self.cloud.rented), self.engine.state, self.lock, dict(self.clone.journals), self.time
+        lease = self.engine.state.parsed(False).lease
+        for machine in self.cloud.find(None):
+            if lease and lease.token == machine.token:
+                self._run(lambda: ending.terminate(NAME, True, True, True, self.clock))
+            else:
+                self._run(lambda machine=machine: reap.delete_orphan(machine.id, True, False, self.clock))
+        ended = not self.cloud.rented
+        self.cloud.rented, self.engine.state, self.lock, self.clone.journals, self.time = before
+        return ended
+
+    # What people do.
+
+    def _do(self, kind, given):
+        out, config, machine = self.clock, self.clone.config, next(iter(self.cloud.rented), None)
+        match kind:
+            case "provision":
+                lifecycle.provision(NAME, {"ttlDays": TTL_DAYS[given]} if given else {}, False, None, out)
+            case "adopt":
+                lifecycle.provision(NAME, {}, False, machine or "none", out)
+            case "up" | "replace":
+                Runs(self).up(replace=[given])
+            case "extend":
+                lifecycle.extend(NAME, 2, None, out)
+            case "stop":
+                ending.stop(NAME, out)
+                self.expires = None
+            case "resume":
+                lifecycle.resume(NAME, out)
+            case "terminate":
+                ending.terminate(NAME, True, bool(given), False, out)
+            case "reap" | "reap against extend":
+                if given:
+                    self.countdown, self.interrupt = given, self._extend_from_the_other_clone
+                reap.reap(False, 1, out)
+            case "set ttl":
+                config["ttlDays"] = TTL_DAYS[given]
+            case "set guard":
+                config["guard"] = given
+            case "set gpus":
+                config["gpuCount"] = given
+            case "break settings":
+                self.clone.broken = True
+            case "revert settings":
+                self.clone.config, self.clone.broken = dict(self.committed), False
+            case "use the other clone":
+                self.clone, self.other = self.other, self.clone
+            case "remove from state":
+                kinds = RESOURCES[RESOURCES.index(given) :]
+                left = self.engine.state.without(*kinds).resources
+                self.engine.state = Snapshot(left, tuple(d for d in self.engine.state.doomed if d[0] not in kinds))
+            case "console" if given == "delete":
+                self.cloud.rented.pop(machine, None)
+            case "console" if self.lane == "runpod" or (self.lane == "gcp" and given != "fail"):
+                self.cloud.set_status(machine, {"restart": "running", "stop": "stopped", "fail": "failed"}[given])
+            case "toggle saved":
+                self.saved = self.saved ^ {given}
+            case "wait":
+                self._wait(machine, given)
+
+    def _wait(self, machine, how_long):
+        """Until the next whole day of the machine's life, on which all its expiries fall or shortly follow."""
+        claimed = self.cloud.rented[machine].shown.marker.claimed if machine else self.time
+        self.time = claimed + ((self.time - claimed) // DAY + 1) * DAY + 100
+        self.time += 2 * self.grace_seconds if how_long == "until overdue" else 0
+        self.cloud.run_watchdogs(self.saved)
+
+    def _extend_from_the_other_clone(self):
+        reapers = self.handicap, self.engine.updating, os.environ.pop(JUDGED_VARIABLE, None)
+        # The state is in one folder, so a full disk is everybody's.
+        self.clone, self.other = self.other, self.clone
+        self.handicap = self.handicap if self.handicap == "full disk" else None
+        self._run(lambda: lifecycle.extend(NAME, 2, None, self.clock))
+        self.clone, self.other = self.other, self.clone
+        self.handicap, self.engine.updating, judged = reapers
+        os.environ.update({JUDGED_VARIABLE: judged} if judged else {})
+
+    def _run(self, command):
+        try:
+            command()
+        except (GpuladderError, OSError, Killed):
+            return False
+        return True
+
+    def _call(self):
+        if self.countdown:
+            self.countdown -= 1
+            if not self.countdown:
+                self.interrupt()
+
+    @contextmanager
+    def locked(self, stack=None):
+        """A killed run leaves its lock, and a full disk takes none."""
+        before = self.lock
+        if before is None and self.handicap != "full disk":
+            self.lock = (self.clone.name, self.time, True)
+        try:
+            yield
+        except Killed:
+            self.lock = before or (self.lock and (*self.lock[:2], False))
+            raise
+        except BaseException:
+            self.lock = before
+            raise
+        self.lock = before
+
+
+def _kill():
+    raise Killed
+
+
+class Clock:
+    """This computer's clock, which may be wrong, and its terminal."""
+
+    as_json = False
+
+    def __init__(self, world):
+        self._world = world
+
+    def now(self):
+        return self._world.time + {"clock ahead": 5 * DAY, "clock behind": -5 * DAY}.get(self._world.handicap, 0)
+
+    def sleep(self, seconds):
+        self._world.time += seconds
+
+    def say(self, line):
+        self._world.lines.append(line)
+
+    def report(self, data, *lines, failure=None):
+        if failure:
+            raise failure
+
+    def confirm(self, question, yes):
+        assert yes
+
+    def working(self, what):
+        return nullcontext()
+
+
+class Project:
+    folder = None
+
+    def __init__(self, world):
+        self._world = world
+
+    def own(self, stack):
+        if self._world.clone.broken:
+            raise SettingsError("The settings are not valid YAML.")
+        return self._world.clone.config
+
+    def config(self, stack=None, changes=None):
+        return self.own(stack) | (changes or {})
+
+    def owner(self, stack):
+        return self.own(stack) and "ada"
+
+    def guards(self, stack):
+        return [guard] if (guard := self._world.clone.config.get("guard")) else []
+
+    def settings(self, stack=None):
+        return _settings(self._world.lane, tuple(self.own(stack).items()) if stack else ())
+
+    def without_settings(self):
+        return nullcontext("bare")
+
+
+class Backend:
+    def __init__(self, project):
+        self.project, self._world = project, Simulation.current
+
+    def find(self, stack):
+        return stack
+
+    def names(self):
+        return [STACK]
+
+    def listed_as(self, name):
+        return STACK
+
+    def plain_state(self, stack):
+        self._world._call()
+        return self._world.engine.state.parsed(False)
+
+    def state(self, stack):
+        if self._world.handicap == "no passphrase":
+            raise SettingsError("incorrect passphrase")
+        return self._world.engine.state.parsed(True)
+
+    def existing(self, name):
+        return self.state(STACK)
+
+    def states(self):
+        return [state for state in [self.plain_state(STACK)] if state.lease], {}
+
+    def locks(self, stack):
+        """Only the reaper ever takes a lock without the engine, and it is not overtaken by another."""
+        world = self._world
+        if not world.lock or (world.lock[0], world.lock[2]) == (world.clone.name, True):
+            return []
+        return [Lock(world.lock[0], world.lock[1], world.lock[0] == world.clone.name)]
+
+    def locked(self, stack):
+        return self._world.locked()
+
+    def check_room(self, stack):
+        if self._world.handicap == "full disk":
+            raise GpuladderError("No space left on device")
+
+    def mend(self, stack):
+        pass
+
+
+class Runs:
+    def __init__(self, project, *_, **__):
+        self._world, self._bare, self.began = Simulation.current, project == "bare", False
+
+    def configure(self, changes):
+        self._world.clone.config = self._world.clone.config | changes
+
+    @contextmanager
+    def trying(self, changes):
+        before = self._world.clone.config
+        self.configure(changes)
+        try:
+            yield
+        except SettingsError:
+            self._world.clone.config = before
+            raise
+
+    def up(self, env=None, replace=()):
+        world, env = self._world, env or {}
+        with self._running(env):
+            variables = tuple((name, value) for name, value in env.items() if name.endswith(("STOPPED", "MACHINE")))
+            request = _request(world.lane, tuple(world.clone.config.items()), variables)
+            world.longest = max(world.longest, request.settings.ttl_days * DAY + 1)
+            claim, presence, world.expires = world.engine.up(request, env, world.time, replace)
+        outputs = {"name": NAME.machine, "expiresAt": rfc3339(world.expires), "ssh": presence.address, "ready": True}
+        return outputs | {"lane": world.lane, "gpuType": "H100", "gpuCount": claim.rung.gpu_count, "costPerHour": 1}
+
+    def destroy(self, judged=None):
+        self._world._call()
+        with self._running({JUDGED_VARIABLE: judged.model_dump_json()} if judged else {}):
+            self._world.engine.destroy(refresh=bool(judged))
+
+    @contextmanager
+    def _running(self, env):
+        world = self._world
+        if world.handicap in ("no passphrase", "full disk") or (world.clone.broken and not self._bare):
+            raise SettingsError("Pulumi cannot run")
+        if world.lock and (world.lock[0], world.lock[2]) != (world.clone.name, False):
+            raise StackLockedError(STACK, [Lock(*world.lock[:2])])
+        world.lock, self.began = None, True
+        read_by_providers = {name: env[name] for name in (JUDGED_VARIABLE, ADOPT_VARIABLE) if name in env}
+        os.environ.update(read_by_providers)
+        try:
+            with world.locked():
+                yield
+        finally:
+            for name in read_by_providers:
+                del os.environ[name]
+
+
+class _Lanes:
+    def __init__(self, clock=None):
+        self.clock = clock
+
+    def __call__(self, site):
+        world = Simulation.current
+        return world.cloud if site.lane == world.lane else FakeCloud(site.lane, world.now, world._call)
+
+
+class _Current:
+    """Passes each call on to a part of the current simulation."""
+
+    def __init__(self, part):
+        self._part = part
+
+    def __getattr__(self, name):
+        return lambda *arguments, **options: getattr(getattr(Simulation.current, self._part), name)(
+            *arguments, **options
+        )
+
+
+class _OneThread(nullcontext):
+    map = staticmethod(map)
+
+    def __enter__(self):
+        return self
+
+
+def _run_guard(state, command, lanes):
+    world = Simulation.current
+    world._call()
+    live = world.cloud.rented.get(state.claim.machine.id)
+    if not live or live.shown.status != "running" or command not in world.saved:
+        raise GuardError("The guard failed.")
+
+
+def _read_journal(journal):
+    return Simulation.current.clone.journals.get(journal._lease.token) or Entries(doubts=journal._everywhere())
+
+
+def _write_journal(journal, entries):
+    Simulation.current.clone.journals[journal._lease.token] = entries
+
+
+def install(monkeypatch):
+    """Every door to the outside, and nothing else."""
+    cloud, nothing = _Current("cloud"), lambda *_, **__: None
+    everywhere = {
+        ("cli.lifecycle", "cli.ending", "cli.reap"): {
+            "Backend": Backend,
+            "Lanes": _Lanes,
+            "find_project": lambda: Project(Simulation.current),
+        },
+        ("cli.lifecycle", "cli.gated_stack"): {"Runs": Runs},
+        ("cli.lifecycle",): {"inputs_for": nothing},
+        ("cli.gated_stack",): {"run_guard": _run_guard},
+        ("cli.reap", "cli.inventory", "ladder.checks"): {"ThreadPoolExecutor": _OneThread},
+        ("cli.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
+        ("providers.lease", "providers.placement", "providers.machine", "providers.deadline"): {
+            "LANES": _Lanes(),
+            "CLOCK": _Current("clock"),
+        },
+        ("providers.lease", "providers.machine"): {"is_update": lambda: Simulation.current.engine.updating},
+        ("providers.lease",): {"new_key": lambda: ("private", "public"), "public_half": lambda _: "public"},
+        ("providers.placement",): {"FileLedger": lambda *_: MemoryLedger(8)},
+        ("providers.machine",): {"reach": cloud.reach, "try_login": cloud.try_login},
+        ("providers.deadline",): {"write_terms": cloud.write_terms},
+        ("providers.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},
+        ("providers.journal",): {"state_path": nothing, "locked": lambda *_: nullcontext()},
+    }
+    for modules, patches in everywhere.items():
+        for module in modules:
+            for name, value in patches.items():
+                monkeypatch.setattr(f"{module}.{name}", value)
+    monkeypatch.setattr(FileJournal, "_read", _read_journal)
+    monkeypatch.setattr(FileJournal, "_write", _write_journal)
+    monkeypatch.setattr(FileJournal, "discard", lambda it: Simulation.current.clone.journals.pop(it._lease.token, None))
+    # The same few requests come again and again.
+    monkeypatch.setattr(Request, "model_validate_json", lru_cache(4096)(Request.model_validate_json))
+    monkeypatch.setattr(os, "environ", dict(BOTH_CLOUDS))
+    # A provider that fails turns tracebacks off for its whole process.
+    monkeypatch.setattr("sys.tracebacklimit", 1000, raising=False)

@@ -1,0 +1,95 @@
+"""Whatever people do, no work is deleted early or past a failing guard, and billing can be ended."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ladder.errors import GpuladderError
+from tests.people import simulation
+from tests.people.real_world import RealWorld
+from tests.people.story import BrokenPromiseError, draw, play
+
+STORIES, BATCH, SAMPLE = 100_000, 5_000, 1_000
+REAL_STORIES_A_LANE, REAL_LENGTH = 12, 9
+
+
+def play_in_memory(seeds):
+    stories = (draw(seed) for seed in seeds)
+    return {seen for story in stories for seen in play(story, simulation.Simulation(story))}
+
+
+@pytest.fixture
+def in_memory(monkeypatch):
+    simulation.install(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [range(SAMPLE), *(pytest.param(range(n, n + BATCH), marks=pytest.mark.chaos) for n in range(0, STORIES, BATCH))],
+    ids=str,
+)
+def test_every_story_keeps_the_promises(in_memory, seeds):
+    deleters = ("terminate", "reap", "reap against extend", "the watchdog")
+    warnings = {"told of a shorter life", "told of a dropped guard"}
+    assert play_in_memory(seeds) == {f"deleted by {who}" for who in deleters} | warnings
+
+
+def nothing(*_, **__):
+    return None
+
+
+def refuse(*_):
+    raise GpuladderError("only the engine deletes")
+
+
+def by_the_local_clock(world, story, begin=simulation.Simulation.__init__):
+    begin(world, story)
+    world.cloud.now = world.clock.now
+
+
+EARLY, UNGUARDED = "before its expiry", "past a failing guard"
+# What is taken out, by what it is replaced, and the promise that must then break.
+MECHANISMS = {
+    "the state holds the terms": ({"cli.lifecycle.HOLD_VARIABLE": "UNREAD"}, f"{EARLY}|{UNGUARDED}"),
+    "the gate": ({"ladder.gate.Gate._guard_fault": nothing}, UNGUARDED),
+    "ending without the engine": ({"cli.gated_stack.GatedStack.clear_away": refuse}, "no one command ends"),
+    "true exit codes": ({"cli.reap.summed_up": nothing}, "reap exited 0"),
+}
+PARTS = {
+    "the warnings": ({"providers.deadline.weakenings": lambda *_: []}, f"{EARLY}|{UNGUARDED}"),
+    "rearming a stopped machine": ({"providers.deadline._rearm": nothing}, f"{EARLY}|{UNGUARDED}"),
+    "the cloud's clock": ({"tests.people.simulation.Simulation.__init__": by_the_local_clock}, EARLY),
+    "the check under the lock": ({"providers.deadline.check_judged": nothing}, EARLY),
+    "the lease's memory": ({"ladder.terms.Memory.after": lambda memory, _: memory}, f"{EARLY}|{UNGUARDED}"),
+    "guards that are not applied": ({"cli.gated_stack.GatedStack.guards_in_settings": lambda _: []}, UNGUARDED),
+    "telling up from destroy": ({"providers.machine.is_update": nothing}, f"{EARLY}|{UNGUARDED}"),
+    "the record of the hand-over": ({"providers.journal.FileJournal.hand_over": nothing}, f"{EARLY}|{UNGUARDED}"),
+    "looking for twins": ({"providers.lease.refuse_twins": nothing}, "two machines"),
+}
+
+
+@pytest.mark.parametrize("name", [*MECHANISMS, *(pytest.param(name, marks=pytest.mark.chaos) for name in PARTS)])
+def test_a_promise_breaks_without(in_memory, monkeypatch, name):
+    patches, fault = (MECHANISMS | PARTS)[name]
+    for target, replacement in patches.items():
+        monkeypatch.setattr(target, replacement)
+    with pytest.raises(BrokenPromiseError, match=fault):
+        play_in_memory(range(STORIES))
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("seed", range(REAL_STORIES_A_LANE))
+@pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm"])
+def test_a_story_keeps_them_on_the_real_engine(request, world, lane, seed):
+    story = draw(f"{lane} {seed}", lane, REAL_LENGTH)
+    slurm = map(request.getfixturevalue, ("cluster", "on_cluster") if lane == "slurm" else ())
+    with tempfile.TemporaryDirectory() as flags:
+        Path(flags).chmod(0o755)
+        real = RealWorld(story, world, Path(flags), *slurm)
+        try:
+            play(story, real)
+            real.end_with_one_command()
+        finally:
+            print(world.transcript)
+        assert real.machines() == {}
