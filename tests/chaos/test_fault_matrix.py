@@ -12,18 +12,18 @@ FAULTS = ("error", "lost", "malformed", "kill")
 # The calls of an untroubled run. A test below keeps this table true.
 CALLS = {
     "graphql": {
-        "up": {"myself": 5, "gpuTypes": 1, "podStop": 1, "podFindAndDeployOnDemand": 1, "pod": 2},
+        "up": {"myself": 6, "gpuTypes": 1, "podStop": 1, "podFindAndDeployOnDemand": 1, "pod": 2},
         "refresh": {"pod": 4},
         "destroy": {"pod": 2, "podTerminate": 1, "myself": 2},
     },
     "rest": {
-        "up": {"getAccount": 1, "getBalance": 1, "podAction": 1, "listGpuTypes": 1, "listPods": 3}
+        "up": {"getAccount": 1, "getBalance": 1, "podAction": 1, "listGpuTypes": 1, "listPods": 4}
         | {"createPod": 1, "getPod": 2},
         "refresh": {"getPod": 4},
         "destroy": {"getPod": 2, "deletePod": 1, "listPods": 2},
     },
     "gcp": {
-        "up": {"instances.aggregatedList": 2, "instances.insert": 1, "zoneOperations.wait": 1, "instances.get": 3}
+        "up": {"instances.aggregatedList": 3, "instances.insert": 1, "zoneOperations.wait": 1, "instances.get": 3}
         | {"firewalls.insert": 1, "globalOperations.get": 1, "firewalls.get": 1}
         | {"instances.getGuestAttributes": 1, "disks.get": 1, "projects.testIamPermissions": 1},
         "refresh": {"instances.get": 5, "firewalls.get": 1, "disks.get": 1},
@@ -31,7 +31,7 @@ CALLS = {
         | {"globalOperations.get": 1, "instances.aggregatedList": 1, "firewalls.list": 1},
     },
     "slurm": {
-        "up": {"squeue": 4, "scontrol": 1, "sbatch": 1},
+        "up": {"squeue": 6, "scontrol": 1, "sbatch": 1},
         "refresh": {"squeue": 4},
         "destroy": {"squeue": 4, "scancel": 1},
     },

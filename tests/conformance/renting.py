@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -49,6 +49,9 @@ class Rental:
 
     def stop(self) -> None:
         self.lane.stop(self.machine)
+
+    def rearm(self) -> None:
+        self.lane.rearm(self.machine, self.claim, replace(self.order.watchdog_start(self.claim.marker), serial=1))
 
     def resume(self) -> None:
         self.lane.resume(self.machine, self.claim, cap_of(self.order.settings))

@@ -10,6 +10,7 @@ from providers.clock import WallClock
 from providers.gce.compute import Compute
 from providers.gce.instances import network_tag
 from providers.gce.quota import shortfalls
+from providers.lanes import Lanes
 from sandbox.situations import OPERATIONS, situations
 from tests.conformance.call_sites import CallSites
 from tests.conformance.renting import calls_to, eventually
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.conformance
 OURS = {
     *("instances.insert", "instances.get", "instances.aggregatedList", "instances.getGuestAttributes"),
     *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
-    *("projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
+    *("instances.setMetadata", "projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
 }
 # Resource Manager's, and not Compute's.
 ELSEWHERE = "projects.testIamPermissions"
@@ -56,6 +57,8 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     assert shortfalls(Compute(box.env["GOOGLE_PROJECT"], WallClock()), vm.order.request.rungs) == {}
     vm.stop()
     assert vm.live().status == "stopped"
+    vm.rearm()
+    assert Lanes(WallClock())(vm.claim.site).now() == pytest.approx(WallClock().now(), abs=60)
     vm.resume()
     vm.release()
     assert any("firewalls" in site for site in sites.unreached())

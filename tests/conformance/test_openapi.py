@@ -37,6 +37,7 @@ def test_a_pods_whole_life_is_valid(openapi, box, renter):
     assert [found.id for found in pod.lane.find(pod.order.token)] == [pod.machine.id]
     pod.stop()
     assert pod.live().status == "stopped"
+    pod.rearm()
     pod.resume()
     pod.release()
 
@@ -45,7 +46,7 @@ def test_a_pods_whole_life_is_valid(openapi, box, renter):
     assert [openapi.operation_of(call) for call in calls] == [call["operation"] for call in calls]
     assert {(call["operation"], call["status"]) for call in calls} == {
         *(("listGpuTypes", 200), ("listPods", 200), ("createPod", 201), ("getPod", 200)),
-        *(("podAction", 200), ("deletePod", 204), ("getPod", 404), ("getAccount", 200)),
+        *(("podAction", 200), ("deletePod", 204), ("getPod", 404), ("getAccount", 200), ("updatePod", 200)),
     }
 
 

@@ -1,34 +1,13 @@
 """Expiry, extension, the watchdog and the reaper."""
 
 import base64
-import shutil
-import time
-from datetime import datetime
-from pathlib import Path
 
 import pytest
 
+from tests.support.lifetimes import actions, expires, fresh_clone, overdue, turns_pass
 from tests.support.world import ON, SECOND
 
 slow = pytest.mark.slow
-
-
-def expires(world, stack="issue-156"):
-    return datetime.fromisoformat(world.outputs(stack)["expiresAt"]).timestamp()
-
-
-def turns_pass(world, count=3):
-    """Waits until the watchdog has looked that many more times."""
-    report = Path(world.machine()["home"], ".gpuladder", "watchdog")
-    start = time.time()
-    world.until(lambda: int(report.read_text().split()[1]) >= start + count)
-
-
-def overdue(world):
-    """Takes away the grace of a machine that has expired, in the file that its watchdog reads."""
-    terms = Path(world.machine()["workspace"], ".gpuladder", "terms")
-    version, expiry, _, *rest = terms.read_text().split()
-    terms.write_text(" ".join([version, expiry, "0", *rest]))
 
 
 def test_an_expired_machine_is_refused_until_extended_in_place_watchdog_included(world):
@@ -114,16 +93,6 @@ def test_preflight_fails_without_a_watchdog(world):
     world.up(setup="kill $(cut -d' ' -f1 ~/.gpuladder/watchdog)", **ON["runpod"]).failed("watchdog is not running")
 
 
-def actions(run):
-    return {row["stack"]: row["action"] for row in run.json()["stacks"]}
-
-
-def fresh_clone(world):
-    clone = world.box.root / "fresh clone"
-    shutil.copytree(world.project, clone, ignore=shutil.ignore_patterns(".venv", ".env", "Pulumi.*.yaml"))
-    return {"cwd": clone, "env": {"XDG_STATE_HOME": str(world.box.root / "another computer")}}
-
-
 def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(world):
     marker = {"GPULADDER_TOKEN": "f" * 32, "GPULADDER_OWNER": "teammate", "GPULADDER_EXPIRES": "1"}
     world.scenario(runpod={"pods": [{"name": "epm-issue-1", "id": "theirs", "env": marker}, {"name": "pod-2"}]})
@@ -136,12 +105,12 @@ def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(worl
     assert actions(planned) == {"issue-1": "would-destroy", "issue-3": "would-destroy"}
     assert [machine["status"] for machine in world.machines()] == ["running"] * 3
 
-    done = world.cli("reap", "--json", **clone).ok()
+    done = world.cli("reap", "--json", **clone).failed("issue-3 could not be reaped", code=71)
     assert actions(done) == {"issue-1": "destroyed", "issue-3": "guarded"}
     assert "not uploaded" in done.stdout
     assert [orphan["machineId"] for orphan in done.json()["orphans"]] == ["theirs"]
     assert {m["name"]: m["status"] for m in world.machines()} == {"epm-issue-2": "running", "epm-issue-3": "stopped"}
-    assert "issue-3: guarded" in world.cli("reap", **clone).ok().text
+    assert "issue-3: guarded" in world.cli("reap", **clone).failed(code=71).text
     assert world.seeded() == theirs
 
     world.cli("reap", "--delete", world.machines()[0]["id"], "--yes").failed("has a stack")

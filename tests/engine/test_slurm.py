@@ -90,7 +90,7 @@ def test_a_job_is_extended_within_its_limit_and_reaped_after_its_guard(world, cl
     world.destroy().ok()
 
     world.up(ttlDays=SECOND).ok()
-    assert "guarded" in world.cli("reap").ok().text
+    assert "guarded" in world.cli("reap").failed(code=71).text
     world.ssh("touch saved").ok()
     assert "destroyed" in world.cli("reap").ok().text
     assert cluster.queue() == []

@@ -5,7 +5,19 @@ import pytest
 
 from ladder.errors import AbandonedError, CloudError, CouldNotAskError, NoComputeAvailableError, SettingsError
 from ladder.walk import Walk, backoff
-from tests.support.fakes import CLUSTER, GCP, NOW, OTHER_TOKEN, RUNPOD, SLURM, Killed, World, machine, order_for
+from tests.support.fakes import (
+    CLUSTER,
+    GCP,
+    NOW,
+    OTHER_TOKEN,
+    RUNPOD,
+    SLURM,
+    Killed,
+    MemoryJournal,
+    World,
+    machine,
+    order_for,
+)
 
 
 def world_with(gcp=None, runpod=None, **config):
@@ -192,6 +204,26 @@ def test_a_machine_that_was_never_ready_is_not_adopted_against_an_override():
     world.order = order_for(intent="lora-7b", gpuCount=4)
     world.up()
     assert [held.gpu_count for held in world.ours()] == [4]
+
+
+@pytest.mark.parametrize("journal", ["kept", "lost"])
+def test_a_machine_that_was_handed_over_is_never_deleted_by_a_later_walk(journal):
+    world = world_with()
+    first = world.up().machine.id
+    world.journal = world.journal if journal == "kept" else MemoryJournal({GCP: 0})
+    world.lanes[GCP].script["await_arrival"] = ["bad-host"]
+    assert world.up().machine.id == first
+    world.order = order_for(intent="lora-7b", gpuCount=4)
+    with pytest.raises(SettingsError, match="may hold work"):
+        world.up()
+    assert ([held.id for held in world.ours()], len(world.creates)) == ([first], 1)
+
+
+def test_a_machine_that_its_cloud_says_never_ran_is_given_up_even_with_no_journal():
+    world = world_with()
+    queued = world.lanes[GCP].add(world.up().machine.model_copy(update={"never_ran": True}))
+    world.journal, world.lanes[GCP].script["await_arrival"] = MemoryJournal({GCP: 0}), ["bad-host"]
+    assert [world.up().machine.id] == [held.id for held in world.ours()] != [queued.id]
 
 
 def test_a_namesake_is_neither_adopted_nor_touched():

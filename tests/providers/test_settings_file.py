@@ -3,7 +3,7 @@
 import pytest
 
 from ladder.errors import SettingsError
-from providers.settings_file import refuse_misread_values
+from providers.settings_file import project_outline, refuse_misread_values, values_of
 
 
 def read(folder, line, file="Pulumi.issue-1.yaml"):
@@ -66,3 +66,33 @@ def test_pulumis_own_keys_may_stand_beside_config(tmp_path):
     )
     with pytest.raises(SettingsError, match="`guard` stands"):
         read(tmp_path, "intent: eval\n" + "".join(f"{key}: x\n" for key in (*keys.split(), "guard")))
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    ("text", "guards"),
+    [
+        ("config: {guard: git push}\n", ["git push"]),
+        ("config:\n  intent: eval\ngpuladder:guard: git push\n", ["git push"]),
+        ("config:\n<<<<<<< HEAD\n  guard: a\n=======\n  'gpuladder:guard': \"b\"\n>>>>>>> theirs\n", ["a", "b"]),
+        ("config:\n  guard: |\n    a\n\n    b\n  ref: [\n", ["a\n\nb"]),
+        ("config:\n  # guard: a\n  guardMinutes: 1\n  other:guard: b\n=======\n", []),
+        ("config:\n  guard: 'never closed\n", [None]),
+    ],
+)
+def test_a_guard_is_found_whatever_else_is_wrong_with_the_file(tmp_path, saved, text, guards):
+    (path := tmp_path / "Pulumi.issue-156.yaml").write_bytes(saved(text))
+    assert [value and value.strip() for value in values_of(path, "guard", "gpuladder")] == guards
+
+
+def test_a_broken_project_file_still_says_where_the_stacks_are_unless_that_is_what_is_broken(tmp_path):
+    path, outline = tmp_path / "Pulumi.yaml", "name: gpus\nbackend:\n  url: s3://lab\n"
+    path.write_text(f"{outline}config:\n<<<<<<< HEAD\n  name: 1\n=======\n")
+    assert project_outline(tmp_path) == {"name": "gpus", "backend": {"url": "s3://lab"}}
+    for text in (
+        f"<<<<<<< HEAD\n{outline}=======\nname: other\n",
+        "name: a\nbackend:\n<<<<<<< HEAD\n  url: b\n=======\n",
+    ):
+        path.write_text(text)
+        with pytest.raises(SettingsError, match="not valid YAML"):
+            project_outline(tmp_path)

@@ -72,6 +72,17 @@ def test_a_journal_of_format_1_opens(stored):
     assert FileJournal(lease).doubts() == {RUNPOD: NOW + 0.5, GCP: 0}
     FileJournal(lease).note(RUNPOD, None)
     assert FileJournal(lease).doubts() == {GCP: 0}
+    assert not FileJournal(lease).never_handed_over("m1")
+
+
+def test_a_journal_vouches_for_a_machine_until_it_is_handed_over_or_a_run_is_missed():
+    journal = FileJournal(order_for().lease)
+    journal.start()
+    journal.hand_over("m1")
+    journal.note(RUNPOD, NOW)
+    assert [journal.never_handed_over(name) for name in ("m1", "m2")] == [False, True]
+    journal.missed_a_run()
+    assert (journal.never_handed_over("m2"), journal.doubts()) == (False, {GCP: 0, RUNPOD: NOW})
 
 
 @pytest.mark.parametrize("text", [None, "", '{"doubts": {"run'])

@@ -1,0 +1,113 @@
+"""The state holds a machine's expiry and guard, whatever the files here say."""
+
+import pytest
+
+from tests.support.lifetimes import actions, expires, overdue, remove_from_state, stack_file, turns_pass
+from tests.support.world import ON, SECOND
+
+pytestmark = pytest.mark.slow
+DAY = 86400
+
+
+def test_only_provision_and_up_take_terms_from_a_stale_file_and_they_say_so(world):
+    world.up(ttlDays=1, **ON["runpod"]).ok()
+    committed, first = stack_file(world).read_text(), expires(world)
+    world.up(guard="false").ok()
+    world.cli("extend", "156", "--days", "2").ok()
+
+    for command in ("stop", "resume", "bootstrap", "keys --push", "extend --days 0"):
+        stack_file(world).write_text(committed)
+        assert "warning" not in world.cli(*command.split(), "156").ok().text
+        assert expires(world) == first + 2 * DAY, command
+    stack_file(world).write_text(committed)
+    world.cli("terminate", "156", "--yes").failed(code=71)
+
+    for run in (world.pulumi("preview"), world.cli("provision", "156")):
+        assert "shortens the life of epm-issue-156" in run.ok().text
+        assert "drops the guard of epm-issue-156" in run.text
+    assert expires(world) == first
+    assert "warning" not in world.cli("provision", "156").ok().text
+
+
+@pytest.mark.parametrize("settings", [{"runpodApi": "graphql"}, {"runpodApi": "rest"}, ON["gcp"]], ids=str)
+def test_an_extension_and_a_guard_given_to_a_stopped_machine_hold_when_the_console_starts_it(world, settings):
+    world.up(ttlDays=SECOND, **ON["runpod"] | settings).ok()
+    world.ssh("touch work").ok()
+    world.cli("stop", "156").ok()
+    # By the terms on its disk, it would be ended as soon as it starts.
+    overdue(world)
+    world.configure(graceMinutes=0, guard="false")
+    world.cli("extend", "156").ok()
+    assert world.machine()["status"] == "stopped"
+
+    world.behind_our_back(world.machine(), "restart")
+    world.until(lambda: world.machine()["sshSince"])
+    assert world.cli("ssh", "156", "--", "ls work; echo $HF_TOKEN").ok().stdout == "work\nhf_sandbox_sample_token\n"
+    turns_pass(world)
+    assert world.machine()["status"] == "running"
+
+    # Terms that reach its disk later win over those of the start-up script.
+    world.up(ttlDays=2).ok()
+    overdue(world, expiry=1)
+    world.until(lambda: world.machine()["status"] == "stopped")
+
+
+def test_extend_needs_no_env_and_runs_no_step(world):
+    world.up(**ON["runpod"]).ok()
+    before, steps = expires(world), world.steps()
+    (world.project / ".env").write_text("HF_TOKEN='never closed\n")
+    world.up().failed(".env")
+    assert world.cli("extend", "156", "--json").ok().json()["ready"] is True
+    assert (expires(world), world.steps()) == (before + DAY, steps)
+    assert world.ssh("echo $HF_TOKEN").ok().stdout == "hf_sandbox_sample_token\n"
+
+
+@pytest.mark.parametrize("lane", ON)
+def test_a_wrong_clock_here_neither_shortens_a_life_nor_reaps_early_nor_late(world, lane):
+    def local_clock_is(days_ahead):
+        world.scenario(**{lane: {"clockAheadSeconds": -days_ahead * DAY}})
+
+    local_clock_is(-5)
+    world.up(ttlDays=1, bootstrap=False, **ON[lane]).ok()
+    (row,) = world.cli("list", "--json").ok().json()["machines"]
+    assert row["secondsLeft"] == pytest.approx(DAY, abs=300)
+    local_clock_is(-7)
+    assert actions(world.cli("reap", "--json").ok()) == {"issue-156": "destroyed"}
+
+    local_clock_is(5)
+    world.up(graceMinutes=1440).ok()
+    assert actions(world.cli("reap", "--json").ok()) == {}
+    assert world.machine()["status"] == "running"
+
+
+def test_an_extension_and_a_guard_outlive_the_removal_of_the_deadline_from_the_state(world):
+    world.up(ttlDays=SECOND, **ON["runpod"]).ok()
+    committed = stack_file(world).read_text()
+    world.configure(guard="false")
+    world.cli("extend", "156").ok()
+    stack_file(world).write_text(committed)
+    world.up().failed("going by the `ttlDays`")
+    remove_from_state(world, "Deadline")
+
+    assert actions(world.cli("reap", "--json").ok()) == {}
+    world.cli("terminate", "156", "--yes").failed(code=71)
+    said = world.up(ttlDays=0.5).ok().text
+    assert ("shortens the life" in said, "drops the guard" in said) == (True, True)
+
+
+@pytest.mark.parametrize("lane", ON)
+def test_refresh_turns_ready_false_for_a_machine_that_has_stopped_or_gone(world, lane):
+    world.up(**ON[lane]).ok()
+    before, count = world.outputs(), len(world.resources())
+    assert world.cli("refresh", "156", "--json").ok().json()["ready"] is True
+    world.behind_our_back(world.machine(), "stop")
+    assert world.cli("refresh", "156", "--json").ok().json()["state"] == "stopped"
+    assert world.outputs() == before | {"ready": False, "ssh": "", "host": "", "port": 0}
+    assert len(world.resources()) == count
+
+    world.cli("resume", "156").ok()
+    world.vanish(world.machine())
+    assert "is gone, so the stack is not ready" in world.refresh().ok().text
+    assert world.cli("refresh", "156", "--json").ok().json()["state"] == "gone"
+    assert world.outputs()["ready"] is False
+    assert world.cli("provision", "156", "--json").ok().json()["ready"] is True

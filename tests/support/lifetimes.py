@@ -1,0 +1,46 @@
+"""What the tests of expiry, the gate and the reaper share."""
+
+import shutil
+import time
+from datetime import datetime
+from pathlib import Path
+
+
+def expires(world, stack="issue-156"):
+    return datetime.fromisoformat(world.outputs(stack)["expiresAt"]).timestamp()
+
+
+def turns_pass(world, count=3):
+    """Waits until the watchdog has looked that many more times."""
+    report = Path(world.machine()["home"], ".gpuladder", "watchdog")
+    start = time.time()
+    world.until(lambda: report.exists() and int(report.read_text().split()[1]) >= start + count)
+
+
+def overdue(world, expiry=None):
+    """Takes away the grace of a machine that has expired, in the file that its watchdog reads."""
+    terms = Path(world.machine()["workspace"], ".gpuladder", "terms")
+    version, saved, _, *rest = terms.read_text().split()
+    terms.write_text(" ".join([version, str(expiry or saved), "0", *rest]))
+
+
+def actions(run):
+    return {row["stack"]: row["action"] for row in run.json()["stacks"]}
+
+
+def fresh_clone(world):
+    clone = world.box.root / "fresh clone"
+    shutil.copytree(world.project, clone, ignore=shutil.ignore_patterns(".venv", ".env", "Pulumi.*.yaml"))
+    return {"cwd": clone, "env": {"XDG_STATE_HOME": str(world.box.root / "another computer")}}
+
+
+def urn_of(world, kind):
+    return next(item["urn"] for item in world.resources() if item["type"].endswith(f":{kind}"))
+
+
+def remove_from_state(world, kind):
+    world.pulumi("state", "delete", urn_of(world, kind), "--target-dependents", "--yes").ok()
+
+
+def stack_file(world):
+    return world.project / "Pulumi.issue-156.yaml"
