@@ -146,12 +146,17 @@ def extend(name: StackName, days: float | None, ttl_days: float | None, out: Out
     """It changes no bootstrap step, and so needs no .env."""
     handle = Handle(name, out)
     state, claim = handle.state, handle.state.claimed()
-    ttl, expires = extension(claim, state.expires or 0, handle.lanes(claim.site).now(), days, ttl_days)
+    lane = handle.lanes(claim.site)
+    # Such a pod can be neither reached nor stopped, and `resume` would refuse it once it has expired.
+    failed = power.describe_ours(lane, claim).status == "failed"
+    ttl, expires = extension(claim, state.expires or 0, lane.now(), days, ttl_days)
+    if failed:
+        out.say(f"{name.machine} has failed, so it is restarted to be given its new expiry.")
     # A guard that is set but not applied is applied now. One that the state holds is never changed here.
     guard = state.guard or next(iter(handle.project.guards(name.stack)), "")
     hold = Hold(expires=expires, guard=guard, bootstrap="as saved" if "credentials" in state.passed else "none")
     try:
-        handle.summarise(handle.keep_up({"ttlDays": ttl}, hold=hold))
+        handle.summarise(handle.keep_up({"ttlDays": ttl}, "false" if failed else "", hold=hold))
     except BootstrapError as error:
         saved = rfc3339(handle.backend.plain_state(state.stack).expires or 0)
         raise BootstrapError(f"{error}\n{name.machine} now expires at {saved}.") from None

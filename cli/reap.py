@@ -18,7 +18,6 @@ from ladder.names import as_label
 from ladder.ownership import release
 from ladder.records import Site
 from ladder.rungs import sites_of
-from providers import ssh_config
 from providers.lanes import Lanes
 
 
@@ -36,8 +35,6 @@ def reap(dry_run: bool, parallel: int, out: Output) -> None:
             action, detail = str(outcome.action), outcome.detail
             if outcome.failure:
                 causes[stack] = outcome.failure
-            if action == "guarded" and state.claim and state.claim.site.lane != "slurm":
-                ssh_config.forget(state.claim.marker.token)
         # Whatever goes wrong with one stack, the others must still be reaped.
         except Exception as error:  # noqa: BLE001
             causes[stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))

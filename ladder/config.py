@@ -30,6 +30,8 @@ _ENVIRONMENT_ONLY = {
     "gcp:impersonateServiceAccount": "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
     "gcp:computeCustomEndpoint": "GOOGLE_COMPUTE_CUSTOM_ENDPOINT",
 }
+# Ignoring one of these would cost somebody their work.
+_TERMS = ("guard", "ttlDays")
 KEYS = tuple(field.alias or name for name, field in Settings.model_fields.items())
 
 
@@ -44,6 +46,11 @@ def parse_settings(config: Mapping[str, Any], environ: Mapping[str, str], login:
             raise SettingsError(
                 f"`{key}` cannot stand in Pulumi config, where `pulumi destroy` would not see it. "
                 f"Run `pulumi config rm {key}` and export {variable} instead."
+            )
+    for key in config:
+        if (name := key.partition(":")[2]) in _TERMS:
+            raise SettingsError(
+                f"`{key}` is in a namespace that is not this project's, and would be ignored. Write `{name}`."
             )
     given = {key: value for key, value in config.items() if ":" not in key or key in KEYS}
     if unknown := [key for key in given if key not in KEYS]:

@@ -200,14 +200,16 @@ class Gate:
         except GpuladderError as error:
             obstacle = error
         with self.stack.locked():
-            if judged and not self._unchanged(state, now, ignore_lock):
+            self._mind(self.stack.locks(), now, ignore_lock)
+            left = self.stack.read()
+            if judged and left.version != state.version and not left.is_what_is_left_of(state):
                 return False
             for found in only or ():
                 release(self.open_lane(found.site), found.machine, found.marker.token, self.clock)
             if unasked:
                 raise unasked
             if only is None or not isinstance(obstacle, StackLockedError):
-                self.stack.clear_away(state if judged else self.stack.read())
+                self.stack.clear_away(left)
         self.clock.say(
             f"warning: {state.stack} was ended through its cloud, and its state still lists the machine, since "
             f"`pulumi destroy` could not run: {obstacle}\nOnce that is mended, `gpuladder terminate` clears the state."

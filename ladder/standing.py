@@ -44,5 +44,13 @@ class Standing:
         """Equal in two readings only if a decision made on the one holds for the other."""
         return self.lease and self.lease.token, self.judged, self.guarded, self.longest_life_seconds
 
+    def is_what_is_left_of(self, earlier: "Standing") -> bool:
+        """Whether a destroy that failed half way is all that has happened since. It takes the Deadline first."""
+        return (
+            not self.judged.deadline
+            and self.judged.machine_id in ("", earlier.judged.machine_id)
+            and (self.lease, self.longest_life_seconds) == (earlier.lease, earlier.longest_life_seconds)
+        )
+
     def expiry_of(self, machine: Machine) -> int | None:
         return current_expiry(machine, self.terms, self.longest_life_seconds)

@@ -1,19 +1,23 @@
 """What a provider can know of the Pulumi command that has started it."""
 
 import os
+import re
 
 from ladder.errors import LockedError
 from ladder.standing import JUDGED_VARIABLE, Judged
 
+_ENGINE = re.compile(r"pulumi(?!-resource|-language)")
 _UPDATES = ("up", "update", "watch")
 _DESTROYS = ("destroy", "down", "dn")
 
 
 def is_update() -> bool:
-    """The engine asks for a deletion in the same words in `up` as in `destroy`, so its command line must tell."""
+    """The engine asks for a deletion in the same words in `up` as in `destroy`, so its command line must tell.
+
+    An engine that has just died has none, so whoever is about to delete must then check that it lives."""
     import psutil
 
-    engine = next((parent for parent in psutil.Process().parents() if parent.name() == "pulumi"), None)
+    engine = next((parent for parent in psutil.Process().parents() if _ENGINE.match(parent.name())), None)
     words = engine.cmdline()[1:] if engine else []
     return next((word in _UPDATES for word in words if word in _UPDATES + _DESTROYS), False)
 

@@ -89,6 +89,7 @@ class LeaseProvider(Provider):
         lease = LeaseRecord.model_validate(props["record"])
         if is_update():
             _refuse_if_held(lease)
+        CLOCK.sleep(0)
         clear_away(lease, LANES, CLOCK)
 
 

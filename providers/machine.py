@@ -74,6 +74,7 @@ class MachineProvider(Provider):
         claim = Claim.model_validate(props["claim"])
         if not assumed_empty(claim.site.key):
             if not is_update():
+                CLOCK.sleep(0)
                 release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
             elif LANES(claim.site).describe(claim.machine):
                 CLOCK.say(f"{claim.machine.label} is kept, since `up` never deletes a machine")

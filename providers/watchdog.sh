@@ -27,9 +27,10 @@ visit() {
 # The bootstrap's session.sh does this too, but a bare machine has none and a restarted pod has lost its own.
 count_sessions() {
   as_login timeout -k 5 20 bash --norc -c '
-    cd && [[ ! -e .gpuladder/session.sh ]] && ! grep -qsxF "$1" .bashrc || exit
-    { echo "$1" && cat .bashrc; } >.bashrc.gpuladder 2>/dev/null
-    [[ -s .bashrc.gpuladder && ! -e .gpuladder/session.sh ]] && cat .bashrc.gpuladder >.bashrc
+    cd || exit
+    [[ ! -e .gpuladder/session.sh ]] && ! grep -qsxF "$1" .bashrc || exit 0
+    touch .bashrc && { echo "$1" && cat .bashrc; } >.bashrc.gpuladder || exit
+    [[ -e .gpuladder/session.sh ]] || cat .bashrc.gpuladder >.bashrc
     rm -f .bashrc.gpuladder
   ' count_sessions '[ -e ~/.gpuladder/session.sh ] || { true >~/.gpuladder/sessions/$$; } 2>/dev/null'
 }
@@ -125,11 +126,11 @@ gate() {
 }
 
 main() {
-  local booted active turn=0 api_state=ok
+  local booted active counting turn=0 api_state=ok
   [[ $lane != runpod ]] || api_state=unasked
   booted=$(date +%s) active=$booted
   take_terms "$first_extras" "$first_terms"
-  count_sessions
+  count_sessions && counting=yes
   # Before the first call, which may be slow: the bootstrap finds the container's variables through our pid.
   look
   while :; do
@@ -137,6 +138,8 @@ main() {
       api_state=unreachable
       runpod read && api_state=ok
     fi
+    # On a VM's first boot, the login may not have existed yet.
+    [[ ${counting-} ]] || { count_sessions && counting=yes; }
     look
     if overdue; then
       gate overdue terminate

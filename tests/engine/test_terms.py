@@ -52,6 +52,15 @@ def test_an_extension_and_a_guard_given_to_a_stopped_machine_hold_when_the_conso
     world.until(lambda: world.machine()["status"] == "stopped")
 
 
+def test_a_pod_that_has_failed_and_expired_is_restarted_by_its_extension(world):
+    world.up(ttlDays=SECOND, runpodApi="rest", **ON["runpod"]).ok()
+    world.ssh("touch work").ok()
+    world.behind_our_back(world.machine(), "fail")
+    world.cli("resume", "156").failed("gpuladder extend 156", code=78)
+    world.cli("extend", "156").ok()
+    assert world.ssh("ls work; echo $HF_TOKEN").ok().stdout == "work\nhf_sandbox_sample_token\n"
+
+
 def test_extend_needs_no_env_and_runs_no_step(world):
     world.up(**ON["runpod"]).ok()
     before, steps = expires(world), world.steps()

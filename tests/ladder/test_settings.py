@@ -149,3 +149,9 @@ def test_a_request_reaches_the_provider_unchanged():
     copy = Request.model_validate_json(request.to_json())
     assert copy.model_dump() == request.model_dump()
     assert copy.settings.model_fields_set == request.settings.model_fields_set
+
+
+@pytest.mark.parametrize("key", ["gpulader:guard", "gcp:ttlDays"])
+def test_a_term_in_another_namespace_is_refused_rather_than_ignored(key):
+    with pytest.raises(SettingsError, match=f"`{key}` is in a namespace"):
+        settings_for(**{key: "1"})
