@@ -14,15 +14,17 @@ from cli.remote import lacks_machine
 from cli.runs import Runs
 from cli.state import StackState
 from components.inputs import inputs_for
+from components.payload import read_payload
 from ladder import power
 from ladder.config import KEEP_VARIABLE, STOPPED_VARIABLE, WAIT_VARIABLE
 from ladder.errors import BootstrapError, GpuladderError, MachineError, SettingsError
 from ladder.expiry import rfc3339
 from ladder.keeping import check_holder
 from ladder.names import StackName
+from ladder.records import Machine
 from ladder.settings import Settings
 from ladder.tables import dollars
-from ladder.terms import HOLD_VARIABLE, Hold, extension
+from ladder.terms import HOLD_VARIABLE, HeldBootstrap, Hold, extension
 from ladder.twins import ADOPT_VARIABLE
 from providers.lanes import Lanes
 
@@ -143,23 +145,37 @@ def resume(name: StackName, out: Output) -> None:
 
 
 def extend(name: StackName, days: float | None, ttl_days: float | None, out: Output) -> None:
-    """It changes no bootstrap step, and so needs no .env."""
     handle = Handle(name, out)
     state, claim = handle.state, handle.state.claimed()
     lane = handle.lanes(claim.site)
     # Such a pod can be neither reached nor stopped, and `resume` would refuse it once it has expired.
-    failed = power.describe_ours(lane, claim).status == "failed"
+    failed = (live := power.describe_ours(lane, claim)).status == "failed"
     ttl, expires = extension(claim, state.expires or 0, lane.now(), days, ttl_days)
     if failed:
         out.say(f"{name.machine} has failed, so it is restarted to be given its new expiry.")
     # A guard that is set but not applied is applied now. One that the state holds is never changed here.
     guard = state.guard or next(iter(handle.project.guards(name.stack)), "")
-    hold = Hold(expires=expires, guard=guard, bootstrap="as saved" if "credentials" in state.passed else "none")
+    hold = Hold(expires=expires, guard=guard, bootstrap=_bootstrap_while_extending(handle, live))
     try:
         handle.summarise(handle.keep_up({"ttlDays": ttl}, "false" if failed else "", hold=hold))
     except BootstrapError as error:
         saved = rfc3339(handle.backend.plain_state(state.stack).expires or 0)
         raise BootstrapError(f"{error}\n{name.machine} now expires at {saved}.") from None
+
+
+def _bootstrap_while_extending(handle: Handle, live: Machine) -> HeldBootstrap:
+    """An extension never fails for want of a .env. Steps that run anew, as after a restart, cannot do without it."""
+    state = handle.state
+    if live.status == "running" and state.presence and state.presence.same_boot(live) and "credentials" in state.steps:
+        return "as saved"
+    if not live.active:
+        return "none"
+    try:
+        read_payload(handle.project.settings(state.stack), handle.project.folder)
+    except GpuladderError as error:
+        handle.out.say(f"warning: {state.name.machine} is extended without its bootstrap: {error}")
+        return "none"
+    return "as set"
 
 
 def refresh(name: StackName, out: Output) -> None:

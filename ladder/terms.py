@@ -14,6 +14,8 @@ from ladder.settings import DAY, Settings
 
 # A Hold, as JSON, for one run of `pulumi up`.
 HOLD_VARIABLE = "GPULADDER_HOLD"
+# The last two need no .env: each step that has passed on this boot keeps its saved input, or no step is declared.
+HeldBootstrap = Literal["as set", "as saved", "none"]
 
 
 class Hold(Record):
@@ -21,8 +23,7 @@ class Hold(Record):
 
     expires: int
     guard: str = Field("", repr=False)
-    # The last two need no .env: each step that has passed keeps its saved input, or no step is declared.
-    bootstrap: Literal["as set", "as saved", "none"] = "as set"
+    bootstrap: HeldBootstrap = "as set"
 
 
 @dataclass(frozen=True)

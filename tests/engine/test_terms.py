@@ -70,6 +70,10 @@ def test_extend_needs_no_env_and_runs_no_step(world):
     assert (expires(world), world.steps()) == (before + DAY, steps)
     assert world.ssh("echo $HF_TOKEN").ok().stdout == "hf_sandbox_sample_token\n"
 
+    world.behind_our_back(world.machine(), "restart")
+    assert world.cli("extend", "156", "--json").ok().json()["ready"] is False
+    assert expires(world) == before + 2 * DAY
+
 
 @pytest.mark.parametrize("lane", ON)
 def test_a_wrong_clock_here_neither_shortens_a_life_nor_reaps_early_nor_late(world, lane):

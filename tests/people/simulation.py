@@ -412,7 +412,7 @@ def install(monkeypatch):
             "find_project": lambda: Project(Simulation.current),
         },
         ("cli.lifecycle", "cli.gated_stack"): {"Runs": Runs},
-        ("cli.lifecycle",): {"inputs_for": nothing},
+        ("cli.lifecycle",): {"inputs_for": nothing, "read_payload": nothing},
         ("cli.gated_stack",): {"run_guard": _run_guard},
         ("cli.reap", "cli.inventory", "ladder.checks"): {"ThreadPoolExecutor": _OneThread},
         ("cli.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
