@@ -22,7 +22,7 @@ from tests.support.fakes import (
     order_for,
 )
 
-HISTORIES = 700
+HISTORIES = 900
 CAP = 3
 ORDERS = [
     order_for(clusters=[CLUSTER], gcpZones="us-central1-a", gcpAttemptsPerDay=CAP, settleSeconds=3, waitMinutes=wait)

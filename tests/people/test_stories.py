@@ -8,10 +8,10 @@ import pytest
 from ladder.errors import GpuladderError
 from tests.people import simulation
 from tests.people.real_world import RealWorld
-from tests.people.story import BrokenPromiseError, draw, play
+from tests.people.story import BrokenPromiseError, Step, draw, play
 
 STORIES, BATCH, SAMPLE = 100_000, 5_000, 1_000
-REAL_STORIES_A_LANE, REAL_LENGTH = 12, 9
+REAL_STORIES_A_LANE, REAL_LENGTH = 12, 8
 
 
 def play_in_memory(seeds):
@@ -83,12 +83,14 @@ def test_a_promise_breaks_without(in_memory, monkeypatch, name):
 @pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm"])
 def test_a_story_keeps_them_on_the_real_engine(request, world, lane, seed):
     story = draw(f"{lane} {seed}", lane, REAL_LENGTH)
+    # So few stories would seldom get as far as a deletion by themselves.
+    story.steps.extend([Step("toggle saved", "first")] * (seed % 2) + [Step("wait", "until expired"), Step("reap")])
     slurm = map(request.getfixturevalue, ("cluster", "on_cluster") if lane == "slurm" else ())
     with tempfile.TemporaryDirectory() as flags:
         Path(flags).chmod(0o755)
         real = RealWorld(story, world, Path(flags), *slurm)
         try:
-            play(story, real)
+            print(sorted(play(story, real)))
             real.end_with_one_command()
         finally:
             print(world.transcript)
