@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -86,6 +87,8 @@ class Runs:
                 value = corrected.get(name, output.value)
                 pulumi.export(name, pulumi.Output.secret(value) if output.secret else value)
 
+        # For an inline program, the engine starts the providers with whichever Python is on PATH.
+        self._workspace.env_vars = {"PULUMI_PYTHON_CMD": sys.executable}
         self._run(partial(self._stack.up, program=program, target=["**::no-resource-has-this-name"]))
 
     def _run(self, action: Callable[..., Any], recover: bool = True) -> Any:
