@@ -16,7 +16,7 @@ install: .venv/installed
 	$(BIN)/uv pip install -q --compile-bytecode -p .venv -r requirements.lock
 	$(BIN)/uv pip install -q -p .venv --no-deps --no-build-isolation -e .
 	rm -f $(BIN)/pulumi
-	engine=$$($(BIN)/python -m cli.engine) && ln -s "$$engine" $(BIN)/pulumi
+	engine=$$($(BIN)/python -m gpuladder.engine.binary) && ln -s "$$engine" $(BIN)/pulumi
 	scripts/ensure-ssh.sh
 	touch $@
 

@@ -4,13 +4,12 @@ import pulumi
 import pulumi_command
 
 from components.bootstrap import Bootstrap, BootstrapArgs
-from components.config import read_inputs
 from components.lanes import COMPONENTS
 from components.machine import MachineArgs
 from components.outputs import Outputs, export, outputs_of
-from components.preview import preview_ladder
-from components.refusals import fail_quietly_when_interrupted, refusing
-from ladder.records import Claim, Presence
+from gpuladder.core.records import Claim, Presence
+from gpuladder.engine.preview import preview_ladder
+from gpuladder.engine.program import fail_quietly_when_interrupted, read_inputs, refusing
 from providers.lease import Lease
 from providers.placement import Placement
 

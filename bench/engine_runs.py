@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 
 from bench.rig import DESTROY, ROUNDS, UP, Figure, new_stack, run, timed
-from cli.sandboxed import open_sandbox
+from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
 
 PHASES = {"up to ready": (UP, 1.5), "up with no change": (UP, 1.25), "destroy": (DESTROY, 1.25)}
@@ -46,7 +46,11 @@ def peak_memory() -> Iterator[Figure]:
                 with suppress(psutil.Error):
                     for process in (psutil.Process(child.pid), *psutil.Process(child.pid).children(recursive=True)):
                         line = " ".join(process.cmdline())
-                        kinds = {"cli.main": "command", "python-exec": "program", "pulumi.dynamic": "provider"}
+                        kinds = {
+                            "gpuladder.cli.main": "command",
+                            "python-exec": "program",
+                            "pulumi.dynamic": "provider",
+                        }
                         for kind in (name for mark, name in kinds.items() if mark in line):
                             peaks[kind] = max(peaks[kind], process.memory_info().rss / 1e6)
                 time.sleep(0.02)

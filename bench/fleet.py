@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from statistics import median
 
 from bench.rig import DESTROY, ROUNDS, Copier, Figure, timed
-from cli.sandboxed import open_sandbox
+from gpuladder.api.sandbox import open_sandbox
 
 EXPIRED = 20
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import median
 
 from bench.rig import ROUNDS, UP, Figure, new_stack, run
-from cli.sandboxed import open_sandbox
+from gpuladder.api.sandbox import open_sandbox
 
 # Spread over 5 to 30 s, and over the second, so that no polling interval falls in step with them.
 BOOT_SECONDS = (5.0, 11.2, 17.4, 23.6, 29.8)

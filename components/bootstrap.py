@@ -9,8 +9,15 @@ import pulumi
 import pulumi_command as command
 from pydantic import ConfigDict, InstanceOf
 
-from components.payload import Payload
-from components.scripts import (
+from gpuladder.config.settings import Settings
+from gpuladder.core.errors import BootstrapError, labelled
+from gpuladder.core.names import parse_stack
+from gpuladder.core.records import Address, Claim, Presence, Record
+from gpuladder.core.tables import dollars
+from gpuladder.engine.step_limit import StepLimit
+from gpuladder.local.clock import PREFIX
+from gpuladder.local.payload import Payload
+from gpuladder.remote.steps import (
     credentials_values,
     masks_of,
     notes_in,
@@ -19,13 +26,6 @@ from components.scripts import (
     step_script,
     tools_values,
 )
-from components.step_limit import StepLimit
-from ladder.errors import BootstrapError, labelled
-from ladder.names import parse_stack
-from ladder.records import Address, Claim, Presence, Record
-from ladder.settings import Settings
-from ladder.tables import dollars
-from providers.clock import PREFIX
 from providers.deploy_key import DeployKey
 from providers.upload import Upload
 
@@ -142,7 +142,7 @@ def _result(stdout: str) -> str:
 def _connection(address: Address, private_key: pulumi.Output[str]) -> command.remote.ConnectionArgs:
     key: pulumi.Output[str] | None = private_key
     if address.key_file is not None:
-        from providers.ssh import key_path
+        from gpuladder.remote.openssh import key_path
 
         key = pulumi.Output.secret(key_path(address.key_file).read_text("utf-8")) if address.key_file else None
     return command.remote.ConnectionArgs(

@@ -3,9 +3,9 @@
 import pulumi
 
 from components.machine import MachineArgs, MachineComponent
-from ladder.networks import network_of, outside
-from ladder.records import Claim
-from providers.gce.instances import network_path, network_tag
+from gpuladder.core.records import Claim
+from gpuladder.lanes.gcp.instances import network_path, network_tag
+from gpuladder.lanes.gcp.networks import network_of, outside
 from providers.gce.vm import Vm, VmProvider
 from providers.resource import Props
 

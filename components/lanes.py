@@ -4,7 +4,7 @@ from components.gcp_instance import GcpInstance
 from components.machine import MachineComponent
 from components.runpod_pod import RunPodPod
 from components.slurm_job import SlurmJob
-from ladder.records import LaneName
+from gpuladder.core.records import LaneName
 
 COMPONENTS: dict[LaneName, type[MachineComponent]] = {
     "gcp": GcpInstance,

@@ -8,15 +8,15 @@ import pulumi
 from pulumi.dynamic import Resource
 from pydantic import ConfigDict, InstanceOf
 
-from components.refusals import refusing
-from ladder.burn import cap_of
-from ladder.keeping import check_kept
-from ladder.records import Claim, Presence, Record, Site, Terms
-from ladder.settings import Settings
-from ladder.terms import asked_terms, hold_in
-from providers.clock import WallClock
+from gpuladder.config.settings import Settings
+from gpuladder.core.burn import cap_of
+from gpuladder.core.existing_machine import check_kept
+from gpuladder.core.records import Claim, Presence, Record, Site, Terms
+from gpuladder.core.terms import asked_terms, hold_in
+from gpuladder.engine.program import refusing
+from gpuladder.lanes.opened import Lanes
+from gpuladder.local.clock import WallClock
 from providers.deadline import Deadline
-from providers.lanes import Lanes
 from providers.machine import MachineProvider, Power
 from providers.resource import Props
 

@@ -7,11 +7,11 @@ from typing import Any
 import pulumi
 
 from components.machine import MachineComponent
-from components.refusals import refusing
-from ladder.expiry import rfc3339
-from ladder.names import parse_stack
-from ladder.records import Address, Claim, Presence
-from providers import ssh_config
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.names import parse_stack
+from gpuladder.core.records import Address, Claim, Presence
+from gpuladder.engine.program import refusing
+from gpuladder.local import ssh_config
 
 Outputs = dict[str, Any]
 

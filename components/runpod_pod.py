@@ -5,7 +5,7 @@ import os
 import pulumi
 
 from components.machine import MachineArgs, MachineComponent
-from ladder.order import request_for
+from gpuladder.core.order import request_for
 from providers.lease import Lease
 from providers.placement import ordering
 from providers.resource import Props

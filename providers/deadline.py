@@ -7,15 +7,15 @@ from functools import partial
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
 
-from ladder import power
-from ladder.errors import CloudError, CouldNotAskError, MachineError
-from ladder.expiry import check_ceiling, rfc3339
-from ladder.records import Address, Claim, Presence, Terms, WatchdogStart
-from ladder.standing import deadline_stamp
-from ladder.terms import GuardedTerms, terms_to_save, weakenings
-from providers.engine_run import check_judged
+from gpuladder.core import power
+from gpuladder.core.errors import CloudError, CouldNotAskError, MachineError
+from gpuladder.core.expiry import check_ceiling, rfc3339
+from gpuladder.core.records import Address, Claim, Presence, Terms, WatchdogStart
+from gpuladder.core.saved_state import deadline_stamp
+from gpuladder.core.terms import GuardedTerms, terms_to_save, weakenings
+from gpuladder.engine.provider_process import check_judged
+from gpuladder.remote.watchdog import extras_line, parse_terms_line, terms_line
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
-from providers.watchdog import extras_line, parse_terms_line, terms_line
 
 
 class DeadlineProvider(Provider):
@@ -115,7 +115,7 @@ def _rearm(claim: Claim, start: WatchdogStart) -> None:
 
 def write_terms(address: Address, key: str, workspace: str, terms: str, extras: str, *, replace: bool) -> str | None:
     """None once they are written. Unless it is to `replace` them, it returns the terms that it finds there instead."""
-    from providers.ssh import run_script
+    from gpuladder.remote.openssh import run_script
 
     folder = shlex.quote(f"{workspace}/.gpuladder")
     script = f"set -e; cd; mkdir -p -- {folder}; cd -- {folder}\n"

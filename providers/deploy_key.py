@@ -3,9 +3,9 @@
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
-from ladder.errors import GpuladderError
-from ladder.records import Claim
-from providers.lease import assumed_empty
+from gpuladder.core.errors import GpuladderError
+from gpuladder.core.records import Claim
+from gpuladder.lanes.cleanup import assumed_empty
 from providers.resource import CLOCK, Props, Provider, plain_errors
 
 _INPUTS = ("repo", "stack", "token", "publicKey")
@@ -14,7 +14,7 @@ _INPUTS = ("repo", "stack", "token", "publicKey")
 class DeployKeyProvider(Provider):
     @plain_errors
     def create(self, props: Props) -> CreateResult:
-        from providers.github import GitHub
+        from gpuladder.local.github import GitHub
 
         github = GitHub(props["repo"], CLOCK)
         found = {"sshUrl": github.ssh_url(), "hostKeys": github.host_keys()}
@@ -32,7 +32,7 @@ class DeployKeyProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
-        from providers.github import GitHub
+        from gpuladder.local.github import GitHub
 
         try:
             if not assumed_empty("github"):
@@ -44,7 +44,7 @@ class DeployKeyProvider(Provider):
 
 def _has_gone(props: Props) -> bool:
     """GitHub deletes a key together with the token that registered it."""
-    from providers.github import GitHub
+    from gpuladder.local.github import GitHub
 
     try:
         return not GitHub(props["repo"], CLOCK).has(props["token"], props["publicKey"])

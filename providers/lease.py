@@ -2,39 +2,27 @@
 
 import os
 import secrets
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
 
-from ladder.errors import CouldNotAskError, CredentialsError, GpuladderError, MachineError, SettingsError
-from ladder.expiry import expiry_of
-from ladder.keeping import check_holder
-from ladder.lane import Clock, Lane
-from ladder.order import Request
-from ladder.ownership import settled_by, sweep
-from ladder.records import LeaseRecord, Machine, Site
-from ladder.terms import Memory
-from ladder.twins import ADOPT_VARIABLE, refuse_twins, twins_on
-from providers import ssh_config
-from providers.engine_run import is_update
-from providers.journal import FileJournal, this_computer
-from providers.keys import new_key, public_half
+from gpuladder.core.duplicates import ADOPT_VARIABLE, refuse_twins, twins_on
+from gpuladder.core.errors import CouldNotAskError, MachineError, SettingsError
+from gpuladder.core.existing_machine import check_holder
+from gpuladder.core.expiry import expiry_of
+from gpuladder.core.order import Request
+from gpuladder.core.records import LeaseRecord, Machine
+from gpuladder.core.terms import Memory
+from gpuladder.engine.provider_process import is_update
+from gpuladder.lanes.cleanup import assumed_empty, clear_away
+from gpuladder.local import ssh_config
+from gpuladder.local.journal import FileJournal, this_computer
+from gpuladder.local.keys import new_key, public_half
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
-ASSUME_EMPTY = "GPULADDER_ASSUME_EMPTY"
 # The token and the site's key, where a new lease has looked for twins in this run. The walk need not look again.
 LOOKED_FOR_TWINS: set[tuple[str, str]] = set()
-
-
-def sites_assumed_empty() -> list[str]:
-    """The way out when a site can never be asked again, such as a closed account."""
-    return os.environ.get(ASSUME_EMPTY, "").replace(",", " ").split()
-
-
-def assumed_empty(site: str) -> bool:
-    return site in sites_assumed_empty()
 
 
 class LeaseProvider(Provider):
@@ -123,27 +111,6 @@ def lease_inputs(request: Request, has_settings: bool) -> Props:
     }
 
 
-def clear_away(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clock: Clock) -> None:
-    """Deletes all that carries the lease's token. It needs no writable disk."""
-    journal = FileJournal(lease)
-    with ExitStack() as held:
-        with suppress(OSError):
-            held.enter_context(journal.hold(clock))
-        until = {site: settled_by(at, clock.now(), lease.settle_seconds) for site, at in journal.doubts().items()}
-        sites = [site for site in lease.sites if not assumed_empty(site.key)]
-        failures = sweep(sites, open_lane, lease.token, clock, until) | _revoke_deploy_keys(lease, clock)
-        if failures:
-            reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())
-            refused = any(isinstance(error, CredentialsError) for error in failures.values())
-            raise (CredentialsError if refused else CouldNotAskError)(
-                f"A machine of {lease.stack} may still bill, since not every site could be swept:{reasons}\n"
-                f"Fix that and run `pulumi destroy -s {lease.stack}` again. If you have seen for yourself that "
-                f"nothing is there, run it with {ASSUME_EMPTY}={','.join(failures)}."
-            )
-        journal.discard()
-    ssh_config.forget(lease.token)
-
-
 def _refuse_if_held(lease: LeaseRecord) -> None:
     for site in lease.sites:
         for machine in [] if assumed_empty(site.key) else LANES(site).find(lease.token):
@@ -197,17 +164,3 @@ def _covering(lease: LeaseRecord, props: Props) -> LeaseRecord:
             "deploy_key_repos": tuple(dict.fromkeys([*lease.deploy_key_repos, *repos])),
         }
     )
-
-
-def _revoke_deploy_keys(lease: LeaseRecord, clock: Clock) -> dict[str, GpuladderError]:
-    """Covers a key whose registration was never saved."""
-    if not lease.deploy_key_repos or assumed_empty("github"):
-        return {}
-    from providers.github import GitHub
-
-    try:
-        for repo in lease.deploy_key_repos:
-            GitHub(repo, clock).revoke(lease.token)
-    except GpuladderError as error:
-        return {"github": error}
-    return {}

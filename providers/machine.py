@@ -4,15 +4,15 @@ from typing import ClassVar
 
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
 
-from ladder import power
-from ladder.burn import Cap
-from ladder.errors import CouldNotAskError, MachineError
-from ladder.ownership import release
-from ladder.records import Claim, Machine, Presence, Record
-from providers import ssh_config
-from providers.engine_run import is_update
-from providers.lease import assumed_empty
-from providers.login import NoLoginError, reach, try_login
+from gpuladder.core import power
+from gpuladder.core.burn import Cap
+from gpuladder.core.errors import CouldNotAskError, MachineError
+from gpuladder.core.ownership import release
+from gpuladder.core.records import Claim, Machine, Presence, Record
+from gpuladder.engine.provider_process import is_update
+from gpuladder.lanes.cleanup import assumed_empty
+from gpuladder.local import ssh_config
+from gpuladder.remote.login import NoLoginError, reach, try_login
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
 
 

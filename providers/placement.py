@@ -3,15 +3,15 @@
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
 
-from ladder.errors import GpuladderError, NoComputeAvailableError
-from ladder.order import Order, Request
-from ladder.records import Claim, LeaseRecord, Site
-from ladder.tables import dollars
-from ladder.walk import Walk
-from providers.engine_run import check_judged
-from providers.journal import FileJournal
+from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
+from gpuladder.core.order import Order, Request
+from gpuladder.core.records import Claim, LeaseRecord, Site
+from gpuladder.core.tables import dollars
+from gpuladder.core.walk import Walk
+from gpuladder.engine.provider_process import check_judged
+from gpuladder.local.journal import FileJournal
+from gpuladder.local.ledger import FileLedger
 from providers.lease import LOOKED_FOR_TWINS, Lease
-from providers.ledger import FileLedger
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
 
@@ -22,7 +22,7 @@ def place(props: Props) -> Claim:
     ledger = FileLedger(request.name.issue, request.settings.gcp_attempts_per_day, CLOCK)
 
     def check(sites: list[Site]) -> None:
-        from providers.checks import check_before_renting, twin_checks
+        from gpuladder.lanes.checks import check_before_renting, twin_checks
 
         unseen = [site for site in sites if (lease.token, site.key) not in LOOKED_FOR_TWINS]
         twins = twin_checks(lease.stack, lease.owner, lease.token, unseen, LANES)

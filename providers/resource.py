@@ -8,9 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 from pulumi.dynamic import ResourceProvider
 from pulumi.output import contains_unknowns
 
-from ladder.errors import GpuladderError, labelled, local_failure
-from providers.clock import EngineClock
-from providers.lanes import Lanes
+from gpuladder.core.errors import GpuladderError, labelled, local_failure
+from gpuladder.lanes.opened import Lanes
+from gpuladder.local.clock import EngineClock
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import tempfile
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource
 
-from ladder.errors import BootstrapError, CouldNotAskError
-from ladder.records import Address
+from gpuladder.core.errors import BootstrapError, CouldNotAskError
+from gpuladder.core.records import Address
 from providers.resource import CLOCK, Props, Provider, plain_errors
 
 _TRIGGERS = ("boot", "request", "layout")
@@ -19,8 +19,8 @@ _UNPACK = 'to=$GPULADDER_WORKSPACE/.gpuladder/upload && rm -rf "$to" && mkdir "$
 class UploadProvider(Provider):
     @plain_errors
     def create(self, props: Props) -> CreateResult:
-        from providers.ssh import Connection
-        from providers.upload_archive import write_archive
+        from gpuladder.local.upload_archive import write_archive
+        from gpuladder.remote.openssh import Connection
 
         address = Address.model_validate(props["address"])
         outs = {key: props[key] for key in _TRIGGERS} | {"commit": "", "branch": ""}

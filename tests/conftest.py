@@ -1,6 +1,11 @@
-import pytest
+import os
 
+import pytest
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from sandbox.world import Sandbox
 from tests.support import cluster as slurm
+from tests.support.cloud import Cloud
 from tests.support.sshd import REMEDY, require, which
 from tests.support.world import open_world
 
@@ -33,3 +38,29 @@ def cluster(running_cluster):
 def on_cluster(cluster):
     """The settings that put a stack on the cluster, whose partition allows two days."""
     return {"clusters": [cluster.settings()], "uvInstallerUrl": cluster.uv_installer_url, "ttlDays": 1}
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """For a test that writes journals, ledgers, locks or keys in this process."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def cloud(own_home, tmp_path, monkeypatch):
+    (tmp_path / "box").mkdir()
+    with Sandbox(root=tmp_path / "box") as box:
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST", "XDG_STATE_HOME"}:
+            monkeypatch.delenv(name)
+        # Should a library ever call on a real service, it gets no further than the sandbox.
+        for name, value in (box.env | {"HTTPS_PROXY": box.url}).items():
+            monkeypatch.setenv(name, value)
+        # It is kept by address, and a later sandbox may be given an earlier one's port.
+        monkeypatch.setattr("gpuladder.lanes.runpod.client._retired", set())
+        yield Cloud(box)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hypothesis_caches_stay_out_of_the_checkout(tmp_path_factory):
+    set_hypothesis_home_dir(tmp_path_factory.mktemp("hypothesis"))

@@ -6,10 +6,10 @@ import re
 import pytest
 import typer.main
 
-from cli.main import app
 from components.outputs import NAMES
-from ladder import errors
-from ladder.settings import Cluster, Settings
+from gpuladder.cli.main import app
+from gpuladder.config.settings import Cluster, Settings
+from gpuladder.core import errors
 from tests.support.world import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

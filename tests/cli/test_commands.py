@@ -10,7 +10,7 @@ from tests.support.world import CREATES, ON, ROOT
 
 
 def test_help_does_not_load_pulumi():
-    command = [sys.executable, "-X", "importtime", "-m", "cli.main", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "gpuladder.cli.main", "--help"]
     run = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
     assert "provision" in run.stdout
     assert " typer\n" in run.stderr

@@ -10,7 +10,7 @@ import pytest
 from pulumi.runtime import mocks, rpc
 from pulumi.runtime.stack import wait_for_rpcs
 
-from ladder.records import Address, Presence
+from gpuladder.core.records import Address, Presence
 from tests.support.fakes import BOTH_CLOUDS, claim_for, order_for
 
 RESULTS = {"credentials": "ssh-ed25519 DEPLOY", "checkout": "c0ffee"}

@@ -5,7 +5,7 @@ import pulumi
 import pytest
 
 from components.bootstrap import Bootstrap, BootstrapArgs
-from components.payload import Payload
+from gpuladder.local.payload import Payload
 from tests.support.fakes import TOKEN, settings_for
 
 STEPS = ["tools", "credentials", "checkout", "setup", "preflight"]

@@ -7,7 +7,7 @@ from components.gcp_instance import GcpInstance
 from components.machine import MachineArgs
 from components.runpod_pod import RunPodPod
 from components.slurm_job import SlurmJob
-from ladder.errors import SettingsError
+from gpuladder.core.errors import SettingsError
 from tests.support.fakes import DAY, TOKEN, settings_for
 
 LANES = {"runpod": (RunPodPod, "Pod"), "gcp": (GcpInstance, "Vm"), "slurm": (SlurmJob, "Job")}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pulumi
 import pytest
 
-from ladder.terms import HOLD_VARIABLE, Hold
+from gpuladder.core.terms import HOLD_VARIABLE, Hold
 from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, claim_for
 
 OUTPUTS = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from providers.gce import compute
-from providers.http import Http
+from gpuladder.lanes.gcp import compute
+from gpuladder.local.http import Http
 
 _CLIENT = Path(compute.__file__).resolve()
-_ROOT = _CLIENT.parents[2]
+_ROOT = _CLIENT.parents[3]
 # These take a path, so each use of one may be another method.
 _HELPERS = ("_pages", "_once")
 
@@ -28,7 +28,9 @@ class CallSites:
         monkeypatch.setattr(Http, "send", watched)
 
     def unreached(self) -> list[str]:
-        sources = [path for package in ("cli", "components", "providers") for path in (_ROOT / package).rglob("*.py")]
+        sources = [
+            path for package in ("components", "gpuladder", "providers") for path in (_ROOT / package).rglob("*.py")
+        ]
         return [
             f"{path.relative_to(_ROOT)}: {ast.unparse(node)}"
             for path in sources

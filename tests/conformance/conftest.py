@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from cli.sandboxed import open_sandbox
+from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
 from tests.conformance.discovery import Discovery
 from tests.conformance.renting import Renter

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from ladder.burn import cap_of
-from ladder.config import parse_settings
-from ladder.lane import Lane
-from ladder.order import Order, request_for
-from ladder.ownership import release
-from ladder.records import Claim, LaneName, LeaseRecord, Machine, Selection
-from providers.clock import WallClock
-from providers.lanes import Lanes
+from gpuladder.config.parsing import parse_settings
+from gpuladder.core.burn import cap_of
+from gpuladder.core.lane import Lane
+from gpuladder.core.order import Order, request_for
+from gpuladder.core.ownership import release
+from gpuladder.core.records import Claim, LaneName, LeaseRecord, Machine, Selection
+from gpuladder.lanes.opened import Lanes
+from gpuladder.local.clock import WallClock
 from sandbox.world import Sandbox
 
 T = TypeVar("T")

@@ -3,14 +3,14 @@
 import pytest
 import requests
 
-from ladder.errors import TryElsewhereError
-from ladder.gpus import SHAPES, quota_metric
-from ladder.rungs import MODELS
-from providers.clock import WallClock
-from providers.gce.compute import Compute
-from providers.gce.instances import network_tag
-from providers.gce.quota import shortfalls
-from providers.lanes import Lanes
+from gpuladder.core.errors import TryElsewhereError
+from gpuladder.core.gpus import SHAPES, quota_metric
+from gpuladder.lanes.gcp.compute import Compute
+from gpuladder.lanes.gcp.instances import network_tag
+from gpuladder.lanes.gcp.quota import shortfalls
+from gpuladder.lanes.ladder import MODELS
+from gpuladder.lanes.opened import Lanes
+from gpuladder.local.clock import WallClock
 from sandbox.situations import OPERATIONS, situations
 from tests.conformance.call_sites import CallSites
 from tests.conformance.renting import calls_to, eventually

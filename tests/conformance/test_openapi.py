@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from ladder.checks import run_checks
-from ladder.errors import GpuladderError
-from ladder.settings import DAY
+from gpuladder.config.settings import DAY
+from gpuladder.core.checks import run_checks
+from gpuladder.core.errors import GpuladderError
 from tests.conformance.later_additions import with_later_additions
 from tests.conformance.openapi import OpenApi
 from tests.conformance.renting import calls_to, eventually

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from ladder.errors import MachineError
-from ladder.ownership import release
-from providers.clock import WallClock
+from gpuladder.core.errors import MachineError
+from gpuladder.core.ownership import release
+from gpuladder.local.clock import WallClock
 from sandbox.world import OTHER_RUNPOD_KEY, Sandbox
 from tests.conformance.renting import eventually
 

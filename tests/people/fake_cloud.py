@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from ladder.errors import CouldNotAskError, MachineError, SettingsError, TryElsewhereError
-from ladder.records import Address, Machine, Presence, WatchdogStart
-from providers.watchdog import parse_terms_line
+from gpuladder.core.errors import CouldNotAskError, MachineError, SettingsError, TryElsewhereError
+from gpuladder.core.records import Address, Machine, Presence, WatchdogStart
+from gpuladder.remote.watchdog import parse_terms_line
 
 ADDRESS = Address(host="127.0.0.1", port=22, user="root")
 

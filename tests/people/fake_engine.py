@@ -3,12 +3,12 @@
 import base64
 import json
 
-from cli.state import parse_state
-from ladder.burn import cap_of
-from ladder.errors import REPORTED
-from ladder.keeping import check_kept
-from ladder.records import Claim, Presence
-from ladder.terms import asked_terms, hold_in
+from gpuladder.core.burn import cap_of
+from gpuladder.core.errors import REPORTED
+from gpuladder.core.existing_machine import check_kept
+from gpuladder.core.records import Claim, Presence
+from gpuladder.core.terms import asked_terms, hold_in
+from gpuladder.engine.state import parse_state
 from providers.deadline import DeadlineProvider
 from providers.lease import LeaseProvider, lease_inputs
 from providers.machine import MachineProvider, Power

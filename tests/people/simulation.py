@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from types import SimpleNamespace
 
-from cli import ending, lifecycle, reap
-from ladder.config import parse_settings
-from ladder.errors import GpuladderError, GuardError, SettingsError
-from ladder.expiry import rfc3339
-from ladder.locks import Lock, StackLockedError
-from ladder.names import parse_stack
-from ladder.order import Request, request_for
-from ladder.standing import JUDGED_VARIABLE
-from ladder.twins import ADOPT_VARIABLE
-from providers.journal import Entries, FileJournal
+from gpuladder.api import ending, lifecycle, reap
+from gpuladder.config.parsing import parse_settings
+from gpuladder.core.duplicates import ADOPT_VARIABLE
+from gpuladder.core.errors import GpuladderError, GuardError, SettingsError
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.locks import Lock, StackLockedError
+from gpuladder.core.names import parse_stack
+from gpuladder.core.order import Request, request_for
+from gpuladder.core.saved_state import JUDGED_VARIABLE
+from gpuladder.local.journal import Entries, FileJournal
 from providers.lease import LOOKED_FOR_TWINS
 from tests.people.fake_cloud import FakeCloud
 from tests.people.fake_engine import STACK, FakeEngine, Snapshot
@@ -406,16 +406,16 @@ def install(monkeypatch):
     """Every door to the outside, and nothing else."""
     cloud, nothing = _Current("cloud"), lambda *_, **__: None
     everywhere = {
-        ("cli.lifecycle", "cli.ending", "cli.reap"): {
+        ("gpuladder.api.lifecycle", "gpuladder.api.ending", "gpuladder.api.reap"): {
             "Backend": Backend,
             "Lanes": _Lanes,
             "find_project": lambda: Project(Simulation.current),
         },
-        ("cli.lifecycle", "cli.gated_stack"): {"Runs": Runs},
-        ("cli.lifecycle",): {"inputs_for": nothing, "read_payload": nothing},
-        ("cli.gated_stack",): {"run_guard": _run_guard},
-        ("cli.reap", "cli.inventory", "ladder.checks"): {"ThreadPoolExecutor": _OneThread},
-        ("cli.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
+        ("gpuladder.api.lifecycle", "gpuladder.api.gated_stack"): {"Runs": Runs},
+        ("gpuladder.api.lifecycle",): {"inputs_for": nothing, "read_payload": nothing},
+        ("gpuladder.api.gated_stack",): {"run_guard": _run_guard},
+        ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks"): {"ThreadPoolExecutor": _OneThread},
+        ("gpuladder.api.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
         ("providers.lease", "providers.placement", "providers.machine", "providers.deadline"): {
             "LANES": _Lanes(),
             "CLOCK": _Current("clock"),
@@ -425,8 +425,8 @@ def install(monkeypatch):
         ("providers.placement",): {"FileLedger": lambda *_: MemoryLedger(8)},
         ("providers.machine",): {"reach": cloud.reach, "try_login": cloud.try_login},
         ("providers.deadline",): {"write_terms": cloud.write_terms},
-        ("providers.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},
-        ("providers.journal",): {"state_path": nothing, "locked": lambda *_: nullcontext()},
+        ("gpuladder.local.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},
+        ("gpuladder.local.journal",): {"state_path": nothing, "locked": lambda *_: nullcontext()},
     }
     for modules, patches in everywhere.items():
         for module in modules:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ladder.errors import GpuladderError
+from gpuladder.core.errors import GpuladderError
 from tests.people import simulation
 from tests.people.real_world import RealWorld
 from tests.people.story import BrokenPromiseError, Step, draw, play
@@ -51,20 +51,23 @@ def by_the_local_clock(world, story, begin=simulation.Simulation.__init__):
 EARLY, UNGUARDED = "before its expiry", "past a failing guard"
 # What is taken out, by what it is replaced, and the promise that must then break.
 MECHANISMS = {
-    "the state holds the terms": ({"cli.lifecycle.HOLD_VARIABLE": "UNREAD"}, f"{EARLY}|{UNGUARDED}"),
-    "the gate": ({"ladder.gate.Gate._guard_fault": nothing}, UNGUARDED),
-    "ending without the engine": ({"cli.gated_stack.GatedStack.clear_away": refuse}, "no one command ends"),
-    "true exit codes": ({"cli.reap.summed_up": nothing}, "reap exited 0"),
+    "the state holds the terms": ({"gpuladder.api.lifecycle.HOLD_VARIABLE": "UNREAD"}, f"{EARLY}|{UNGUARDED}"),
+    "the gate": ({"gpuladder.core.gate.Gate._guard_fault": nothing}, UNGUARDED),
+    "ending without the engine": ({"gpuladder.api.gated_stack.GatedStack.clear_away": refuse}, "no one command ends"),
+    "true exit codes": ({"gpuladder.api.reap.summed_up": nothing}, "reap exited 0"),
 }
 PARTS = {
     "the warnings": ({"providers.deadline.weakenings": lambda *_: []}, f"{EARLY}|{UNGUARDED}"),
     "rearming a stopped machine": ({"providers.deadline._rearm": nothing}, f"{EARLY}|{UNGUARDED}"),
     "the cloud's clock": ({"tests.people.simulation.Simulation.__init__": by_the_local_clock}, EARLY),
     "the check under the lock": ({"providers.deadline.check_judged": nothing}, EARLY),
-    "the lease's memory": ({"ladder.terms.Memory.after": lambda memory, _: memory}, f"{EARLY}|{UNGUARDED}"),
-    "guards that are not applied": ({"cli.gated_stack.GatedStack.guards_in_settings": lambda _: []}, UNGUARDED),
+    "the lease's memory": ({"gpuladder.core.terms.Memory.after": lambda memory, _: memory}, f"{EARLY}|{UNGUARDED}"),
+    "guards that are not applied": (
+        {"gpuladder.api.gated_stack.GatedStack.guards_in_settings": lambda _: []},
+        UNGUARDED,
+    ),
     "telling up from destroy": ({"providers.machine.is_update": nothing}, f"{EARLY}|{UNGUARDED}"),
-    "the record of the hand-over": ({"providers.journal.FileJournal.hand_over": nothing}, f"{EARLY}|{UNGUARDED}"),
+    "the record of the hand-over": ({"gpuladder.local.journal.FileJournal.hand_over": nothing}, f"{EARLY}|{UNGUARDED}"),
     "looking for twins": ({"providers.lease.refuse_twins": nothing}, "two machines"),
 }
 

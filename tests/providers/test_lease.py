@@ -2,9 +2,11 @@
 
 import pytest
 
-from providers.journal import FileJournal
+from gpuladder.local.journal import FileJournal
 from providers.lease import LeaseProvider
 from tests.support.fakes import GCP, RUNPOD, TOKEN, Killed, World, machine, order_for
+
+pytestmark = pytest.mark.usefixtures("own_home")
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from cli.sandboxed import real_plugins
+from gpuladder.api.sandbox import real_plugins
 from sandbox.world import Sandbox
 from tests.sandbox.clients import Client
 

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from ladder.config import parse_settings
-from ladder.errors import AbandonedError, CloudError, CouldNotAskError, OutcomeUnknownError, TryElsewhereError
-from ladder.order import Order, request_for
-from ladder.records import LeaseRecord, Machine, Marker
-from ladder.walk import Walk
+from gpuladder.config.parsing import parse_settings
+from gpuladder.core.errors import AbandonedError, CloudError, CouldNotAskError, OutcomeUnknownError, TryElsewhereError
+from gpuladder.core.order import Order, request_for
+from gpuladder.core.records import LeaseRecord, Machine, Marker
+from gpuladder.core.walk import Walk
 
 NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
 DAY = 86400

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import psutil
 import requests
 import yaml
 
-from cli.sandboxed import open_sandbox
+from gpuladder.api.sandbox import open_sandbox
 from sandbox.scenario import load_scenario
 from tests.support.repos import Repos
 from tests.support.sshd import wait_until
@@ -63,7 +64,9 @@ class World:
         return self.finish(self.start(*command, **options), stdin)
 
     def cli(self, *words, **options):
-        return self.run("gpuladder", *words, **options)
+        """PYTHONPATH is how a test swaps in a release's code, whose command has the module name of that time."""
+        swapped = "PYTHONPATH" in (options.get("env") or {})
+        return self.run(*((sys.executable, "-P", "-m", "cli.main") if swapped else ("gpuladder",)), *words, **options)
 
     def pulumi(self, *words, stack=STACK, **options):
         return self.run("pulumi", *words, "--stack", stack, "--non-interactive", **options)

@@ -1,0 +1,1 @@
+"""The first release's `cli` package. New code imports `gpuladder`."""

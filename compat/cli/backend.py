@@ -1,0 +1,5 @@
+"""`cli.backend` of the first release."""
+
+from gpuladder.engine.backend import Backend
+
+__all__ = ["Backend"]

@@ -1,0 +1,5 @@
+"""`cli.health` of the first release."""
+
+from gpuladder.api.health import health
+
+__all__ = ["health"]

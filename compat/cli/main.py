@@ -1,0 +1,58 @@
+"""`cli.main` of the first release."""
+
+from gpuladder.cli.main import (
+    Command,
+    DryRun,
+    Issue,
+    Json,
+    Name,
+    Suffix,
+    Yes,
+    app,
+    bootstrap,
+    doctor,
+    extend,
+    health,
+    init,
+    keys,
+    list_machines,
+    main,
+    provision,
+    reap,
+    resume,
+    sandbox,
+    ssh,
+    ssh_config,
+    stop,
+    terminate,
+)
+
+__all__ = [
+    "Command",
+    "DryRun",
+    "Issue",
+    "Json",
+    "Name",
+    "Suffix",
+    "Yes",
+    "app",
+    "bootstrap",
+    "doctor",
+    "extend",
+    "health",
+    "init",
+    "keys",
+    "list_machines",
+    "main",
+    "provision",
+    "reap",
+    "resume",
+    "sandbox",
+    "ssh",
+    "ssh_config",
+    "stop",
+    "terminate",
+]
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The first release's `ladder` package. New code imports `gpuladder`."""

@@ -1,0 +1,39 @@
+"""`ladder.errors` of the first release."""
+
+from gpuladder.core.errors import (
+    REPORTED,
+    AbandonedError,
+    BootstrapError,
+    BurnCapError,
+    CloudError,
+    CouldNotAskError,
+    CredentialsError,
+    GpuladderError,
+    GuardError,
+    LockedError,
+    MachineError,
+    NoComputeAvailableError,
+    OutcomeUnknownError,
+    SettingsError,
+    TryElsewhereError,
+    labelled,
+)
+
+__all__ = [
+    "REPORTED",
+    "AbandonedError",
+    "BootstrapError",
+    "BurnCapError",
+    "CloudError",
+    "CouldNotAskError",
+    "CredentialsError",
+    "GpuladderError",
+    "GuardError",
+    "LockedError",
+    "MachineError",
+    "NoComputeAvailableError",
+    "OutcomeUnknownError",
+    "SettingsError",
+    "TryElsewhereError",
+    "labelled",
+]

@@ -1,0 +1,41 @@
+"""`ladder.gpus` of the first release."""
+
+from gpuladder.core.gpus import (
+    A100,
+    A100_40,
+    B200,
+    CARDS,
+    DEFAULT_ZONES,
+    H100,
+    H200,
+    L4,
+    L40S,
+    SHAPES,
+    Card,
+    Shape,
+    card_named,
+    holds,
+    quota_metric,
+    region_of,
+    shape_for,
+)
+
+__all__ = [
+    "A100",
+    "A100_40",
+    "B200",
+    "CARDS",
+    "DEFAULT_ZONES",
+    "H100",
+    "H200",
+    "L4",
+    "L40S",
+    "SHAPES",
+    "Card",
+    "Shape",
+    "card_named",
+    "holds",
+    "quota_metric",
+    "region_of",
+    "shape_for",
+]

@@ -1,0 +1,37 @@
+"""`ladder.records` of the first release."""
+
+from gpuladder.core.records import (
+    FORMAT,
+    Address,
+    Attempt,
+    Claim,
+    LaneName,
+    LeaseRecord,
+    Machine,
+    Marker,
+    Presence,
+    Record,
+    Rung,
+    Selection,
+    Site,
+    Status,
+    Terms,
+)
+
+__all__ = [
+    "FORMAT",
+    "Address",
+    "Attempt",
+    "Claim",
+    "LaneName",
+    "LeaseRecord",
+    "Machine",
+    "Marker",
+    "Presence",
+    "Record",
+    "Rung",
+    "Selection",
+    "Site",
+    "Status",
+    "Terms",
+]

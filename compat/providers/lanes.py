@@ -1,0 +1,5 @@
+"""`providers.lanes` of the first release."""
+
+from gpuladder.lanes.opened import Lanes
+
+__all__ = ["Lanes"]

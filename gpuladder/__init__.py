@@ -1,0 +1,1 @@
+"""Gets a GPU machine from a capacity ladder."""

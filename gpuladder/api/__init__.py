@@ -1,0 +1,1 @@
+"""What users import: Project, Stack, and their typed results."""

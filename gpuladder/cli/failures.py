@@ -1,0 +1,37 @@
+"""How a command that fails ends: a line on stderr and its exit code, and with --json a document on stdout too."""
+
+import json
+import sys
+from collections.abc import Mapping
+from itertools import takewhile
+
+import typer
+
+from gpuladder.core.errors import GpuladderError, kind_of, labelled, local_failure
+
+_USAGE = 2
+
+
+def run(app: typer.Typer, words: list[str]) -> int:
+    # Read from the words, since a mistake in them comes before any flag is parsed. The sandbox runs other commands.
+    as_json = "--json" in takewhile("--".__ne__, words) and words[0] != "sandbox"
+
+    def failed(name: str, message: str, code: int, report: Mapping[str, object] = {}) -> int:
+        if as_json:
+            print(json.dumps({**report, "error": {"name": name, "message": message, "exitCode": code}}, indent=2))
+        return code
+
+    try:
+        # On its own, Typer exits. Otherwise it returns a code only after Ctrl-C.
+        code = app(words, prog_name="gpuladder", standalone_mode=not as_json)
+    except (GpuladderError, OSError) as raised:
+        cause = local_failure(raised) if isinstance(raised, OSError) else raised
+        print(labelled(cause), file=sys.stderr)
+        return failed(kind_of(cause).__name__, str(cause), cause.exit_code, cause.report)
+    except typer.TyperException as error:
+        print(f"Error: {error.format_message()}", file=sys.stderr)
+        return failed("UsageError", error.format_message(), _USAGE)
+    except Exception as error:
+        failed(GpuladderError.__name__, repr(error), GpuladderError.exit_code)
+        raise
+    return failed("Interrupted", "Interrupted.", code) if code else 0

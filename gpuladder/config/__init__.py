@@ -1,0 +1,1 @@
+"""What the user writes: the settings and the .env."""

@@ -1,0 +1,135 @@
+"""Every expected failure, named for what the caller should do next."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from gpuladder.core.records import Rung
+
+
+class GpuladderError(Exception):
+    """A failure whose message is the whole story: it is shown without a traceback."""
+
+    exit_code: ClassVar[int] = 1
+    # What the command had found out all the same.
+    report: Mapping[str, object] = {}
+
+
+class SettingsError(GpuladderError):
+    """Fix a setting, a name or a file."""
+
+    exit_code = 78
+
+
+class CredentialsError(GpuladderError):
+    """Fix a credential or a permission."""
+
+    exit_code = 77
+
+
+class NoComputeAvailableError(GpuladderError):
+    """Run again later."""
+
+    exit_code = 75
+
+
+class BurnCapError(GpuladderError):
+    """Raise the cap or narrow its scope: waiting cannot help."""
+
+    exit_code = 76
+
+
+class CloudError(GpuladderError):
+    """A cloud refused for a reason that a person must look at."""
+
+    exit_code = 69
+
+
+class CouldNotAskError(CloudError):
+    """No usable answer came. This never means that a machine is gone."""
+
+
+class OutcomeUnknownError(CouldNotAskError):
+    """The request may have taken effect: look before doing anything else."""
+
+
+class MachineError(GpuladderError):
+    """The machine is missing, unreachable or in the wrong state."""
+
+    exit_code = 68
+
+
+class GoneError(MachineError):
+    """The cloud confirms that the machine no longer exists."""
+
+
+class BootstrapError(GpuladderError):
+    """Fix the step and run again; the machine is kept."""
+
+    exit_code = 70
+
+
+class GuardError(GpuladderError):
+    """Save the work that the guard protects."""
+
+    exit_code = 71
+
+
+class LockedError(GpuladderError):
+    """Wait for the other run."""
+
+    exit_code = 73
+
+
+class AbandonedError(GpuladderError):
+    """The engine has died, so nobody awaits a machine."""
+
+
+class TryElsewhereError(GpuladderError):
+    """This place has no machine for us now; another may."""
+
+    def __init__(
+        self,
+        outcome: str,
+        detail: str,
+        *,
+        rules_out: "Callable[[Rung, str], bool] | None" = None,
+        lasting: bool = False,
+        leftovers: bool = False,
+    ) -> None:
+        """`rules_out` tells which (rung, zone) pairs would get the same answer: for this pass of the
+        ladder or, if `lasting`, for all. `leftovers` says that a half-made machine may remain."""
+        super().__init__(detail)
+        self.outcome = outcome
+        self.rules_out = rules_out
+        self.lasting = lasting
+        self.leftovers = leftovers
+
+
+# The kinds that users and their automation are told of, each with an exit code of its own.
+REPORTED = (
+    *(GpuladderError, SettingsError, CredentialsError, NoComputeAvailableError, BurnCapError),
+    *(CloudError, MachineError, BootstrapError, GuardError, LockedError),
+)
+
+
+def kind_of(error: GpuladderError) -> type[GpuladderError]:
+    return next(kind for kind in type(error).__mro__ if kind in REPORTED)
+
+
+def labelled(error: GpuladderError) -> str:
+    """The form in which an error crosses the Pulumi engine, which carries only text."""
+    return f"{kind_of(error).__name__}: {error}"
+
+
+def local_failure(error: OSError) -> GpuladderError:
+    where = f" ({error.filename})" if error.filename else ""
+    return GpuladderError(
+        f"A file could not be read or written: {error.strerror or error}{where}. Mend that, and run the command "
+        "again. A machine may be billing: `gpuladder stop` and `gpuladder terminate` work as things are."
+    )
+
+
+def summed_up(message: str, causes: Iterable[GpuladderError]) -> GpuladderError | None:
+    """One error for several, if there are any. It is of the first one's kind, so a cause keeps its exit code."""
+    return next((kind_of(cause)(message) for cause in causes), None)

@@ -1,0 +1,54 @@
+"""When a machine ends."""
+
+import math
+from datetime import UTC, datetime
+
+from gpuladder.config.settings import DAY, Settings
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.records import Claim, Machine, Marker, Terms
+
+CLOCK_TOLERANCE_SECONDS = 2
+
+
+def expiry_of(claimed: int, settings: Settings) -> int:
+    return claimed + max(1, round(settings.ttl_days * DAY))
+
+
+def terms_of(marker: Marker, settings: Settings, machine_id: str = "") -> Terms:
+    return Terms(
+        machine_id=machine_id,
+        expires=expiry_of(marker.claimed, settings),
+        grace_seconds=math.ceil(settings.grace_minutes * 60),
+        idle_seconds=math.ceil((settings.idle_minutes or 0) * 60),
+        guard_seconds=math.ceil(settings.guard_minutes * 60),
+    )
+
+
+def current_expiry(machine: Machine, terms: Terms | None, longest_life_seconds: int = 0) -> int | None:
+    """The marker holds the expiry at the claim; only the stack knows of an extension."""
+    if terms and terms.machine_id == machine.id:
+        return terms.expires
+    marker = machine.marker
+    return max(marker.expires, marker.claimed + longest_life_seconds) if marker and marker.expires else None
+
+
+def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> None:
+    """A restart renews a VM's limit in full, so a stopped one is judged as if it started now."""
+    ceiling = machine.ceiling or (machine.run_limit and int(now) + machine.run_limit)
+    if ceiling and terms.expires > claim.marker.expires and terms.expires + terms.grace_seconds > ceiling:
+        most = math.floor((ceiling - terms.grace_seconds - claim.marker.claimed) / DAY * 100) / 100
+        raise SettingsError(
+            f"{machine.name} cannot live until {rfc3339(terms.expires)}: {claim.site.lane} itself ends it at "
+            f"{rfc3339(ceiling)}, a limit that `maxTtlDays` fixed at the claim and that cannot be moved while "
+            f"it runs. Set `ttlDays` to at most {most:g}, or destroy it and start again with a larger "
+            "`maxTtlDays`. The machine is untouched."
+        )
+
+
+def clock_offset(sent: float, received: float, told: float) -> float:
+    """What to add to this computer's clock to get a cloud's, which told its time in whole seconds in between."""
+    return 0 if sent - 1 - CLOCK_TOLERANCE_SECONDS <= told <= received + CLOCK_TOLERANCE_SECONDS else told - received
+
+
+def rfc3339(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

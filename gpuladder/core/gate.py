@@ -1,0 +1,235 @@
+"""The one way in which `terminate` and the reaper end a machine: read the terms again, run the guard, act.
+
+The watchdog has the same gate, in providers/watchdog.sh."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gpuladder.core import power
+from gpuladder.core.errors import GpuladderError, GuardError, LockedError, SettingsError
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.lane import Clock, Lane
+from gpuladder.core.locks import Lock, StackLockedError
+from gpuladder.core.ownership import release
+from gpuladder.core.records import Found, Machine, Site
+from gpuladder.core.saved_state import Judged, Standing
+
+_ROUNDS = 3
+
+
+class Stack(Protocol):
+    """One stack's state, settings and engine."""
+
+    def read(self) -> Standing:
+        """Afresh each time. It needs no passphrase, settings or writable disk."""
+
+    def saved_guard(self, state: Standing) -> str:
+        """This and the next raise GuardError where there is a guard that cannot be read."""
+
+    def guards_in_settings(self) -> list[str]: ...
+
+    def run_guard(self, state: Standing, command: str) -> None:
+        """On the claimed machine. Raises GuardError if it fails, hangs or cannot run."""
+
+    def never_handed_over(self, machine: Machine) -> bool: ...
+
+    def locks(self) -> list[Lock]:
+        """Those of other runs, as far as the backend shows them without being asked to lock."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keeps runs of the engine out, where that can be done without the engine."""
+
+    def destroy(self, judged: Judged | None) -> None:
+        """`pulumi destroy`. It deletes nothing if the state that it has locked is not the one that was judged."""
+
+    def clear_away(self, state: Standing) -> None:
+        """Deletes what `destroy` would, through the clouds alone."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    action: Literal["destroyed", "would-destroy", "kept", "guarded", "locked"]
+    detail: str
+    # Set if something that was to end still bills.
+    failure: GpuladderError | None = None
+
+
+@dataclass
+class Gate:
+    stack: Stack
+    open_lane: Callable[[Site], Lane]
+    clock: Clock
+    # The keys of sites that the user vouches are empty.
+    assumed_empty: Collection[str] = ()
+
+    def terminate(self, *, skip_guard: bool = False, ignore_lock: bool = False) -> None:
+        """Raises, with the machine untouched, unless every guard passes."""
+        for _ in range(_ROUNDS):
+            state = self.stack.read()
+            self._mind(self.stack.locks(), self.clock.now(), ignore_lock)
+            judging = not skip_guard and self._has_guard(state)
+            if judging:
+                machines, unasked = self.machines(state)
+                if fault := self._guard_fault(state, machines):
+                    raise GuardError(fault)
+                if unasked:
+                    raise unasked
+            if self._delete(state, judging, self.clock.now(), ignore_lock=ignore_lock):
+                return
+        raise _kept_changing(state)
+
+    def reap(self, *, dry_run: bool = False) -> Outcome:
+        for _ in range(_ROUNDS):
+            state = self.stack.read()
+            machines, unasked = self.machines(state)
+            if unasked and not machines:
+                raise unasked
+            if reason := self._reason_to_keep(state, machines):
+                return Outcome("kept", reason)
+            now = self.open_lane(machines[0].site).now() if machines else self.clock.now()
+            expiry = state.expiry_of(machines[0].machine) if machines else None
+            expired = f"expired at {rfc3339(expiry or state.expires or 0)}"
+            try:
+                self._mind(self.stack.locks(), now)
+                if dry_run:
+                    guarded = machines and self._has_guard(state)
+                    return Outcome("would-destroy", expired + ("; only if its guard passes" if guarded else ""))
+                fault = self._guard_fault(state, machines)
+                # A guard can take minutes, in which its owner may have extended the machine.
+                if fault and self._unchanged(state, now):
+                    return self._stop_instead(state, machines, fault)
+                if not fault and self._delete(state, True, now, only=machines, unasked=unasked):
+                    return Outcome("destroyed", expired)
+            except StackLockedError as error:
+                return Outcome("locked", f"left alone: {error}", error if machines and not dry_run else None)
+        raise _kept_changing(state)
+
+    def machines(self, state: Standing) -> tuple[list[Found], GpuladderError | None]:
+        """The stack's machines that exist, and why a site that may hold another could not be asked."""
+        claim, lease = state.claim, state.lease
+        askable = claim and claim.site.key not in self.assumed_empty
+        if claim and askable and (live := self.open_lane(claim.site).describe(claim.machine)):
+            as_claimed = live.model_copy(update={"marker": claim.marker})
+            return [Found(site=claim.site, machine=as_claimed, marker=claim.marker)], None
+        found, unasked = [], None
+        for site in lease.sites if lease else ():
+            try:
+                listed = self.open_lane(site).find(lease.token) if lease and site.key not in self.assumed_empty else []
+            except GpuladderError as error:
+                listed, unasked = [], error
+            found += [Found(site=site, machine=machine, marker=machine.marker) for machine in listed if machine.marker]
+        return found, unasked
+
+    def _reason_to_keep(self, state: Standing, machines: list[Found]) -> str | None:
+        """By each cloud's own clock. A run that crashed may have claimed a younger machine than the state knows of."""
+        if state.lease is None:
+            return "it was destroyed just now"
+        if not machines and (state.expires or 0) > self.clock.now():
+            return "it has no machine, and has not expired"
+        for found in machines:
+            expires = state.expiry_of(found.machine) or state.lease.expires
+            if expires > self.open_lane(found.site).now():
+                return f"{found.machine.label} expires at {rfc3339(expires)}"
+        return None
+
+    def _has_guard(self, state: Standing) -> bool:
+        try:
+            return _terms_are_lost(state) or bool(self._guards(state))
+        except GuardError:
+            return True
+
+    def _guards(self, state: Standing) -> list[str]:
+        """A guard counts from the moment that it is set, so the settings' must pass as well as the state's."""
+        saved = self.stack.saved_guard(state) if state.guarded else ""
+        return [command for command in dict.fromkeys([saved, *self.stack.guards_in_settings()]) if command]
+
+    def _guard_fault(self, state: Standing, machines: list[Found]) -> str | None:
+        claimed = state.claim.machine.id if state.claim else None
+        used = [f.machine for f in machines if f.machine.id == claimed or not self.stack.never_handed_over(f.machine)]
+        if not used or not self._has_guard(state):
+            return None
+        if _terms_are_lost(state) or [machine.id for machine in used] != [claimed]:
+            return (
+                f"The guard cannot run: the state lacks part of {used[0].label}, which `gpuladder provision` restores."
+            )
+        try:
+            for command in self._guards(state):
+                self.stack.run_guard(state, command)
+        except GuardError as error:
+            return str(error)
+        return None
+
+    def _stop_instead(self, state: Standing, machines: list[Found], fault: str) -> Outcome:
+        try:
+            for found in machines:
+                power.stop(self.open_lane(found.site), found, self.clock)
+            now = "It is stopped, and its disk is kept and still bills."
+        except SettingsError:
+            now = "It cannot be stopped, so its watchdog ends it; its files stay."
+        detail = f"{fault} {now} `gpuladder terminate {machines[0].marker.stack} --skip-guard` gives the work up."
+        return Outcome("guarded", detail, GuardError(detail))
+
+    def _delete(
+        self,
+        state: Standing,
+        judged: bool,
+        now: float,
+        *,
+        ignore_lock: bool = False,
+        only: list[Found] | None = None,
+        unasked: GpuladderError | None = None,
+    ) -> bool:
+        """False, with nothing deleted, if the state is no longer the one that was judged.
+
+        Where the engine cannot run, the clouds are called directly. The reaper then deletes `only` what it judged
+        unless it could ask every site and no other run can be renting."""
+        if judged and not self._unchanged(state, now, ignore_lock):
+            return False
+        try:
+            if unasked:
+                raise unasked
+            self.stack.destroy(state.judged if judged else None)
+            return True
+        except StackLockedError as error:
+            self._mind(error.locks, now, ignore_lock)
+            if only == []:
+                raise
+            obstacle: GpuladderError = error
+        except GpuladderError as error:
+            obstacle = error
+        with self.stack.locked():
+            self._mind(self.stack.locks(), now, ignore_lock)
+            left = self.stack.read()
+            if judged and left.version != state.version and not left.is_what_is_left_of(state):
+                return False
+            for found in only or ():
+                release(self.open_lane(found.site), found.machine, found.marker.token, self.clock)
+            if unasked:
+                raise unasked
+            if only is None or not isinstance(obstacle, StackLockedError):
+                self.stack.clear_away(left)
+        self.clock.say(
+            f"warning: {state.stack} was ended through its cloud, and its state still lists the machine, since "
+            f"`pulumi destroy` could not run: {obstacle}\nOnce that is mended, `gpuladder terminate` clears the state."
+        )
+        return True
+
+    def _unchanged(self, state: Standing, now: float, ignore_lock: bool = False) -> bool:
+        self._mind(self.stack.locks(), now, ignore_lock)
+        return self.stack.read().version == state.version
+
+    def _mind(self, locks: list[Lock], now: float, ignore_lock: bool = False) -> None:
+        if not ignore_lock and any(lock.stands(now) for lock in locks):
+            raise StackLockedError(self.stack.read().stack, locks)
+
+
+def _terms_are_lost(state: Standing) -> bool:
+    """An adopted machine may have been extended or guarded in the state that was lost."""
+    lease, claim = state.lease, state.claim
+    return bool(lease and lease.adopted and not state.terms and (not claim or claim.machine.id == lease.adopted))
+
+
+def _kept_changing(state: Standing) -> LockedError:
+    return LockedError(f"Other runs kept changing {state.stack}, so nothing was deleted. Run this again.")

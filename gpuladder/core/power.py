@@ -1,0 +1,88 @@
+"""Stopping and resuming, confirmed by looking."""
+
+from collections.abc import Callable
+
+from gpuladder.core.burn import Cap
+from gpuladder.core.errors import CouldNotAskError, GoneError, MachineError, NoComputeAvailableError, TryElsewhereError
+from gpuladder.core.lane import Clock, Lane, poll
+from gpuladder.core.records import Claim, Found, Machine
+
+POWER_SECONDS = 600
+_ASKS = 4
+
+
+def gone(claim: Claim | Found) -> GoneError:
+    return GoneError(
+        f"{claim.machine.label} is gone, and no longer bills. `pulumi up -s {claim.marker.stack}` claims a new machine."
+    )
+
+
+def describe_ours(lane: Lane, claim: Claim | Found) -> Machine:
+    live = lane.describe(claim.machine)
+    if live is None:
+        raise gone(claim)
+    if live.token != claim.marker.token:
+        raise MachineError(f"{live.label} no longer carries this stack's token, so it is left alone.")
+    return live
+
+
+def describe_running(lane: Lane, claim: Claim) -> Machine:
+    live = describe_ours(lane, claim)
+    if live.status == "failed":
+        raise MachineError(
+            f"{live.name} has failed, and still bills. `gpuladder resume {claim.marker.stack}` restarts it."
+        )
+    if not live.active:
+        raise MachineError(f"{live.name} is {live.status}. `gpuladder resume {claim.marker.stack}` starts it.")
+    return live
+
+
+def stop(lane: Lane, claim: Claim | Found, clock: Clock) -> Machine:
+    return _reach(lane, claim, clock, "stop", lambda m: m.status == "stopped", lambda m: m.active, lane.stop)
+
+
+def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
+    try:
+        live = _reach(
+            lane,
+            claim,
+            clock,
+            "resume",
+            lambda m: m.active and not m.needs_starting,
+            lambda m: m.needs_starting,
+            lambda m: lane.resume(m, claim, cap),
+        )
+        if live.gpu_count < claim.rung.gpu_count:
+            stop(lane, claim, clock)
+            raise TryElsewhereError("no-capacity", "its host has no free GPU")
+    except TryElsewhereError as refusal:
+        raise NoComputeAvailableError(
+            f"{claim.machine.name} cannot resume now: {str(refusal).rstrip('.')}. It stays stopped with its disk, "
+            "and nothing else was rented. Try again later."
+        ) from None
+    return live
+
+
+def _reach(
+    lane: Lane,
+    claim: Claim | Found,
+    clock: Clock,
+    verb: str,
+    arrived: Callable[[Machine], bool],
+    needs_asking: Callable[[Machine], bool],
+    ask: Callable[[Machine], None],
+) -> Machine:
+    asks, answered = 0, False
+    for _ in poll(clock, f"{claim.machine.name} to {verb}", POWER_SECONDS):
+        live = describe_ours(lane, claim)
+        if arrived(live):
+            return live
+        if not answered and needs_asking(live):
+            asks += 1
+            try:
+                ask(live)
+                answered = True
+            except CouldNotAskError:
+                if asks >= _ASKS:
+                    raise
+    raise MachineError(f"{claim.machine.label} did not {verb} in {POWER_SECONDS} s, and may be billing.")

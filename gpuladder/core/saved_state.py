@@ -1,0 +1,56 @@
+"""What a stack's state says of its machine, as far as that can be read with no passphrase and no settings."""
+
+from dataclasses import dataclass
+
+from gpuladder.core.expiry import current_expiry
+from gpuladder.core.records import Claim, LeaseRecord, Machine, Record, Terms
+
+# A Judged, as JSON, for one run of `pulumi destroy --refresh`. The providers hold it against the locked state.
+JUDGED_VARIABLE = "GPULADDER_JUDGED"
+
+
+class Judged(Record):
+    """Which machine and which terms a decision to delete was made on."""
+
+    machine_id: str = ""
+    deadline: str = ""
+
+
+def deadline_stamp(terms: Terms, serial: int) -> str:
+    return f"{terms.machine_id}/{terms.expires}/{serial}"
+
+
+@dataclass(frozen=True)
+class Standing:
+    # As the backend lists it, which may be with an organization in front.
+    stack: str
+    lease: LeaseRecord | None = None
+    claim: Claim | None = None
+    # None until the claimed machine has been given its terms, and after they were taken out of the state.
+    terms: Terms | None = None
+    # False only where it is certain that there is no guard.
+    guarded: bool = False
+    longest_life_seconds: int = 0
+    judged: Judged = Judged()  # noqa: RUF009 (it is frozen)
+
+    @property
+    def expires(self) -> int | None:
+        if self.claim:
+            return self.expiry_of(self.claim.machine.model_copy(update={"marker": self.claim.marker}))
+        return self.lease.expires if self.lease else None
+
+    @property
+    def version(self) -> object:
+        """Equal in two readings only if a decision made on the one holds for the other."""
+        return self.lease and self.lease.token, self.judged, self.guarded, self.longest_life_seconds
+
+    def is_what_is_left_of(self, earlier: "Standing") -> bool:
+        """Whether a destroy that failed half way is all that has happened since. It takes the Deadline first."""
+        return (
+            not self.judged.deadline
+            and self.judged.machine_id in ("", earlier.judged.machine_id)
+            and (self.lease, self.longest_life_seconds) == (earlier.lease, earlier.longest_life_seconds)
+        )
+
+    def expiry_of(self, machine: Machine) -> int | None:
+        return current_expiry(machine, self.terms, self.longest_life_seconds)

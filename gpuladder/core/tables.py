@@ -1,0 +1,25 @@
+"""Plain-text tables, for the places where only text gets through."""
+
+from collections.abc import Iterable, Sequence
+
+from gpuladder.core.records import Attempt
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, *rows]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def attempts_table(attempts: Iterable[Attempt]) -> str:
+    rows = [(a.rung, a.zone or "-", a.outcome, f"{a.seconds:.1f}", a.detail) for a in attempts]
+    return table(("rung", "zone", "outcome", "seconds", "detail"), rows)
+
+
+def attempt_line(attempt: Attempt) -> str:
+    where = f"{attempt.rung} {attempt.zone}".strip()
+    return f"{where}: {attempt.outcome} ({attempt.seconds:.1f} s) {attempt.detail}".rstrip()
+
+
+def dollars(amount: float | None) -> str:
+    return "-" if amount is None else f"${amount:,.2f}"

@@ -1,0 +1,173 @@
+"""Reading stacks from the state backend, without loading Pulumi's SDK or taking a lock."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, kind_of, local_failure
+from gpuladder.core.locks import Lock
+from gpuladder.core.names import StackName, bare_stack
+from gpuladder.engine.login import backend_url, require_login
+from gpuladder.engine.project import Project
+from gpuladder.engine.queries import ask_pulumi
+from gpuladder.engine.stack_locks import lock_in_folder, locks_in_folder
+from gpuladder.engine.state import StackState, parse_state
+from gpuladder.engine.state_files import read_state_file
+
+_STATE_FILES = (".json", ".json.gz", ".json.zst")
+_LOCK_BYTES = 16384
+
+
+@contextmanager
+def _readable(stack: str) -> Iterator[None]:
+    """A damaged state can be JSON of any shape."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SettingsError(
+            f"The state of {stack} is damaged ({error}). Restore it from the backend's backup, or end its machine "
+            "with `gpuladder reap --delete`."
+        ) from None
+
+
+class Backend:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+
+    @cached_property
+    def url(self) -> str:
+        require_login(self.project.folder)
+        try:
+            return str(self._pulumi("whoami", "--json")["url"])
+        except SettingsError:
+            # A folder can be read with no engine at all.
+            if not (url := backend_url(self.project.folder)).startswith("file://") or not self._root(url).is_dir():
+                raise
+            return url
+
+    def state(self, stack: str) -> StackState:
+        """With its secrets."""
+        with _readable(stack):
+            self._plain_file(stack)
+            return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
+
+    def plain_state(self, stack: str) -> StackState:
+        """Without its secrets, so it needs no passphrase."""
+        with _readable(stack):
+            return parse_state(stack, self.deployment(stack))
+
+    def existing(self, name: StackName) -> StackState:
+        return self.state(self.listed_as(name))
+
+    def listed_as(self, name: StackName) -> str:
+        if not (listed := self.find(name.stack)):
+            raise MachineError(f"There is no stack {name.stack}. `gpuladder list` shows the machines that exist.")
+        return listed
+
+    def find(self, stack: str) -> str | None:
+        """The name under which the backend lists the stack. One in the default organization comes first."""
+        found = [listed for listed in self.names() if bare_stack(listed) == stack]
+        if len(found) > 1 and stack not in found:
+            raise SettingsError(f"There are several stacks: {', '.join(found)}. Choose with `pulumi org set-default`.")
+        return stack if stack in found else next(iter(found), None)
+
+    def deployment(self, stack: str) -> dict[str, Any]:
+        """Without its secrets. A plain file is read directly; any other form is left to the CLI."""
+        if (stored := self._plain_file(stack)) is not None:
+            # The CLI writes these keys in either case.
+            checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
+            if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
+                return checkpoint.get("latest") or {}
+        return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
+
+    def _plain_file(self, stack: str) -> dict[str, Any] | None:
+        folder = self._local()
+        if not folder or any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
+            return None
+        stored = read_state_file(folder / f"{stack}.json", may_mend=all(lock.dead for lock in self.locks(stack)))
+        if not isinstance(stored, dict):
+            raise ValueError("it is not a JSON object")
+        return stored
+
+    def token_of(self, stack: str) -> str:
+        """Empty for a stack that has no lease, or does not exist."""
+        listed = self.find(stack)
+        lease = self.plain_state(listed).lease if listed else None
+        return lease.token if lease else ""
+
+    def names(self) -> list[str]:
+        if folder := self._local():
+            return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
+        return [row["name"] for row in self._listing()]
+
+    def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
+        """Every stack that holds a lease, without secrets; and why any stack could not be read."""
+        folder, failures = self._local(), {}
+
+        def read(stack: str) -> StackState:
+            try:
+                return self.plain_state(stack)
+            except GpuladderError as error:
+                failures[stack] = kind_of(error)(f"its state cannot be read: {error}")
+                return StackState(stack)
+
+        names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
+        with ThreadPoolExecutor(8) as pool:
+            states = list(pool.map(read, names))
+        return [state for state in states if state.lease], failures
+
+    def mend(self, stack: str) -> None:
+        """Clears up after a full disk, as any reading does, so that plain `pulumi` can open the stack too."""
+        with suppress(OSError, ValueError):
+            self._plain_file(stack)
+
+    def check_room(self, stack: str) -> None:
+        """Pulumi would try for a minute, and leave the state cut short."""
+        folder = self._local()
+        size = sum(path.stat().st_size for path in folder.glob(f"{stack}.json")) if folder else 0
+        if folder and shutil.disk_usage(folder).free < 2 * size + _LOCK_BYTES:
+            raise local_failure(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))
+
+    def locks(self, stack: str) -> list[Lock]:
+        """A bucket's show only when a run tries to take one."""
+        if folder := self._lock_folder(stack):
+            return locks_in_folder(folder)
+        if not self.url.startswith(("https://", "http://")):
+            return []
+        return [Lock() for row in self._listing() if row["name"] == stack and row.get("updateInProgress")]
+
+    def locked(self, stack: str) -> AbstractContextManager[None]:
+        folder = self._lock_folder(stack)
+        return lock_in_folder(folder) if folder else nullcontext()
+
+    def _lock_folder(self, stack: str) -> Path | None:
+        locks = self._root(self.url) / ".pulumi" / "locks" / "organization" / self.project.name / stack
+        return locks if self._local() else None
+
+    def _listing(self) -> list[dict[str, Any]]:
+        return list(self._pulumi("stack", "ls", "--json"))
+
+    def _root(self, url: str) -> Path:
+        return self.project.folder / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
+
+    def _local(self) -> Path | None:
+        """A plain folder is read directly: starting the CLI once for each of 200 stacks takes half a minute."""
+        if not self.url.startswith("file://"):
+            return None
+        folder = self._root(self.url) / ".pulumi" / "stacks" / self.project.name
+        return folder if folder.is_dir() else None
+
+    def _pulumi(self, *args: str) -> Any:
+        try:
+            return ask_pulumi(self.project.folder, *args)
+        except SettingsError:
+            # Pulumi answers nothing in a project whose Pulumi.yaml it refuses.
+            with suppress(OSError, SettingsError), self.project.without_settings() as bare:
+                return ask_pulumi(bare.folder, *args)
+            raise

@@ -1,0 +1,81 @@
+"""Whether the passphrase opens a stack. On `up` the engine checks this itself, before the program starts."""
+
+import base64
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from gpuladder.config.settings_file import stack_file, stack_path
+from gpuladder.core.checks import CheckWarning
+from gpuladder.core.errors import CouldNotAskError, GpuladderError, SettingsError
+from gpuladder.engine.backend import Backend
+from gpuladder.engine.queries import WRONG_PASSPHRASE
+
+# Each takes a third of a second, by design.
+_MOST_STACKS = 8
+
+
+def check_passphrase(backend: Backend, stack: str | None) -> str:
+    """With no stack named, against the newest of this project's. Some of those may be teammates'."""
+    stacks = [stack] if stack else _newest(backend)
+    with ThreadPoolExecutor(_MOST_STACKS) as pool:
+        salts = dict(zip(stacks, pool.map(lambda name: _salts(backend, name), stacks), strict=True))
+        sealed = {name: found for name, found in salts.items() if found}
+        another_provider = any("secretsprovider" in stack_file(backend.project.folder, name) for name in stacks)
+        if not sealed and (another_provider or backend.url.startswith("https://")):
+            return "none is needed"
+        passphrase = _passphrase()
+        opened = pool.map(lambda found: all(_opens(passphrase, salt) for salt in found), sealed.values())
+        shut = [name for name, opens in zip(sealed, opened, strict=True) if not opens]
+    if shut and len(shut) == len(sealed):
+        raise SettingsError(f"The passphrase does not open {', '.join(shut)}. {WRONG_PASSPHRASE}")
+    if shut:
+        raise CheckWarning(f"it does not open {', '.join(shut)}")
+    return f"opens {', '.join(sealed)}" if sealed else "is set, and will seal a new stack"
+
+
+def _newest(backend: Backend) -> list[str]:
+    paths = {name: stack_path(backend.project.folder, name) for name in backend.names()}
+    here = [name for name, path in paths.items() if path.exists()]
+    return sorted(here, key=lambda name: -paths[name].stat().st_mtime)[:_MOST_STACKS]
+
+
+def _salts(backend: Backend, stack: str) -> set[str]:
+    """The settings file has one, and so has the state. They differ where one of them was made anew."""
+    salts = {stack_file(backend.project.folder, stack).get("encryptionsalt")}
+    with suppress(GpuladderError, OSError, ValueError, AttributeError):
+        if listed := stack if "/" in stack else backend.find(stack):
+            provider = backend.deployment(listed).get("secrets_providers") or {}
+            salts.add((provider.get("state") or {}).get("salt"))
+    return {str(salt) for salt in salts if salt}
+
+
+def _passphrase() -> str:
+    if (given := os.environ.get("PULUMI_CONFIG_PASSPHRASE")) is not None:
+        return given
+    if not (path := os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE")):
+        raise SettingsError("This backend encrypts secrets with a passphrase. Export PULUMI_CONFIG_PASSPHRASE.")
+    try:
+        return os.fsdecode(Path(path).read_bytes()).strip()
+    except OSError as error:
+        raise SettingsError(f"PULUMI_CONFIG_PASSPHRASE_FILE ({path}) cannot be read: {error.strerror}.") from None
+
+
+def _opens(passphrase: str, state: str) -> bool:
+    """Pulumi stores v1:SALT:v1:NONCE:CIPHERTEXT, the last being a known word under the key that the two give."""
+    try:
+        version, salt, _, nonce, sealed = state.split(":")
+        if version != "v1":
+            raise ValueError(version)
+        key = hashlib.pbkdf2_hmac("sha256", os.fsencode(passphrase), base64.b64decode(salt), 1_000_000)
+        AESGCM(key).decrypt(base64.b64decode(nonce), base64.b64decode(sealed), None)
+    except InvalidTag:
+        return False
+    except ValueError:
+        raise CouldNotAskError("the stack's `encryptionsalt` is not in a form that we know") from None
+    return True

@@ -1,0 +1,168 @@
+"""The project folder: finding it, writing one, and reading its settings without the engine."""
+
+import getpass
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuladder.config.parsing import bare_keys, parse_settings
+from gpuladder.config.settings import Settings
+from gpuladder.config.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
+from gpuladder.core.errors import SettingsError
+from gpuladder.engine.login import require_login
+from gpuladder.engine.queries import ask_pulumi
+from gpuladder.local.files import replace_content
+
+_PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
+_RUNTIME = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
+_IGNORED = "/.venv\n/.env\n__pycache__/\n"
+_PACKAGES = ("cli", "components", "ladder", "providers")
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    name: str
+
+    def config(self, stack: str | None = None, changes: Mapping[str, str | None] = {}) -> dict[str, Any]:
+        """The stack's values over the project's, as they would be after the changes. None removes a stack's value."""
+        own = {key: value for key, value in (self._opened(stack) | dict(changes)).items() if value is not None}
+        return self._shared() | own
+
+    def own(self, stack: str) -> dict[str, Any]:
+        """The values in the stack's file, with the encrypted ones left so."""
+        return bare_keys(stack_config(self.folder, stack), self.name)
+
+    def settings(self, stack: str | None = None) -> Settings:
+        return parse_settings(self.config(stack), os.environ, getpass.getuser())
+
+    def owner(self, stack: str) -> str:
+        """Read apart from the rest, so that a bad setting never stands in the way of ending a machine."""
+        owner = (self._shared() | self.own(stack)).get("owner", "")
+        return str(self._opened(stack)["owner"] if _is_sealed(owner) else owner).strip() or getpass.getuser()
+
+    def guards(self, stack: str) -> list[str]:
+        """The guard that the settings ask for, whatever else is wrong with them. A merge conflict can hold two."""
+        own = values_of(stack_path(self.folder, stack), "guard", self.name)
+        given = own or [
+            value and (_declared(value) or "") for value in values_of(self.folder / "Pulumi.yaml", "guard", self.name)
+        ]
+        guards = [self._opened(stack).get("guard") if _is_sealed(value) else value for value in given]
+        if not all(isinstance(guard, str) for guard in guards):
+            raise SettingsError("the settings have a `guard` that cannot be read")
+        return [command for guard in guards if (command := str(guard).replace("\r\n", "\n").strip())]
+
+    @contextmanager
+    def without_settings(self) -> Iterator["Project"]:
+        """A temporary twin of the folder, for Pulumi to work in when it refuses the settings files."""
+        outline = {key: value for key, value in project_outline(self.folder).items() if key != "stackConfigDir"}
+        with tempfile.TemporaryDirectory(prefix="gpuladder-") as temporary:
+            (twin := Path(temporary, "project")).mkdir()
+            for entry in self.folder.iterdir():
+                if not entry.name.startswith("Pulumi."):
+                    (twin / entry.name).symlink_to(entry)
+            (twin / "Pulumi.yaml").write_text(yaml.safe_dump(outline | {"runtime": _RUNTIME}), "utf-8")
+            yield Project(twin, self.name)
+
+    def _shared(self) -> dict[str, Any]:
+        shared = config_in(project_file(self.folder), "Pulumi.yaml")
+        return bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
+
+    def _opened(self, stack: str | None) -> dict[str, Any]:
+        """The engine is started only where something is encrypted."""
+        own = self.own(stack) if stack else {}
+        if stack and (sealed := [key for key, value in own.items() if _is_sealed(value)]):
+            require_login(self.folder)
+            shown = bare_keys(ask_pulumi(self.folder, "config", "--json", "--show-secrets", "-s", stack), self.name)
+            own |= {key: shown[key].get("objectValue", shown[key].get("value")) for key in sealed if key in shown}
+        return own
+
+
+def find_project() -> Project:
+    start = Path(os.environ.get("GPULADDER_PROJECT") or ".").resolve()
+    for folder in (start, *start.parents):
+        if (folder / "Pulumi.yaml").exists():
+            name = str(project_outline(folder).get("name", ""))
+            # Commands here destroy stacks, so another Pulumi project must never be taken for ours.
+            program = folder / "__main__.py"
+            if not program.exists() or not any(mark in program.read_bytes() for mark in (b"cli.program", b"Lease(")):
+                raise SettingsError(f"{folder} is a Pulumi project, but not gpuladder's. Run `gpuladder init DIR`.")
+            # Neither may stand in the way of ending a machine.
+            with suppress(OSError, SettingsError):
+                _link_environment(folder)
+                _pin_toolchain(folder)
+            return Project(folder, name)
+    raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
+
+
+def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
+    """Writes only what is missing, so it also readies a fresh clone. Returns the names written."""
+    pulumi_yaml = {
+        "name": "gpuladder",
+        "description": "One GPU machine per issue",
+        "runtime": _RUNTIME,
+        "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
+    }
+    files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}
+    program = folder / "__main__.py"
+    ours = program.exists() and program.read_text("utf-8", "replace") == _PROGRAM
+    taken = [name for name in (*files, ".venv", *_PACKAGES) if (folder / name).exists()]
+    if taken and not ours:
+        raise SettingsError(f"{folder} already has {', '.join(taken)}. Give the project a folder of its own.")
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = {name: text for name, text in (files | {".gitignore": _IGNORED}).items() if not (folder / name).exists()}
+    for name, text in missing.items():
+        (folder / name).write_text(text, "utf-8")
+    _link_environment(folder)
+    _pin_toolchain(folder)
+    return list(missing)
+
+
+def _pin_toolchain(folder: Path) -> None:
+    """Unless a toolchain is named, Pulumi 3.227 and later hand .venv over to a lock file in any folder above."""
+    runtime = project_file(folder).get("runtime")
+    if isinstance(runtime, dict) and "toolchain" in (runtime.get("options") or {}):
+        return
+    locks = (
+        place / name for place in (folder.resolve(), *folder.resolve().parents) for name in ("uv.lock", "poetry.lock")
+    )
+    if lock := next((path for path in locks if os.access(path, os.F_OK)), None):
+        path = folder / "Pulumi.yaml"
+        pinned, count = re.subn(
+            rb"(?m)^( +)virtualenv:.*?(\r?\n)", rb"\1toolchain: pip\2\g<0>", path.read_bytes(), count=1
+        )
+        said = f"warning: Pulumi would take over .venv for {lock}. In {path}, set `toolchain: pip` beside `virtualenv`."
+        if count:
+            with suppress(OSError):
+                replace_content(path, pinned)
+                said = f"Added `toolchain: pip` to {path}, so that Pulumi leaves {lock} alone."
+        print(said, file=sys.stderr)
+
+
+def _link_environment(folder: Path) -> None:
+    """Pulumi runs the program in .venv, which is here the environment that gpuladder is installed in."""
+    link = folder / ".venv"
+    if not link.exists():
+        link.unlink(missing_ok=True)
+        with suppress(FileExistsError):
+            link.symlink_to(sys.prefix)
+
+
+def _is_sealed(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "secure" in value or any(map(_is_sealed, value.values()))
+    return isinstance(value, list) and any(map(_is_sealed, value))
+
+
+def _declared(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() & {"value", "default", "type"}:
+        return value.get("value", value.get("default"))
+    return value

@@ -1,0 +1,32 @@
+"""Pulumi's CLI, for the questions that it answers in JSON."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from gpuladder.core.errors import GpuladderError, SettingsError
+from gpuladder.engine.binary import find_engine
+
+WRONG_PASSPHRASE = "Export the PULUMI_CONFIG_PASSPHRASE that the stack was made with."
+
+
+def ask_pulumi(project: Path, *args: str) -> Any:
+    try:
+        result = subprocess.run(
+            [find_engine(), *args, "--non-interactive"],
+            cwd=project,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=300,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise GpuladderError(f"The state backend did not answer `pulumi {args[0]}` in five minutes.") from None
+    except OSError as error:
+        raise SettingsError(f"Pulumi could not be started: {error}") from None
+    if result.returncode:
+        words = result.stderr.decode(errors="replace").strip()
+        fix = f". {WRONG_PASSPHRASE}" if "incorrect passphrase" in words else ""
+        raise SettingsError(f"`pulumi {' '.join(args)}` failed: {words}{fix}")
+    return json.loads(result.stdout)

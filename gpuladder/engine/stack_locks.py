@@ -1,0 +1,79 @@
+"""Pulumi's locks on a stack: who holds one, and taking one in a folder backend without the engine."""
+
+import getpass
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.locks import Lock
+from gpuladder.local.files import write_private
+
+
+def locks_in_message(message: str) -> list[Lock]:
+    found = re.findall(r"created by \S*@(\S+) \(pid (\d+)\)(?: at (\S+))?", message)
+    return [_lock(host, int(pid), since) for host, pid, since in found]
+
+
+def locks_in_folder(folder: Path) -> list[Lock]:
+    """Those of other processes."""
+    locks = []
+    for path in folder.glob("*.json"):
+        try:
+            held = json.loads(path.read_bytes())
+            if (held["hostname"], held["pid"]) != (socket.gethostname(), os.getpid()):
+                locks.append(_lock(held["hostname"], int(held["pid"]), held.get("timestamp", "")))
+        except FileNotFoundError:
+            continue
+        except ValueError:
+            # A full disk cut it short, so its run never got the lock. Pulumi would stumble over it for ever.
+            with suppress(OSError):
+                path.unlink()
+        except (OSError, LookupError, TypeError):
+            locks.append(Lock())
+    return locks
+
+
+@contextmanager
+def lock_in_folder(folder: Path) -> Iterator[None]:
+    """A file such as the engine writes. Where that cannot be done, no engine can lock or save the stack either."""
+    path = folder / f"{uuid.uuid4()}.json"
+    holder = {"pid": os.getpid(), "username": getpass.getuser(), "hostname": socket.gethostname()}
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_private(path, json.dumps(holder | {"timestamp": rfc3339(time.time())}))
+        path.chmod(0o644)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _lock(host: str, pid: int, since: str) -> Lock:
+    began = None
+    with suppress(ValueError):
+        began = datetime.fromisoformat(since).timestamp()
+    return Lock(f"process {pid} on {host}", began, _dead_here(host, pid))
+
+
+def _dead_here(host: str, pid: int) -> bool:
+    if host != socket.gethostname():
+        return False
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        return False
+    # A dead run that nobody has waited for, as in a container with no init, is still listed.
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
+    return state.stdout.strip().startswith("Z")

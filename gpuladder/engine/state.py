@@ -1,0 +1,120 @@
+"""What a stack's resources say. Its outputs are never read: a failed update leaves them stale."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gpuladder.core.errors import MachineError
+from gpuladder.core.names import StackName, bare_stack, parse_stack
+from gpuladder.core.records import Claim, LeaseRecord, Presence, Record, Terms
+from gpuladder.core.saved_state import Judged, Standing, deadline_stamp
+
+R = TypeVar("R", bound=Record)
+
+_OURS = "pulumi-python:dynamic/gpuladder:"
+STEP_TYPE = "command:remote:Command"
+# Pulumi seals a secret's JSON with AES-GCM, which adds 16 bytes.
+_SEALED_EMPTY_BYTES = len('""') + 16
+
+
+@dataclass(frozen=True)
+class Step:
+    urn: str
+    # The boot on which it passed.
+    boot: str
+    stdin: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class StackState(Standing):
+    presence: Presence | None = None
+    # The bootstrap steps that have passed on the claimed machine, on any boot.
+    passed: dict[str, Step] = field(default_factory=dict)
+    # The computer that last ran `up`, as the journal names it.
+    computer: str = ""
+    # These two, and a step's input, are empty unless the state was read with its secrets.
+    private_key: str = field(default="", repr=False)
+    guard: str = field(default="", repr=False)
+
+    @property
+    def name(self) -> StackName:
+        return parse_stack(bare_stack(self.stack))
+
+    @property
+    def steps(self) -> dict[str, str]:
+        """The URNs of the steps that have passed on the boot that was last seen."""
+        return {
+            name: step.urn for name, step in self.passed.items() if self.presence and step.boot == self.presence.boot
+        }
+
+    @property
+    def ready(self) -> bool:
+        return "preflight" in self.steps
+
+    def claimed(self) -> Claim:
+        if self.claim is None:
+            raise MachineError(f"{self.stack} has no machine. Run `gpuladder provision --issue {self.name.short}`.")
+        return self.claim
+
+
+def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
+    resources = [item for item in (deployment or {}).get("resources") or [] if not item.get("delete")]
+    by_kind = {item["type"].removeprefix(_OURS): item for item in resources if item["type"].startswith(_OURS)}
+    ours = {kind: item.get("outputs", {}) for kind, item in by_kind.items()}
+    memory = by_kind.get("Lease", {}).get("inputs", {})
+
+    def record(model: type[R], key: str, *kinds: str) -> R | None:
+        found = next((ours[kind][key] for kind in kinds if key in ours.get(kind, {})), None)
+        return model.model_validate(_revealed(found)) if _revealed(found) else None
+
+    machines = ("Pod", "Vm", "Job")
+    claim, running = record(Claim, "claim", "Placement", *machines), record(Claim, "claim", *machines)
+    lease, presence = record(LeaseRecord, "record", "Lease"), record(Presence, "presence", *machines)
+    terms = record(Terms, "terms", "Deadline")
+    stamp = deadline_stamp(terms, int(ours["Deadline"].get("serial", 0))) if terms else ""
+    # After a re-claim that failed half way, some resources still speak of the machine before.
+    if not claim or not running or running.marker != claim.marker or running.machine.id != claim.machine.id:
+        presence = terms = None
+    elif terms and terms.machine_id != claim.machine.id:
+        terms = None
+    guard = ours["Deadline"].get("guard") if terms else memory.get("lastGuard", ours.get("Placement", {}).get("guard"))
+    steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] == STEP_TYPE}
+    return StackState(
+        stack=stack,
+        lease=lease,
+        claim=claim.reached_as(lease.sites) if claim and lease else claim,
+        terms=terms,
+        guarded=_may_be_set(guard),
+        longest_life_seconds=int(memory.get("longestLifeSeconds", 0)),
+        judged=Judged(machine_id=claim.machine.id if claim else "", deadline=stamp),
+        presence=presence,
+        passed={name: step for name, step in steps.items() if claim and step.boot.startswith(f"{claim.machine.id}/")},
+        computer=memory.get("computer", ""),
+        private_key=_revealed(ours.get("Placement", ours.get("Lease", {})).get("privateKey")) or "",
+        guard=_revealed(guard) or "",
+    )
+
+
+def step_of(urn: str) -> str:
+    return urn.rpartition("-")[2]
+
+
+def _step(item: dict[str, Any]) -> Step:
+    inputs = item["inputs"]
+    boot = str(next(iter(_revealed(inputs.get("triggers")) or ()), ""))
+    return Step(item["urn"], boot, _revealed(inputs.get("stdin")) or "")
+
+
+def _revealed(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() & {"plaintext", "ciphertext"}:
+        return json.loads(value.get("plaintext", "null"))
+    return value
+
+
+def _may_be_set(secret: Any) -> bool:
+    """False for a secret text that is empty. Sealed by a passphrase or a KMS key, its length tells."""
+    if not isinstance(secret, dict) or "ciphertext" not in secret:
+        return bool(_revealed(secret))
+    version, _, rest = secret["ciphertext"].partition(":")
+    return version != "v1" or len(base64.b64decode(rest.rpartition(":")[2])) != _SEALED_EMPTY_BYTES

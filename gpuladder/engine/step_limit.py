@@ -1,0 +1,48 @@
+"""A step's time limit on this side of the connection, for a host that goes silent and so cannot enforce its own.
+
+pulumi-command has no time limit and no keepalive, and the engine waits for it even after the program has failed.
+So the program ends the plugin's process, which fails the step as a lost connection does.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import pulumi
+
+from gpuladder.core.errors import BootstrapError, labelled
+
+# The machine's own limit comes first, and gives a step that ignores TERM three more seconds.
+SLACK_SECONDS = 5
+_PLUGIN = "pulumi-resource-command"
+
+
+class StepLimit:
+    def __init__(self, seconds: float, port: int, failure: BootstrapError) -> None:
+        self._seconds, self._port, self._failure = seconds, port, failure
+        self._timer: asyncio.TimerHandle | None = None
+        self._ended = False
+
+    def start(self, _: object = None) -> None:
+        if not self._ended and not pulumi.runtime.is_dry_run():
+            self._timer = asyncio.get_running_loop().call_later(self._seconds + SLACK_SECONDS, self._expire)
+
+    def end(self, _: object = None) -> None:
+        self._ended = True
+        if self._timer:
+            self._timer.cancel()
+
+    def _expire(self) -> None:
+        import psutil
+
+        # The engine starts both the plugins and the language host, which is this process's parent.
+        engine = next((parent for parent in psutil.Process().parents() if parent.name() == "pulumi"), None)
+        for child in engine.children() if engine else ():
+            with suppress(psutil.Error):
+                ports = [link.raddr.port for link in child.net_connections("tcp") if link.raddr]
+                if self._port in ports and any(_PLUGIN in word for word in child.cmdline()):
+                    silence = f"The machine did not answer within the step's time limit of {self._seconds:.0f} s."
+                    pulumi.log.error(labelled(BootstrapError(f"{silence} The {self._failure}")))
+                    child.kill()
+                    return
+        # It is between two dials.
+        self._timer = asyncio.get_running_loop().call_later(0.5, self._expire)

@@ -1,0 +1,67 @@
+"""The checks that `up`, its preview, `--dry-run` and `doctor` all make before anything is rented."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+
+from gpuladder.config.envfile import token_in
+from gpuladder.config.repo import parse_repo
+from gpuladder.config.settings import Settings
+from gpuladder.core.checks import Check, run_checks, warnings_or_refusal
+from gpuladder.core.duplicates import refuse_twins, twins_on
+from gpuladder.core.order import Request, Source
+from gpuladder.core.records import Rung, Site
+from gpuladder.lanes.opened import Lanes
+from gpuladder.local.repository_check import check_repository
+from gpuladder.local.upload_archive import check_upload
+
+
+def check_before_renting(
+    request: Request, sites: Iterable[Site], lanes: Lanes, more: Iterable[Check] = ()
+) -> list[str]:
+    """Raises where any check says no, and otherwise returns the warnings."""
+    checks = source_checks(request.settings, request.source, lanes) if request.source else []
+    checks += [check for site in sites for check in site_checks(site, request.rungs, request.settings, lanes)]
+    return warnings_or_refusal(run_checks([*more, *checks]))
+
+
+def source_checks(settings: Settings, source: Source, lanes: Lanes) -> list[Check]:
+    checks = []
+    if settings.repo_auth == "upload":
+        checks.append(Check("repository", partial(check_upload, source.folder, settings.ref, settings.env_file)))
+    elif settings.repo:
+        token = source.token
+        if settings.repo_auth == "deploy-key":
+            # This token reaches neither the machine nor the state, so it is read where it is used.
+            token = token_in(os.environ, enterprise=parse_repo(settings.repo).is_enterprise)
+        checks.append(Check("repository", partial(check_repository, settings, token)))
+    if settings.repo_auth == "deploy-key":
+        checks.append(Check("deploy-keys", partial(_check_deploy_keys, settings, lanes)))
+    return _wanted(checks, settings)
+
+
+def site_checks(site: Site, rungs: Iterable[Rung], settings: Settings, lanes: Lanes) -> list[Check]:
+    """None for a site that the walk would not try."""
+    tried = [rung for rung in rungs if rung.site == site.key and not rung.skip]
+    return _wanted(lanes(site).checks(tried, settings), settings) if tried else []
+
+
+def twin_checks(stack: str, owner: str, token: str, sites: Iterable[Site], lanes: Lanes) -> list[Check]:
+    """`token` is that of the stack's lease, if it has one."""
+
+    def check(site: Site) -> str:
+        refuse_twins(twins_on(lanes(site), stack, owner, token))
+        return f"{owner} has no other machine for {stack} on {site.key}"
+
+    return [Check("twin", partial(check, site), site.key) for site in sites]
+
+
+def _wanted(checks: list[Check], settings: Settings) -> list[Check]:
+    return [check for check in checks if check.name not in settings.skip_checks]
+
+
+def _check_deploy_keys(settings: Settings, lanes: Lanes) -> str:
+    from gpuladder.local.github import GitHub
+
+    assert settings.repo is not None
+    return GitHub(settings.repo, lanes.clock).check_deploy_keys()

@@ -1,0 +1,146 @@
+"""A VM as we ask for it, and as Compute describes it."""
+
+from datetime import datetime
+from typing import Any
+
+from gpuladder.config.settings import DAY
+from gpuladder.core.gpus import SHAPES, region_of
+from gpuladder.core.names import as_label
+from gpuladder.core.order import Order
+from gpuladder.core.records import Machine, Marker, Record, Rung, Status, WatchdogStart
+from gpuladder.lanes.gcp.networks import network_of
+from gpuladder.remote.watchdog import watchdog
+
+USER = "gpuladder"
+MARKER_PREFIX = "gpuladder-"
+# An estimate for pd-balanced.
+DISK_DOLLARS_PER_GB_HOUR = 0.10 / 730
+
+_STATUS: dict[str, Status] = {
+    "RUNNING": "running",
+    "STOPPING": "stopping",
+    "PENDING_STOP": "stopping",
+    "SUSPENDING": "stopping",
+    "DEPROVISIONING": "stopping",
+    "STOPPED": "stopped",
+    "SUSPENDED": "stopped",
+    "TERMINATED": "stopped",
+}
+
+
+def network_tag(token: str) -> str:
+    """Ties a firewall rule to one stack's VM."""
+    return f"gpuladder-{token}"
+
+
+def network_path(project: str | None, network: str) -> str:
+    return network if "/" in network else f"projects/{project}/global/networks/{network}"
+
+
+def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, workspace: str) -> dict[str, Any]:
+    settings, model = order.settings, rung.options["model"]
+    shape = SHAPES[rung.options["machineType"]]
+    network = network_of(settings.gcp_project or "", settings.gcp_network, settings.gcp_subnetwork)
+    interface: dict[str, Any] = {
+        "network": network_path(network.project, network.name),
+        "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}],
+    }
+    if subnet := settings.gcp_subnetwork:
+        interface["subnetwork"] = network.subnet_path(subnet, region_of(zone))
+    if shape.machine_type.startswith("a3-"):
+        interface["nicType"] = "GVNIC"
+    scheduling: dict[str, Any] = {
+        "provisioningModel": model,
+        "onHostMaintenance": "TERMINATE",
+        "automaticRestart": False,
+        "maxRunDuration": {"seconds": str(round(settings.ceiling_days * DAY))},
+        # With a guard, neither the time limit nor a preemption may take the disk.
+        "instanceTerminationAction": "STOP" if settings.guard else "DELETE",
+    }
+    if settings.guard and shape.local_ssd:
+        scheduling["onInstanceStopAction"] = {"discardLocalSsd": True}
+    metadata = {
+        "enable-oslogin": "FALSE",
+        # Or everyone with a key in the project could log in, with sudo, and read the .env.
+        "block-project-ssh-keys": "TRUE",
+        "enable-guest-attributes": "TRUE",
+        "ssh-keys": f"{USER}:{order.lease.public_key} {USER}",
+        "startup-script": startup_script(order.watchdog_start(marker), workspace),
+    }
+    disk = {
+        "sourceImage": settings.gcp_image,
+        "diskSizeGb": str(settings.gcp_disk_gb),
+        "diskType": f"zones/{zone}/diskTypes/pd-balanced",
+    }
+    body = {
+        "name": name,
+        "machineType": f"zones/{zone}/machineTypes/{shape.machine_type}",
+        "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
+        "networkInterfaces": [interface],
+        "scheduling": scheduling,
+        "labels": {key: as_label(value) for key, value in marker.fields(MARKER_PREFIX).items()},
+        "tags": {"items": [network_tag(marker.token)]},
+        "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
+    }
+    if model == "FLEX_START":
+        body["params"] = {"requestValidForDuration": {"seconds": "0"}}
+        body["reservationAffinity"] = {"consumeReservationType": "NO_RESERVATION"}
+    return body
+
+
+def startup_script(start: WatchdogStart, workspace: str) -> str:
+    return watchdog(start, "gcp", workspace, login=USER)
+
+
+class _Duration(Record):
+    seconds: int = 0
+
+
+class _Scheduling(Record):
+    provisioning_model: str = "STANDARD"
+    max_run_duration: _Duration | None = None
+    termination_timestamp: datetime | None = None
+
+
+class _ResourceStatus(Record):
+    scheduling: _Scheduling = _Scheduling.model_construct()
+
+
+class _Disk(Record):
+    boot: bool = False
+    disk_size_gb: int = 0
+
+
+class Instance(Record):
+    id: str
+    name: str
+    zone: str
+    status: str
+    machine_type: str = ""
+    labels: dict[str, str] = {}
+    disks: list[_Disk] = []
+    network_interfaces: list[dict[str, Any]] = []
+    scheduling: _Scheduling = _Scheduling.model_construct()
+    resource_status: _ResourceStatus = _ResourceStatus.model_construct()
+    last_start_timestamp: datetime | None = None
+
+    def as_machine(self) -> Machine:
+        shape = SHAPES.get(self.machine_type.rpartition("/")[2])
+        configs = [config for nic in self.network_interfaces for config in nic.get("accessConfigs", [])]
+        ends, limit = self.resource_status.scheduling.termination_timestamp, self.scheduling.max_run_duration
+        return Machine(
+            id=self.id,
+            name=self.name,
+            zone=self.zone.rpartition("/")[2],
+            status=_STATUS.get(self.status, "starting"),
+            gpu_type=shape.card.name if shape else "",
+            gpu_count=shape.count if shape else 0,
+            cost_per_hour=round(shape.price(self.scheduling.provisioning_model), 2) if shape else None,
+            disk_cost_per_hour=sum(disk.disk_size_gb for disk in self.disks if disk.boot) * DISK_DOLLARS_PER_GB_HOUR,
+            marker=Marker.read(self.labels, MARKER_PREFIX),
+            host=next(filter(None, (config.get("natIP") for config in configs)), None),
+            started=int(self.last_start_timestamp.timestamp()) if self.last_start_timestamp else 0,
+            ceiling=int(ends.timestamp()) if ends else None,
+            run_limit=limit.seconds if limit else None,
+            never_ran=self.status in ("PENDING", "PROVISIONING", "STAGING") and not self.last_start_timestamp,
+        )

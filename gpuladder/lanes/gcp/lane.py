@@ -1,0 +1,212 @@
+"""The GCP lane."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from gpuladder.config.settings import Settings
+from gpuladder.core.burn import Cap
+from gpuladder.core.checks import Check
+from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, OutcomeUnknownError, TryElsewhereError
+from gpuladder.core.lane import Clock, poll
+from gpuladder.core.order import Order
+from gpuladder.core.records import Address, Claim, Machine, Marker, Record, Rung, Site, WatchdogStart
+from gpuladder.lanes.gcp.compute import Compute
+from gpuladder.lanes.gcp.credentials import Tokens
+from gpuladder.lanes.gcp.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag, startup_script
+from gpuladder.lanes.gcp.permissions import check_permissions
+from gpuladder.lanes.gcp.refusals import NameTakenError, NotFoundError
+
+# An image without the guest agent never publishes its host keys; they are then pinned on first contact.
+HOST_KEY_SECONDS = 120
+
+
+class _Page(Record):
+    # Required, so that a stray `{}` is never read as "no machines".
+    kind: str
+    next_page_token: str = ""
+    unreachables: list[str] = []
+
+
+class _Scope(Record):
+    instances: list[Instance] = []
+    warning: dict[str, Any] = {}
+
+
+class _Instances(_Page):
+    items: dict[str, _Scope] = {}
+
+
+class _Firewall(Record):
+    name: str
+    target_tags: list[str] = []
+
+
+class _Firewalls(_Page):
+    items: list[_Firewall] = []
+
+
+class _Attribute(Record):
+    key: str
+    value: str
+
+
+class _Attributes(Record):
+    query_value: dict[str, list[_Attribute]] = {}
+
+
+class _Metadata(Record):
+    fingerprint: str
+    items: list[_Attribute]
+
+
+class _WithMetadata(Record):
+    metadata: _Metadata
+
+
+P = TypeVar("P", bound=_Page)
+
+
+class GceLane:
+    # On a first boot cloud-init and the guest agent each make host keys and publish them, and the later ones hold.
+    host_key_settle_seconds: float = 30
+
+    def __init__(self, site: Site, clock: Clock) -> None:
+        self._site_key, self._project, self._clock = site.key, site.access["project"], clock
+        self._network_project = site.access.get("networkProject", self._project)
+        self._tokens = Tokens()
+        self._compute = Compute(self._project, clock, self._tokens)
+        self._network_compute = Compute(self._network_project, clock, self._tokens)
+
+    def enrol(self) -> dict[str, str]:
+        """The project is named in every call, so no other can ever answer for it."""
+        with suppress(CouldNotAskError):
+            self._compute.get(_Page, "aggregated/instances", maxResults="1")
+        return {"project": self._project}
+
+    def now(self) -> float:
+        if self._compute.clock_offset is None:
+            self._compute.get(_Page, "aggregated/instances", maxResults="1")
+        return self._clock.now() + (self._compute.clock_offset or 0)
+
+    def find(self, token: str | None) -> list[Machine]:
+        label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
+        found = []
+        for page in self._pages(self._compute, _Instances, "aggregated/instances", filter=label):
+            silent = [name for name, scope in page.items.items() if scope.warning.get("code") == "UNREACHABLE"]
+            if silent or page.unreachables:
+                raise CouldNotAskError(f"GCP could not list {', '.join(silent or page.unreachables)}")
+            found += [instance.as_machine() for scope in page.items.values() for instance in scope.instances]
+        return [machine for machine in found if token in (None, machine.token)]
+
+    def describe(self, machine: Machine) -> Machine | None:
+        """A name is used again by the next VM, and an id never is."""
+        live = self._named(machine.zone, machine.name)
+        return live if live and live.id == machine.id else None
+
+    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+        run = partial(check_permissions, self._project, self._network_project, self._tokens, self._clock)
+        return [Check("gcp-permissions", run, self._site_key)]
+
+    def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
+        return rung, f"{rung.options['machineType']} in {', '.join(rung.zones)}"
+
+    def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
+        usual = order.request.name.machine
+        # Another owner in the project may be on the same issue.
+        for name in (usual, f"{usual}-{marker.token[:8]}"):
+            body = insert_body(name, rung, zone, order, marker, self.seat(rung, order)[1])
+            made = True
+            try:
+                seconds = order.settings.boot_minutes * 60
+                self._compute.change("POST", f"zones/{zone}/instances", body, rung=rung, seconds=seconds)
+            except NameTakenError:
+                made = False
+            try:
+                machine = self._named(zone, name)
+            except GpuladderError as error:
+                raise OutcomeUnknownError(f"could not read the new VM: {error}") from None
+            if machine and machine.token == marker.token:
+                return machine
+            if made:
+                raise OutcomeUnknownError("GCP reported a new VM but does not show it")
+        raise TryElsewhereError("name-taken", f"VMs that are not ours hold the name {usual}")
+
+    def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+        """Only until RUNNING: SSH needs the firewall rule, which comes next."""
+        seconds = order.settings.boot_minutes * 60
+        for waited in poll(self._clock, f"{machine.name} to run", seconds):
+            live = machine if machine.status == "running" and waited < 1 else self.describe(machine)
+            if live is None or not live.active:
+                raise TryElsewhereError("preempted", f"{machine.label} ended while it was starting")
+            if live.status == "running":
+                return live
+        raise TryElsewhereError("no-capacity", f"still pending after {seconds:.0f} s; check the preemptible GPU quota")
+
+    def seat(self, rung: Rung, order: Order) -> tuple[str, str]:
+        return USER, order.settings.workspace or "workspace"
+
+    def address(self, machine: Machine, claim: Claim) -> Address | None:
+        if machine.status != "running" or not machine.host:
+            return None
+        host_key = self._published_host_key(machine)
+        if host_key is None and self._clock.now() < machine.started + HOST_KEY_SECONDS:
+            return None
+        return Address(host=machine.host, port=claim.ssh_port, user=claim.user, host_key=host_key)
+
+    def stop(self, machine: Machine) -> None:
+        # We keep nothing on the bundled local SSDs, and a VM that has them will not stop without this.
+        self._compute.change("POST", f"{_path(machine)}/stop", discardLocalSsd="true")
+
+    def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
+        self._compute.change("POST", f"{_path(machine)}/start", rung=claim.rung)
+
+    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        metadata = self._compute.get(_WithMetadata, _path(machine)).metadata
+        values = {item.key: item.value for item in metadata.items}
+        values["startup-script"] = startup_script(start, claim.workspace)
+        body = {"fingerprint": metadata.fingerprint, "items": [{"key": k, "value": v} for k, v in values.items()]}
+        self._compute.change("POST", f"{_path(machine)}/setMetadata", body)
+
+    def delete(self, machine: Machine) -> None:
+        with suppress(NotFoundError):
+            self._compute.change("DELETE", _path(machine))
+
+    def tidy(self, token: str) -> None:
+        """A firewall rule whose creation Pulumi never saved."""
+        pages = list(self._pages(self._network_compute, _Firewalls, "global/firewalls"))
+        for rule in (rule for page in pages for rule in page.items):
+            if rule.target_tags == [network_tag(token)]:
+                with suppress(NotFoundError):
+                    self._network_compute.change("DELETE", f"global/firewalls/{rule.name}")
+
+    def _published_host_key(self, machine: Machine) -> str | None:
+        try:
+            found = self._compute.get(_Attributes, f"{_path(machine)}/getGuestAttributes", queryPath="hostkeys/")
+        except NotFoundError:
+            return None
+        keys = {item.key: f"{item.key} {item.value}" for item in found.query_value.get("items", [])}
+        # The keys are published one by one. RSA is the last resort, since pulumi-command can seldom use it.
+        kinds = sorted(keys, key=lambda kind: (kind != "ssh-ed25519", not kind.startswith("ecdsa"), kind != "ssh-rsa"))
+        return keys[kinds[0]] if kinds else None
+
+    def _named(self, zone: str, name: str) -> Machine | None:
+        try:
+            return self._compute.get(Instance, f"zones/{zone}/instances/{name}").as_machine()
+        except NotFoundError as error:
+            # A missing project, or a wrong endpoint, is a 404 too.
+            if "/instances/" not in str(error):
+                raise CloudError(f"{error}. Check `gcp:project`.") from None
+            return None
+
+    def _pages(self, compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
+        page = compute.get(model, path, **params)
+        yield page
+        while page.next_page_token:
+            page = compute.get(model, path, pageToken=page.next_page_token, **params)
+            yield page
+
+
+def _path(machine: Machine) -> str:
+    return f"zones/{machine.zone}/instances/{machine.name}"

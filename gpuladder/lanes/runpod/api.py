@@ -1,0 +1,169 @@
+"""What both of RunPod's APIs do for us, and how their refusals are read."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+import requests
+
+from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
+from gpuladder.core.gpus import card_named
+from gpuladder.core.records import Machine, Marker, Status
+
+MARKER_PREFIX = "GPULADDER_"
+STOPPED_DOLLARS_PER_GB_HOUR = 0.20 / 730
+
+
+@dataclass(frozen=True)
+class GpuType:
+    id: str
+    memory_gb: float | None
+    # Dollars per GPU-hour, by cloud. A cloud that does not offer the card is left out.
+    prices: dict[str, float]
+
+
+@dataclass(frozen=True)
+class PodSpec:
+    name: str
+    gpu_id: str
+    gpu_count: int
+    cloud: str
+    image: str
+    min_cuda: str
+    start_command: str
+    env: dict[str, str]
+    container_disk_gb: int
+    volume_gb: int
+    volume_path: str
+
+    @property
+    def args(self) -> str:
+        """As JSON, since plain text would replace only the image's CMD, and be handed to its ENTRYPOINT."""
+        return json.dumps({"entrypoint": ["bash", "-c"], "cmd": [self.start_command]})
+
+
+class Transport(Protocol):
+    def account(self) -> str | None:
+        """The user's id, where the API tells it."""
+
+    def balance(self) -> float: ...
+
+    def gpu_types(self) -> list[GpuType]: ...
+
+    def pods(self) -> list[Machine]: ...
+
+    def pod(self, pod_id: str) -> Machine | None:
+        """None also for a pod that the key may not see."""
+
+    def create(self, spec: PodSpec) -> Machine: ...
+
+    def stop(self, pod_id: str) -> None: ...
+
+    def resume(self, pod_id: str, gpu_count: int) -> None: ...
+
+    def set_variable(self, pod_id: str, name: str, value: str) -> None:
+        """Resets the container, so it is for a stopped pod."""
+
+    def terminate(self, pod_id: str) -> None: ...
+
+
+class RetiredError(CloudError):
+    """GraphQL has been retired, or no longer has a field that we ask for. It acted on nothing in the request."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}. Set `runpodApi` to auto or rest.")
+        self.reason = reason
+
+
+class UnknownRefusalError(CloudError):
+    """RunPod said no, in words that we do not know."""
+
+
+class NoSuchPodError(CloudError):
+    """Whether the pod is gone, or only hidden from this key, is for a listing to say."""
+
+
+@dataclass(frozen=True)
+class Access:
+    base_url: str
+    team: str
+    key: str
+
+    def __repr__(self) -> str:
+        return f"Access({self.base_url})"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"X-Team-Id": self.team} if self.team else {}
+
+
+_NO_CAPACITY = (
+    "no longer any instances available",
+    "does not have the resources",
+    "no instances currently available",
+    "could not find any pods",
+    "not enough free gpus",
+)
+_NO_SUCH_POD = ("pod not found", "does not exist")
+FIX_KEY = "Export a RUNPOD_API_KEY that may read and write pods, and read the catalog."
+
+
+def refusal_in(message: str, access: Access, code: str = "") -> GpuladderError:
+    """Messages decide, since several of RunPod's codes are unknown and two situations share one."""
+    text = message.replace(access.key, "[key]")[:400]
+    lower = text.lower()
+    if code == "SUPPLY_CONSTRAINT" or any(part in lower for part in _NO_CAPACITY):
+        return TryElsewhereError("no-capacity", text)
+    if "spending limit" in lower:
+        return TryElsewhereError("spend-limit", text)
+    if code == "INSUFFICIENT_BALANCE" or "balance is too low" in lower:
+        return CloudError(f"RunPod: {text}")
+    if code == "POD_NOT_FOUND" or any(part in lower for part in _NO_SUCH_POD):
+        return NoSuchPodError(f"RunPod: {text}")
+    if "unauthorized" in lower:
+        return CredentialsError(f"RunPod answered {text!r}. {FIX_KEY}")
+    if code == "INTERNAL_SERVER_ERROR" or "something went wrong" in lower:
+        return OutcomeUnknownError(f"RunPod: {text}")
+    return UnknownRefusalError(f"RunPod refused the request: {text}")
+
+
+def check_status(reply: requests.Response) -> None:
+    """The answers that mean the same on both APIs, whatever their body."""
+    if reply.status_code == 401:
+        raise CredentialsError(f"RunPod does not accept the API key (HTTP 401). {FIX_KEY}")
+    if reply.status_code == 402:
+        raise CloudError("RunPod: the account's balance is too low (HTTP 402). Add funds.")
+    if reply.status_code == 403 and "error code: 1010" in reply.text:
+        raise CloudError("Cloudflare, in front of RunPod, blocked us (403, error 1010). The key is not the cause.")
+    if reply.status_code >= 500:
+        raise OutcomeUnknownError(f"RunPod answered HTTP {reply.status_code}")
+
+
+def as_machine(
+    *,
+    pod_id: str,
+    name: str,
+    status: Status,
+    gpu_id: str | None,
+    gpu_count: int,
+    cost: float,
+    volume_gb: float,
+    env: dict[str, str],
+    started: datetime | None,
+    ssh: tuple[str, int] | None,
+) -> Machine:
+    """Of a pod's env only our marker is kept: the rest is its owner's secrets."""
+    return Machine(
+        id=pod_id,
+        name=name,
+        status=status,
+        gpu_type=card_named(gpu_id).name if gpu_id else "",
+        gpu_count=gpu_count,
+        cost_per_hour=cost,
+        disk_cost_per_hour=volume_gb * STOPPED_DOLLARS_PER_GB_HOUR,
+        marker=Marker.read({key.lower(): value for key, value in env.items()}, MARKER_PREFIX.lower()),
+        host=ssh[0] if ssh else None,
+        port=ssh[1] if ssh else None,
+        started=int(started.timestamp()) if started else 0,
+    )

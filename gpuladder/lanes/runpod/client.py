@@ -1,0 +1,46 @@
+"""Chooses between RunPod's two APIs."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpuladder.core.errors import CredentialsError
+from gpuladder.core.lane import Clock
+from gpuladder.lanes.runpod.api import FIX_KEY, Access, RetiredError, Transport
+from gpuladder.lanes.runpod.graphql import GraphQl
+from gpuladder.lanes.runpod.rest import Rest
+from gpuladder.local.http import Http
+
+T = TypeVar("T")
+
+# Shared by every client of a process, so that there is one warning and one wasted call.
+_retired: set[str] = set()
+
+
+def access_from_environment() -> Access:
+    key = os.environ.get("RUNPOD_API_KEY", "").strip()
+    if not key:
+        raise CredentialsError(f"RUNPOD_API_KEY is not set. {FIX_KEY}")
+    base = os.environ.get("RUNPOD_API_BASE_URL", "").strip() or "https://api.runpod.io"
+    return Access(base.rstrip("/"), os.environ.get("RUNPOD_TEAM_ID", "").strip(), key)
+
+
+class Client:
+    def __init__(self, access: Access, api: str, clock: Clock) -> None:
+        self.http = http = Http("RunPod", clock)
+        self._graphql, self.rest = GraphQl(access, http), Rest(access, http, clock)
+        self._base, self._api, self._clock = access.base_url, api, clock
+
+    def __call__(self, action: Callable[[Transport], T], *, renting: bool = False) -> T:
+        """`runpodApi: graphql` holds only for renting: no stored setting may strand a pod that exists."""
+        insist = renting and self._api == "graphql"
+        if insist or (self._api != "rest" and self._base not in _retired):
+            try:
+                return action(self._graphql)
+            except RetiredError as error:
+                if insist:
+                    raise
+                if self._base not in _retired:
+                    _retired.add(self._base)
+                    self._clock.say(f"warning: {error.reason}; using REST v2 (`runpodApi: rest`)")
+        return action(self.rest)

@@ -1,0 +1,1 @@
+"""This computer: its clock, files, keys, git and HTTP client."""

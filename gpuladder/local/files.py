@@ -1,0 +1,85 @@
+"""The few files that gpuladder keeps on this computer, shared safely between runs."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from gpuladder.core.errors import LockedError
+from gpuladder.core.lane import Clock, poll
+
+LOCK_SECONDS = 600
+
+
+def state_path(*parts: str) -> Path:
+    path = user_state_path("gpuladder").joinpath(*parts)
+    # Ending a machine needs nothing here, and a write that is needed fails by itself.
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, content: str | bytes) -> None:
+    """Whole or not at all, and readable by its owner alone."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def replace_content(path: Path, content: bytes) -> None:
+    """For a file of the user's: whole or not at all, with its mode kept, and a link to it still a link."""
+    target = path.resolve()
+    if target.exists() and target.stat().st_nlink > 1:
+        target.write_bytes(content)
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+        write_private(draft := Path(folder, "draft"), content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+@contextmanager
+def kept_unless_done(path: Path) -> Iterator[None]:
+    """For a file that another program rewrites in place, and on a full disk leaves empty. The copy is made first."""
+    target = path.resolve()
+    if not target.exists():
+        yield
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+        copy = Path(shutil.copy(target, folder))
+        try:
+            yield
+        except BaseException:
+            if target.read_bytes() != copy.read_bytes():
+                copy.replace(target)
+            raise
+
+
+@contextmanager
+def locked(name: str, holder: str, clock: Clock) -> Iterator[None]:
+    """The system frees the lock when its holder dies, however it dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(state_path("locks", name))
+    for _ in poll(clock, holder, LOCK_SECONDS, every=0.05):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        try:
+            yield
+        finally:
+            lock.release()
+        return
+    raise LockedError(f"Gave up waiting for {holder} after {LOCK_SECONDS} s.")

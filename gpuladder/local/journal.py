@@ -1,0 +1,77 @@
+"""Where a lease's creates were sent, and which machines it handed over.
+
+Losing it is safe: every site must then answer, and every machine counts as handed over."""
+
+import hashlib
+import socket
+import uuid
+from contextlib import AbstractContextManager, suppress
+
+from gpuladder.core.lane import Clock
+from gpuladder.core.records import FORMAT, LeaseRecord, Record
+from gpuladder.local.files import locked, state_path, write_private
+
+
+class Entries(Record):
+    format: int = FORMAT
+    doubts: dict[str, float] = {}
+    # The ids of all that were ever handed over. None once a run has been made that this journal did not see.
+    handed_over: tuple[str, ...] | None = None
+
+
+def this_computer() -> str:
+    """Tells one keeper of journals from another. A change that is no move only makes a journal vouch for less."""
+    return hashlib.sha256(f"{socket.gethostname()} {uuid.getnode()} {state_path()}".encode()).hexdigest()[:16]
+
+
+class FileJournal:
+    def __init__(self, lease: LeaseRecord) -> None:
+        self._lease = lease
+        self._path = state_path("journal", f"{lease.token}.json")
+
+    def start(self) -> None:
+        self._write(Entries(handed_over=()))
+
+    def hold(self, clock: Clock) -> AbstractContextManager[None]:
+        """A killed run's provider may still be in the middle of a create."""
+        return locked(self._lease.token, "an earlier run of this stack to finish its last request", clock)
+
+    def doubts(self) -> dict[str, float]:
+        return self._read().doubts
+
+    def note(self, site: str, asked: float | None) -> None:
+        entries = self._read()
+        after = {key: at for key, at in (entries.doubts | {site: asked}).items() if at is not None}
+        if after != entries.doubts:
+            self._write(entries.model_copy(update={"doubts": after}))
+
+    def hand_over(self, machine_id: str) -> None:
+        entries = self._read()
+        if entries.handed_over is not None:
+            self._write(entries.model_copy(update={"handed_over": (*entries.handed_over, machine_id)}))
+
+    def never_handed_over(self, machine_id: str) -> bool:
+        handed_over = self._read().handed_over
+        return handed_over is not None and machine_id not in handed_over
+
+    def missed_a_run(self) -> None:
+        """Another computer may have rented anywhere, and handed over anything."""
+        entries = self._read()
+        if entries != (after := Entries(doubts=self._everywhere() | entries.doubts)):
+            self._write(after)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+
+    def _everywhere(self) -> dict[str, float]:
+        return {site.key: 0 for site in self._lease.sites}
+
+    def _read(self) -> Entries:
+        try:
+            return Entries.model_validate_json(self._path.read_bytes())
+        except (OSError, ValueError):
+            return Entries(doubts=self._everywhere())
+
+    def _write(self, entries: Entries) -> None:
+        write_private(self._path, entries.model_dump_json(by_alias=True, exclude_none=True))

@@ -1,0 +1,48 @@
+"""The count of GCP attempts, per issue and UTC day. It outlives a failed `up`, and a destroy."""
+
+from pydantic import ValidationError
+
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.lane import Clock
+from gpuladder.core.records import FORMAT, Record
+from gpuladder.local.files import locked, state_path, write_private
+
+
+class Tally(Record):
+    format: int = FORMAT
+    day: str
+    attempts: int
+
+
+class FileLedger:
+    def __init__(self, issue: int, cap: int, clock: Clock) -> None:
+        self._path = state_path("attempts", f"issue-{issue}.json")
+        self._cap = cap
+        self._clock = clock
+
+    def used(self) -> int:
+        if not self._path.exists():
+            return 0
+        try:
+            tally = Tally.model_validate_json(self._path.read_bytes())
+        except ValidationError:
+            raise SettingsError(f"The attempt ledger {self._path} is damaged. Delete it to count afresh.") from None
+        return tally.attempts if tally.day == self._today() else 0
+
+    def spend(self) -> bool:
+        return self._add(1)
+
+    def refund(self) -> None:
+        self._add(-1)
+
+    def _add(self, attempts: int) -> bool:
+        with locked(self._path.stem, "the attempt ledger", self._clock):
+            total = max(0, self.used() + attempts)
+            if attempts > 0 and total > self._cap:
+                return False
+            write_private(self._path, Tally(day=self._today(), attempts=total).model_dump_json())
+            return True
+
+    def _today(self) -> str:
+        return rfc3339(self._clock.now())[:10]

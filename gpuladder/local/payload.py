@@ -1,0 +1,77 @@
+"""What this computer brings to a bootstrap: the .env, a git token and a git identity."""
+
+import os
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuladder.config.envfile import MAX_FILE_BYTES, for_machine, parse_env, token_in
+from gpuladder.config.repo import parse_repo
+from gpuladder.config.settings import Settings
+from gpuladder.core.errors import CredentialsError, SettingsError
+from gpuladder.core.order import Source
+from gpuladder.local import git as local_git
+
+
+@dataclass(frozen=True)
+class Payload:
+    # None where there is no file, which is not the same as an empty one.
+    env: dict[str, str] | None = field(default=None, repr=False)
+    token: str = field(default="", repr=False)
+    git_name: str = ""
+    git_email: str = ""
+    folder: str = "work"
+    # Nothing was read here, so a step that has passed keeps the input that it was given then.
+    as_saved: bool = False
+
+
+def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
+    path = project / Path(settings.env_file).expanduser()
+    try:
+        with path.open("rb") as file:
+            return parse_env(file.read(MAX_FILE_BYTES + 1), settings.env_file)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and settings.env_file == ".env":
+            return None
+        raise SettingsError(f"`envFile` is {settings.env_file!r}, which cannot be read: {error.strerror}.") from None
+
+
+def read_payload(settings: Settings, project: Path) -> Payload:
+    values = read_env(settings, project)
+    by_token = settings.repo_auth == "token"
+    if settings.repo_auth == "deploy-key" and not _git_token(settings):
+        raise CredentialsError("`repoAuth: deploy-key` needs a token to register the key with: export GITHUB_TOKEN.")
+    name, email = local_git.identity()
+    return Payload(
+        env=values if values is None else for_machine(values, os.environ, git_token=by_token),
+        token=_git_token(settings, values) if by_token else "",
+        git_name=name,
+        git_email=email,
+        folder=folder_of(settings),
+    )
+
+
+def folder_of(settings: Settings) -> str:
+    return parse_repo(settings.repo).name if settings.repo else "work"
+
+
+def source_of(settings: Settings, payload: Payload, project: Path) -> Source:
+    return Source(token=payload.token, folder=str(project / Path(settings.upload_from).expanduser()))
+
+
+def _git_token(settings: Settings, env: dict[str, str] | None = None) -> str:
+    enterprise = bool(settings.repo and parse_repo(settings.repo).is_enterprise)
+    return token_in(os.environ, env or {}, enterprise=enterprise)
+
+
+def check_agent() -> None:
+    """pulumi-command dials the agent even when it is given a key."""
+    if path := os.environ.get("SSH_AUTH_SOCK"):
+        with socket.socket(socket.AF_UNIX) as link:
+            try:
+                link.connect(path)
+            except OSError:
+                raise SettingsError(
+                    f"SSH_AUTH_SOCK names an agent that is gone ({path}), which would fail every bootstrap step. "
+                    "Run `unset SSH_AUTH_SOCK`."
+                ) from None

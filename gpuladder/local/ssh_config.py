@@ -1,0 +1,98 @@
+"""The files that make plain `ssh epm-issue-156` work: one folder a stack, and one file to include."""
+
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from gpuladder.core.names import parse_stack
+from gpuladder.core.records import Address, Claim
+from gpuladder.local.clock import WallClock
+from gpuladder.local.files import locked, state_path, write_private
+
+
+def included_file() -> Path:
+    return state_path("ssh", "config")
+
+
+def ssh_command(claim: Claim) -> list[str]:
+    config = state_path("ssh", claim.marker.token) / "config"
+    return ["ssh", "-F", str(config), parse_stack(claim.marker.stack).machine]
+
+
+def remember(claim: Claim, address: Address, private_key: str) -> None:
+    with locked("ssh-config", "the SSH config", WallClock()):
+        folder = state_path("ssh", claim.marker.token, "config").parent
+        alias = parse_stack(claim.marker.stack).machine
+        write_private(folder / "key", private_key)
+        write_private(folder / "known_hosts", f"{alias} {address.host_key}\n")
+        write_private(folder / "config", f"{_heading(claim.machine.id)}{_hosts(alias, address, folder)}")
+        _gather()
+
+
+def remembered_key(token: str) -> str | None:
+    try:
+        return (state_path("ssh", token) / "key").read_text("utf-8")
+    except OSError:
+        return None
+
+
+def forget(token: str, machine_id: str | None = None) -> None:
+    """With an id, only while the files are that machine's and not its successor's. A full disk is no reason to fail."""
+    with suppress(OSError), locked("ssh-config", "the SSH config", WallClock()):
+        config = state_path("ssh", token) / "config"
+        if config.exists() and (machine_id is None or config.read_text("utf-8").startswith(_heading(machine_id))):
+            shutil.rmtree(config.parent)
+            _gather()
+
+
+def _gather() -> None:
+    """Newest first, since ssh takes the first match and two projects may use one name."""
+    configs = sorted(included_file().parent.glob("*/config"), key=lambda path: -path.stat().st_mtime)
+    write_private(included_file(), "\n".join(path.read_text("utf-8") for path in configs))
+
+
+def _heading(machine_id: str) -> str:
+    return f"# Machine {machine_id}. Written by gpuladder; edits are lost.\n"
+
+
+def _hosts(alias: str, address: Address, folder: Path) -> str:
+    own_key = {"IdentityFile": _path(folder / "key"), "IdentitiesOnly": "yes"}
+    direct = {
+        "HostName": address.host,
+        "Port": str(address.port),
+        "User": address.user,
+        "HostKeyAlias": alias,
+        "UserKnownHostsFile": _path(folder / "known_hosts"),
+        "StrictHostKeyChecking": "yes",
+        "UpdateHostKeys": "no",
+        "ServerAliveInterval": "30",
+    }
+    if not address.enter:
+        return _host(alias, direct | own_key)
+    from gpuladder.remote.openssh import key_path
+
+    user_key = {"IdentityFile": _path(key_path(address.key_file))} if address.key_file else {}
+    serve = address.inside("bash -c 'exec ~/.gpuladder/sshd'")
+    tunnel = shlex.join(["ssh", "-F", str(folder / "config"), "-T", f"{alias}-login", serve])
+    inside = {
+        "User": address.user,
+        "ProxyCommand": tunnel.replace("%", "%%"),
+        # This sshd is reached only through the login, whose key is pinned.
+        "StrictHostKeyChecking": "no",
+        "UserKnownHostsFile": "/dev/null",
+        "LogLevel": "ERROR",
+    }
+    return _host(alias, inside | own_key) + _host(f"{alias}-login", direct | user_key)
+
+
+def _host(alias: str, options: dict[str, str]) -> str:
+    return f"Host {alias}\n" + "".join(f"  {key} {value}\n" for key, value in options.items())
+
+
+def _path(path: Path) -> str:
+    return quoted(path).replace("%", "%%")
+
+
+def quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'

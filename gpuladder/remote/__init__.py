@@ -1,0 +1,1 @@
+"""Running commands on a machine, and the scripts that run there."""

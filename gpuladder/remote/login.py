@@ -1,0 +1,99 @@
+"""Waiting for a real SSH login, at whatever address the cloud gives now."""
+
+from collections.abc import Callable
+
+from gpuladder.core.errors import CouldNotAskError, MachineError
+from gpuladder.core.lane import Clock, Lane, api_pause, poll
+from gpuladder.core.records import Address, Claim, Machine, Presence
+from gpuladder.lanes.opened import Lanes
+
+DIAL_EVERY = 0.2
+DESCRIBE_EVERY = 10.0
+# sshd punishes a client that fails to log in too quickly.
+REFUSED_EVERY = 2.0
+
+
+class NoLoginError(MachineError):
+    """The machine ran out of time, stopped or vanished before a login worked."""
+
+
+def try_login(address: Address, private_key: str) -> Address:
+    """The address with the host key to pin. A key met for the first time is pinned only once ours was accepted."""
+    from gpuladder.remote.openssh import Connection
+
+    with Connection(address, private_key) as connection:
+        result = connection.run(address.inside("true"))
+        if result.status:
+            raise CouldNotAskError(f"the login runs no command: {result.output.strip()[-300:]}")
+        return address.model_copy(update={"host_key": connection.host_key_for_steps() or connection.host_key})
+
+
+def await_login(
+    lane: Lane,
+    machine: Machine,
+    locate: Callable[[Machine], Address | None],
+    private_key: str,
+    clock: Clock,
+    seconds: float,
+    *,
+    live: Machine | None = None,
+    unlisted_seconds: float = 0,
+) -> Presence:
+    """`live` is a look just taken. A new machine may be missing from reads for `unlisted_seconds`."""
+    from gpuladder.remote.openssh import HostKeyError, LoginRefusedError
+
+    address, ask_at, dial_at, described_at = None, 0.0, 0.0, 0.0
+    reason = "it never got an SSH address"
+    unanswered: CouldNotAskError | None = None
+    mismatch_since: float | None = None
+    for waited in poll(clock, f"SSH on {machine.name}", seconds, every=DIAL_EVERY):
+        if waited >= ask_at:
+            # A host with no address is one whose key is awaited. That costs a call too, so the two take turns.
+            awaiting_key = bool(live and live.host and not address)
+            ask_at = waited + api_pause(waited)
+            try:
+                if not awaiting_key or waited - described_at >= DESCRIBE_EVERY:
+                    before, live, described_at = live, lane.describe(machine), waited
+                    address = address if live == before else None
+                    ask_at += api_pause(waited) if awaiting_key else 0
+                if live is None and waited >= unlisted_seconds:
+                    raise NoLoginError(f"{machine.label} vanished before SSH answered")
+                if live and live.status == "failed":
+                    raise NoLoginError(f"{machine.label} has failed, by its cloud's own report")
+                if live and not live.active:
+                    raise NoLoginError(f"{machine.label} stopped before SSH answered")
+                unlisted_seconds = 0 if live else unlisted_seconds
+                address, unanswered = address or (live and locate(live)), None
+            except CouldNotAskError as error:
+                unanswered = error
+        if live and address and waited >= dial_at:
+            try:
+                return Presence(machine=live, address=try_login(address, private_key))
+            except HostKeyError as error:
+                # The cloud is asked for the key again, the first time at once. It is never taken from the machine.
+                if mismatch_since is None:
+                    mismatch_since = ask_at = waited
+                if waited - mismatch_since >= lane.host_key_settle_seconds:
+                    raise
+                address, reason = None, str(error)
+            except CouldNotAskError as error:
+                reason = str(error)
+                dial_at = waited + (REFUSED_EVERY if isinstance(error, LoginRefusedError) else 0)
+    if unanswered:
+        raise unanswered
+    raise NoLoginError(f"{machine.label} gave no SSH login in {seconds:.0f} s: {reason}")
+
+
+def reach(
+    lanes: Lanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
+) -> Presence:
+    """A login on a claimed machine. A host key holds for as long as the boot on which it was pinned."""
+    lane = lanes(claim.site)
+
+    def locate(machine: Machine) -> Address | None:
+        address = lane.address(machine, claim)
+        if address and not address.host_key and seen and seen.address and seen.same_boot(machine):
+            return address.model_copy(update={"host_key": seen.address.host_key})
+        return address
+
+    return await_login(lane, claim.machine, locate, private_key, lanes.clock, seconds, live=live)

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# git, uv, and the environment that every later shell gets.
+: "${workspace:?}" "${folder:?}" "${session:?}" "${uv_installer:?}"
+
+# sshd passes none of a container's variables on. The watchdog was started with them, so they are read from it.
+save_image_env() {
+  local pid entry until=$((SECONDS + 25))
+  until read -r pid _ 2>/dev/null <.gpuladder/watchdog; do
+    ((SECONDS < until)) || return 0
+    sleep 0.1
+  done
+  [[ -r /proc/$pid/environ ]] || return 0
+  while IFS= read -rd '' entry; do
+    case ${entry%%=*} in
+      '' | [0-9]* | *[!A-Za-z0-9_]*) ;;
+      _ | HOME | USER | PWD | OLDPWD | SHLVL | SHELLOPTS | BASH* | UID | EUID | PPID | HOSTNAME | TERM) ;;
+      PUBLIC_KEY | RUNPOD_API_KEY | GPULADDER_*) ;;
+      PATH) printf 'gpuladder_first_on_path %q\n' "${entry#*=}" ;;
+      *) printf 'export %q\n' "$entry" ;;
+    esac
+  done <"/proc/$pid/environ" >.gpuladder/image-env.new
+  mv .gpuladder/image-env.new .gpuladder/image-env
+}
+
+mkdir -p .gpuladder/sessions
+[[ -z ${container-} ]] || save_image_env
+mkdir -p -- "$workspace/.gpuladder" 2>/dev/null ||
+  { sudo -n mkdir -p -- "$workspace/.gpuladder" && sudo -n chown "$(id -u)" -- "$workspace" "$workspace/.gpuladder"; }
+workspace=$(cd -- "$workspace" && pwd)
+case $(stat -f -c %T "$workspace/" 2>/dev/null) in
+  fuse* | nfs* | lustre | gpfs | ceph | smb*) network=yes ;;
+  *) network= ;;
+esac
+printf 'GPULADDER_WORKSPACE=%q\nGPULADDER_CHECKOUT=%q\nGPULADDER_NETWORK_DISK=%q\n%s' \
+  "$workspace" "$workspace/$folder" "$network" "$session" >.gpuladder/session.new
+mv .gpuladder/session.new .gpuladder/session.sh
+
+# First in the file, because a stock .bashrc returns early in a shell that is not interactive.
+hook='. ~/.gpuladder/session.sh'
+touch .bashrc
+if ! grep -qxF "$hook" .bashrc; then
+  { echo "$hook" && cat .bashrc; } >.gpuladder/bashrc.new
+  cat .gpuladder/bashrc.new >.bashrc
+  rm .gpuladder/bashrc.new
+fi
+# Last in the file too, for interactive shells. RunPod's images append a line that would undo our variables, perhaps
+# after this step, unless they find its words there already.
+hook+=' # again, after any "source /etc/rp_environment"'
+grep -qxF "$hook" .bashrc || printf '\n%s\n' "$hook" >>.bashrc
+# shellcheck source=gpuladder/remote/scripts/session.sh
+. .gpuladder/session.sh
+
+command -v git >/dev/null || install_package git
+if ! command -v uv >/dev/null; then
+  curl -fsSL --retry 3 -- "$uv_installer" | UV_INSTALL_DIR=$HOME/.local/bin UV_NO_MODIFY_PATH=1 sh
+fi
+git --version
+uv --version

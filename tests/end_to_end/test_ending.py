@@ -1,0 +1,198 @@
+"""`stop`, `terminate` and `reap` need the state's token and the cloud's key, and nothing else."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from gpuladder.core.expiry import rfc3339
+from tests.support import s3
+from tests.support.lifetimes import actions, stack_file
+from tests.support.sshd import require
+from tests.support.world import ON, SECOND
+
+pytestmark = pytest.mark.slow
+CONFLICT = "<<<<<<< HEAD\n  ttlDays: 1\n=======\n  ttlDays: 2\n>>>>>>> theirs\n"
+FORGOTTEN = {"PULUMI_CONFIG_PASSPHRASE": "forgotten"}
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def leave_lock(world, host, age, stack="issue-156"):
+    dead = subprocess.Popen(["true"])
+    dead.wait()
+    folder = world.box.root / "state" / ".pulumi" / "locks" / "organization" / "gpuladder" / stack
+    folder.mkdir(parents=True, exist_ok=True)
+    held = {"pid": dead.pid, "username": "ada", "hostname": host, "timestamp": rfc3339(time.time() - age)}
+    (folder / "left.json").write_text(json.dumps(held) if host else "")
+
+
+def break_stack_files(world):
+    for path in world.project.glob("Pulumi.issue-*.yaml"):
+        append(path, CONFLICT)
+
+
+def seal_the_owner(world):
+    for stack in ("issue-1", "issue-156"):
+        world.pulumi("config", "set", "--secret", "owner", "Ada", stack=stack).ok()
+    return FORGOTTEN
+
+
+def leave_locks(host, age):
+    def leave(world):
+        for stack in ("issue-1", "issue-156"):
+            leave_lock(world, host, age, stack)
+
+    return leave
+
+
+# What goes wrong, as a function that may return variables; and whether the state can still be cleared.
+TROUBLES = {
+    "a conflict in the stack's file": (break_stack_files, True),
+    "a conflict in the project's": (lambda world: append(world.project / "Pulumi.yaml", CONFLICT), True),
+    "a value that Pulumi refuses": (lambda world: append(world.project / "Pulumi.yaml", "  hours: 0.5\n"), True),
+    "a bad .env": (lambda world: append(world.project / ".env", "A='never closed\n"), True),
+    "a forgotten passphrase": (lambda _: FORGOTTEN, False),
+    "no passphrase": (lambda _: {"PULUMI_CONFIG_PASSPHRASE": None}, False),
+    "encrypted settings": (seal_the_owner, False),
+    "folders that cannot be written": (
+        lambda _: dict.fromkeys(("XDG_STATE_HOME", "XDG_CACHE_HOME"), "/dev/null/folder"),
+        True,
+    ),
+    "a Pulumi home that cannot be written": (lambda _: {"PULUMI_HOME": "/dev/null/folder"}, False),
+    "the lock of a dead process": (leave_locks(os.uname().nodename, 0), True),
+    "an old lock of another computer": (leave_locks("elsewhere", 7200), False),
+    "a lock that was cut short": (leave_locks("", 0), True),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_billing_is_ended_in_spite_of(world, trouble):
+    settings = {"bootstrap": False, "owner": "Ada"} | ON["runpod"]
+    world.up("issue-1", ttlDays=SECOND, **settings).ok()
+    world.up(**settings).ok()
+    cause, clears = TROUBLES[trouble]
+    env = cause(world)
+
+    world.cli("stop", "156", env=env).ok()
+    assert {m["name"]: m["status"] for m in world.machines()} == {"epm-issue-1": "running", "epm-issue-156": "stopped"}
+    assert actions(world.cli("reap", "--json", env=env)) == {"issue-1": "destroyed"}
+    said = world.cli("terminate", "156", "--yes", env=env).ok().text
+    world.assert_nothing_left()
+    assert "Traceback" not in world.transcript
+    assert not clears or (world.resources(), "was ended through its cloud" in said) == ([], False)
+
+
+@pytest.mark.parametrize("lane", ["gcp", "slurm"])
+def test_without_the_passphrase_a_guard_cannot_run_and_skipping_it_leaves_nothing(request, world, lane):
+    settings = request.getfixturevalue("on_cluster") if lane == "slurm" else {"repoAuth": "deploy-key"}
+    world.up(lanes=lane, guard="true", **settings | {"ttlDays": SECOND}).ok()
+    world.cli("terminate", "156", "--yes", env=FORGOTTEN).failed("passphrase", "--skip-guard", code=71)
+    world.cli("reap", env=FORGOTTEN).failed("guarded", "--skip-guard", code=71)
+    world.cli("terminate", "156", "--yes", "--skip-guard", env=FORGOTTEN).ok()
+    world.assert_nothing_left()
+    assert lane != "slurm" or request.getfixturevalue("cluster").queue() == []
+    world.cli("terminate", "156", "--yes").ok()
+    assert world.resources() == []
+
+
+def test_a_state_in_a_bucket_is_reaped_with_no_passphrase_and_broken_settings(world):
+    require(s3.missing)
+    with s3.s3_backend(world.box.root / "s3") as variables:
+        world.env |= variables
+        world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+        append(world.project / "Pulumi.yaml", CONFLICT)
+        assert actions(world.cli("reap", "--json", env=FORGOTTEN)) == {"issue-156": "destroyed"}
+    world.assert_nothing_left()
+
+
+def test_a_young_lock_of_another_computer_fails_the_reaper_and_gives_way_to_one_flag(world):
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    leave_lock(world, "elsewhere", 60)
+    assert actions(world.cli("reap", "--json").failed(code=73)) == {"issue-156": "locked"}
+    world.cli("terminate", "156", "--yes").failed("--ignore-lock", code=73)
+    world.cli("terminate", "156", "--yes", "--ignore-lock").ok()
+    world.assert_nothing_left()
+
+
+def test_a_machine_that_a_crash_left_out_of_the_state_can_be_stopped_and_is_reaped_past_no_guard(world):
+    world.scenario(runpod={"bootSeconds": 300})
+    world.configure(ttlDays=SECOND, guard="false", **ON["runpod"])
+    process = world.start_up()
+    world.until(world.machines)
+    world.kill(process, providers=True)
+    world.cli("stop", "156").ok()
+    assert world.machine()["status"] == "stopped"
+    assert actions(world.cli("reap", "--json").ok()) == {"issue-156": "destroyed"}
+    world.assert_nothing_left()
+
+
+def test_reap_fails_when_the_cloud_refuses_to_delete_a_machine_whose_life_was_shortened(world):
+    world.up(bootstrap=False, **ON["gcp"]).ok()
+    world.up(ttlDays=SECOND, stopped=True).ok()
+    world.scenario(gcp={"faults": [{"operation": "instances.delete", "answer": "permission"}]})
+    assert actions(world.cli("reap", "--json").failed(code=77)) == {"issue-156": "failed"}
+
+
+def test_reap_fails_while_an_expired_machine_of_ones_own_has_no_stack(world):
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    world.checkpoint().unlink()
+    world.cli("reap").failed("is yours", "reap --delete", code=68)
+    world.cli("reap", env={"LOGNAME": "teammate"}).ok()
+
+
+@pytest.mark.parametrize("copies", [True, False])
+def test_a_state_that_was_cut_short_is_restored_or_its_machine_adopted(world, copies):
+    world.up(**ON["runpod"]).ok()
+    machine = world.machine()["id"]
+    for path in [world.checkpoint()] if copies else (world.box.root / "state").rglob("issue-156*.json*"):
+        path.write_bytes(path.read_bytes()[:16384])
+    if copies:
+        assert "has been restored" in world.cli("list").ok().text
+        world.up().ok()
+    else:
+        world.cli("provision", "156").failed("its stack is lost")
+        world.cli("provision", "156").failed("--adopt")
+        world.cli("provision", "156", "--adopt", machine).ok()
+    assert (world.outputs()["machineId"], world.outputs()["ready"]) == (world.machine()["id"], True) == (machine, True)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", str(tmp_path)], capture_output=True)
+    if mounted.returncode:
+        pytest.skip("Only root can mount a small disk.")
+    yield tmp_path
+    subprocess.run(["umount", "-l", str(tmp_path)], check=True)
+
+
+def test_a_disk_that_fills_in_mid_up_leaves_a_usable_stack_and_a_full_one_ends_billing(world, small_disk):
+    for name in ("state", "own", "tmp"):
+        (small_disk / name).mkdir()
+    world.project = shutil.copytree(world.project, small_disk / "project", symlinks=True)
+    world.env |= {"PULUMI_BACKEND_URL": f"file://{small_disk}/state", "XDG_STATE_HOME": str(small_disk / "own")}
+    world.env["TMPDIR"] = str(small_disk / "tmp")
+    filler, once = small_disk / "filler", world.box.root / "filled"
+    fill = f"cat /dev/zero >>{filler} || true"
+    world.configure(setup=f"[ -e {once} ] || {{ touch {once}; {fill}; }}", **ON["runpod"])
+    world.cli("provision", "156").failed("o space left", code=1)
+    machine, settings = world.machine()["id"], stack_file(world).read_text()
+
+    world.run("sh", "-c", fill)
+    world.cli("extend", "156").failed("o space left")
+    assert stack_file(world).read_text() == settings
+    filler.unlink()
+    assert world.cli("provision", "156", "--json").ok().json()["machineId"] == machine
+
+    world.run("sh", "-c", fill)
+    world.cli("stop", "156").ok()
+    assert world.machine()["status"] == "stopped"
+    world.cli("terminate", "156", "--yes").ok()
+    world.assert_nothing_left()
+    filler.unlink()
+    world.destroy().ok()

@@ -1,0 +1,43 @@
+"""The bootstrap scripts, and our own SSH client, against OpenSSH's real sshd."""
+
+import time
+
+from gpuladder.core.records import Address, Terms, WatchdogStart
+from gpuladder.remote.login import try_login
+from gpuladder.remote.openssh import run_script
+from gpuladder.remote.steps import result_in, step_script, step_text
+from gpuladder.remote.watchdog import watchdog
+from sandbox import credentials
+from tests.support import sshd
+
+
+def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
+    sshd.require(sshd.missing)
+    with sshd.Sshd() as server:
+        address = try_login(Address(host=server.host, port=server.port, user=server.user), server.private_key)
+        assert address.host_key.split() == server.host_key.split()[:2]
+        workspace, repo = "my work$pace's", world.box.defaults["repo"]
+        terms = Terms(expires=int(time.time()) + 3600, grace_seconds=0)
+        (server.home / "watchdog").write_text(watchdog(WatchdogStart(terms, "", terms.expires, 1), "slurm", workspace))
+        server.run("cd; nohup bash watchdog >/dev/null 2>&1 &")
+        steps = {
+            "tools": {"workspace": workspace, "folder": "sample", "session": step_text("session")}
+            | {"uv_installer": server.uv_installer_url},
+            "credentials": {"has_env": "yes", "dotenv": "A='b'\n", "exports": "export A=b\n", "env_masks": ""}
+            | {"auth": "token", "origin": world.box.url, "token": credentials.GITHUB_TOKEN}
+            | {"git_name": "O'Name", "git_email": "name@example.invalid"},
+            "checkout": {"auth": "token", "url": repo, "repo": repo, "ref": "feature", "request": "1 feature"}
+            | {"known_hosts": "", "commit": "", "branch": ""},
+            "setup": {"command": ""},
+            "preflight": {"gpu_count": 1, "gpu_mib": 73728, "free_mib": 1, "volume_mib": "", "required": "A"}
+            | {"command": "test -d .venv", "tick": 1},
+        }
+        for _ in range(2):
+            results = {}
+            for step, given in steps.items():
+                result = run_script(address, server.private_key, step_script(step, given, 60, "failed"))
+                assert result.status == 0, result.output
+                results[step] = result_in(result.output)
+            assert results["checkout"] == world.commit_of("feature")
+        shell = server.run("uv run python train.py && git config user.name && git fetch")
+        assert (shell.returncode, shell.stdout.splitlines()[-1]) == (0, "O'Name")
