@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -9,23 +10,15 @@ import pulumi
 import pulumi_command as command
 from pydantic import ConfigDict, InstanceOf
 
-from gpuladder.config.settings import Settings
-from gpuladder.core.errors import BootstrapError, labelled
-from gpuladder.core.names import parse_stack
+from gpuladder.core.errors import BootstrapError, with_class_name
 from gpuladder.core.records import Address, Claim, Presence, Record
 from gpuladder.core.tables import dollars
+from gpuladder.engine.program import ProgramClock
 from gpuladder.engine.step_limit import StepLimit
-from gpuladder.local.clock import PREFIX
+from gpuladder.engine.step_values import credentials_values, masks_of, preflight_values, tools_values
+from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import Payload
-from gpuladder.remote.steps import (
-    credentials_values,
-    masks_of,
-    notes_in,
-    preflight_values,
-    result_in,
-    step_script,
-    tools_values,
-)
+from gpuladder.remote.steps import ScriptReport, step_script
 from providers.deploy_key import DeployKey
 from providers.upload import Upload
 
@@ -102,16 +95,16 @@ class Bootstrap(pulumi.ComponentResource):
 
     def _step(self, step: str, values: Mapping[str, object], masks: str = "") -> pulumi.Output[str]:
         claim, seconds = self._args.claim, self._args.settings.step_minutes * 60
-        name = parse_stack(claim.marker.stack)
+        stack = claim.marker.stack
         failure = BootstrapError(
-            f"step {step} failed on {name.machine}, and no later step was started. The machine still bills "
-            f"({dollars(claim.cost_per_hour)} an hour). `pulumi up -s {name.stack}` carries on from this step; "
-            f"`pulumi destroy -s {name.stack}` ends it."
+            f"step {step} failed on {claim.name}, and no later step was started. The machine still bills "
+            f"({dollars(claim.cost_per_hour)} an hour). `pulumi up -s {stack}` carries on from this step; "
+            f"`pulumi destroy -s {stack}` ends it."
         )
         stdin = pulumi.Output.all(**values).apply(
-            lambda known: step_script(step, dict(sorted(known.items())), seconds, labelled(failure), masks)
+            lambda known: step_script(step, dict(sorted(known.items())), seconds, with_class_name(failure), masks)
         )
-        limit = StepLimit(seconds, self._address.port, failure)
+        limit = StepLimit(seconds, self._address, failure)
         # The engine starts the step once its input is known and all before it are done.
         done = [earlier.urn for earlier in self._last]
         pulumi.Output.all(stdin, *done).apply(limit.start)
@@ -134,17 +127,16 @@ class Bootstrap(pulumi.ComponentResource):
 
 
 def _result(stdout: str) -> str:
-    for note in notes_in(stdout):
-        pulumi.log.warn(f"{PREFIX}{note}")
-    return result_in(stdout)
+    report = ScriptReport.from_output(stdout)
+    for note in report.notes:
+        ProgramClock().warn(note)
+    return report.result
 
 
 def _connection(address: Address, private_key: pulumi.Output[str]) -> command.remote.ConnectionArgs:
     key: pulumi.Output[str] | None = private_key
     if address.key_file is not None:
-        from gpuladder.remote.openssh import key_path
-
-        key = pulumi.Output.secret(key_path(address.key_file).read_text("utf-8")) if address.key_file else None
+        key = pulumi.Output.secret(Path(address.key_file).expanduser().read_text("utf-8")) if address.key_file else None
     return command.remote.ConnectionArgs(
         host=address.host, port=address.port, user=address.user, host_key=address.host_key, private_key=key
     )

@@ -1,11 +1,11 @@
-"""A VM on GCP: firewall rules for it alone, the resource that runs it, and its live attributes."""
+"""GcpInstance: a VM on GCP with firewall rules for it alone, with or without the ladder."""
 
 import pulumi
 
 from components.machine import MachineArgs, MachineComponent
 from gpuladder.core.records import Claim
 from gpuladder.lanes.gcp.instances import network_path, network_tag
-from gpuladder.lanes.gcp.networks import network_of, outside
+from gpuladder.lanes.gcp.networks import Network, network_of, outside
 from providers.gce.vm import Vm, VmProvider
 from providers.resource import Props
 
@@ -13,15 +13,16 @@ from providers.resource import Props
 class GcpInstance(MachineComponent):
     """pulumi_gcp.compute is imported only here, since it costs three times the import of pulumi itself."""
 
+    lane = "gcp"
     resource = Vm
     provider = VmProvider
 
     def before(self, name: str, args: MachineArgs) -> list[pulumi.Resource]:
         from pulumi_gcp import compute
 
-        claim = _claim(args)
-        network = network_of(claim.site.access["project"], claim.shape["gcpNetwork"], claim.shape.get("gcpSubnetwork"))
-        ssh = [{"protocol": "tcp", "ports": [str(claim.ssh_port)]}]
+        claim = self.given_claim
+        network = claim.apply(_network)
+        ssh = [{"protocol": "tcp", "ports": [claim.apply(lambda known: str(known.ssh_port))]}]
         rules: dict[str, Props] = {"ssh": {"allows": ssh, "source_ranges": list(args.settings.ssh_source_ranges)}}
         if strangers := outside(args.settings.ssh_source_ranges):
             # The default network lets the whole world reach SSH, by a rule of its own. A denial at 0 beats any.
@@ -29,10 +30,10 @@ class GcpInstance(MachineComponent):
         # Named by Pulumi, with a random tail: a rule that a crash left unsaved then blocks no later one.
         return [
             compute.Firewall(
-                f"epm-{name}-{purpose}",
-                project=network.project,
-                network=network_path(network.project, network.name),
-                target_tags=[network_tag(claim.marker.token)],
+                f"epm-{self.label}-{purpose}",
+                project=network.apply(lambda known: known.project),
+                network=network.apply(lambda known: network_path(known.project, known.name)),
+                target_tags=[claim.apply(lambda known: network_tag(known.marker.token))],
                 opts=pulumi.ResourceOptions(parent=self),
                 **rule,
             )
@@ -40,18 +41,19 @@ class GcpInstance(MachineComponent):
         ]
 
     def after(self, name: str, args: MachineArgs) -> Props:
-        """Read and not imported, or `destroy` would fail whenever the VM had expired or been preempted."""
+        """The VM is read and not imported. Otherwise `destroy` would fail whenever it had expired or been preempted."""
         from pulumi_gcp import compute
 
-        claim = _claim(args)
-        path = f"projects/{claim.site.access['project']}/zones/{claim.machine.zone}/instances/{claim.machine.name}"
         # The startup script holds the guard, which may be a secret.
         secret = ["metadata", "metadataStartupScript"]
         options = pulumi.ResourceOptions(parent=self, depends_on=[self.machine], additional_secret_outputs=secret)
-        self.instance = compute.Instance.get(f"{name}-instance", path, opts=options)
+        self.instance = compute.Instance.get(f"{name}-instance", self.given_claim.apply(_path), opts=options)
         return {"selfLink": self.instance.self_link}
 
 
-def _claim(args: MachineArgs) -> Claim:
-    assert args.claim is not None
-    return args.claim
+def _network(claim: Claim) -> Network:
+    return network_of(claim.site.access["project"], claim.shape["gcpNetwork"], claim.shape.get("gcpSubnetwork"))
+
+
+def _path(claim: Claim) -> str:
+    return f"projects/{claim.site.access['project']}/zones/{claim.machine.zone}/instances/{claim.machine.name}"

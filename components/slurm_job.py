@@ -1,9 +1,10 @@
-"""A job on a SLURM cluster."""
+"""SlurmJob: a job on a SLURM cluster, with or without the ladder."""
 
 from components.machine import MachineComponent
 from providers.slurm.job import Job, JobProvider
 
 
 class SlurmJob(MachineComponent):
+    lane = "slurm"
     resource = Job
     provider = JobProvider

@@ -1,1 +1,125 @@
-"""Gets a GPU machine from a capacity ladder."""
+"""Gets a GPU machine from a capacity ladder.
+
+    from gpuladder import Project
+
+    stack = Project.open("~/gpus").stack("156")
+    machine = stack.provision(intent="eval", ttl_days=1)
+    stack.terminate()
+
+Each name is loaded when it is first used, so that importing the package costs almost nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuladder.api.project import Project, list_intents
+    from gpuladder.api.results import (
+        AccountBurn,
+        DeletedOrphan,
+        DoctorCheck,
+        DoctorReport,
+        IntentInfo,
+        Intents,
+        ListedMachine,
+        Listing,
+        MachineCheck,
+        MachineChecks,
+        MachineState,
+        Plan,
+        PlannedRung,
+        ReapedStack,
+        ReapReport,
+        SshInclude,
+    )
+    from gpuladder.api.ssh_include import ssh_include
+    from gpuladder.api.stack import Stack
+    from gpuladder.core.errors import (
+        BootstrapError,
+        BurnCapError,
+        CloudError,
+        CredentialsError,
+        GpuladderError,
+        GuardError,
+        LockedError,
+        MachineError,
+        NoComputeAvailableError,
+        SettingsError,
+    )
+    from gpuladder.core.events import (
+        Event,
+        Progress,
+        RungTried,
+        StackReaped,
+        Started,
+        StepFinished,
+        StepStarted,
+        Warned,
+    )
+    from gpuladder.core.machine_info import MachineInfo
+    from gpuladder.core.records import Attempt, Selection
+    from gpuladder.lanes.settings import Settings
+    from gpuladder.remote.host import Host
+    from gpuladder.remote.openssh import Result
+
+__all__ = [
+    "AccountBurn",
+    "Attempt",
+    "BootstrapError",
+    "BurnCapError",
+    "CloudError",
+    "CredentialsError",
+    "DeletedOrphan",
+    "DoctorCheck",
+    "DoctorReport",
+    "Event",
+    "GpuladderError",
+    "GuardError",
+    "Host",
+    "IntentInfo",
+    "Intents",
+    "ListedMachine",
+    "Listing",
+    "LockedError",
+    "MachineCheck",
+    "MachineChecks",
+    "MachineError",
+    "MachineInfo",
+    "MachineState",
+    "NoComputeAvailableError",
+    "Plan",
+    "PlannedRung",
+    "Progress",
+    "Project",
+    "ReapReport",
+    "ReapedStack",
+    "Result",
+    "RungTried",
+    "Selection",
+    "Settings",
+    "SettingsError",
+    "SshInclude",
+    "Stack",
+    "StackReaped",
+    "Started",
+    "StepFinished",
+    "StepStarted",
+    "Warned",
+    "list_intents",
+    "ssh_include",
+]
+# Where those are defined. The modules that load fastest come first.
+_MODULES = (
+    *("core.errors", "core.records", "core.events", "core.machine_info", "api.results", "remote.openssh"),
+    *("remote.host", "lanes.settings", "api.ssh_include", "api.stack", "api.project"),
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gpuladder' has no attribute {name!r}")
+    modules = (import_module(f"gpuladder.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,13 +1,10 @@
-"""Dynamic providers, and one package per lane."""
+"""Dynamic providers. Stack states refer to their module and class names, so neither may change."""
 
-import atexit
-import gc
 from pathlib import Path
 
-# Our processes are short, and mostly imports, which make many objects and free few. Collecting them often,
-# and once more on the way out, is a measurable part of a run.
-gc.set_threshold(100_000)
-atexit.register(gc.freeze)
+from gpuladder.local.garbage import collect_garbage_rarely
+
+collect_garbage_rarely()
 
 
 # The other modules that the first release had here. A wheel puts them in this folder; a checkout has them in compat/.

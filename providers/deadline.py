@@ -1,7 +1,5 @@
 """The machine's current expiry and guard. They are given to the machine before they are saved."""
 
-import re
-import shlex
 from functools import partial
 
 import pulumi
@@ -10,11 +8,11 @@ from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Re
 from gpuladder.core import power
 from gpuladder.core.errors import CloudError, CouldNotAskError, MachineError
 from gpuladder.core.expiry import check_ceiling, rfc3339
-from gpuladder.core.records import Address, Claim, Presence, Terms, WatchdogStart
+from gpuladder.core.records import Claim, Presence, Terms, WatchdogStart
 from gpuladder.core.saved_state import deadline_stamp
-from gpuladder.core.terms import GuardedTerms, terms_to_save, weakenings
-from gpuladder.engine.provider_process import check_judged
-from gpuladder.remote.watchdog import extras_line, parse_terms_line, terms_line
+from gpuladder.core.terms import GuardedTerms, terms_to_save, weaker_terms_warnings
+from gpuladder.engine.provider_process import require_unchanged_state
+from gpuladder.remote.watchdog import extras_line, parse_terms_line, terms_line, write_terms
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
 
 
@@ -45,7 +43,7 @@ class DeadlineProvider(Provider):
 
     @plain_errors
     def read(self, id_: str, props: Props) -> ReadResult:
-        check_judged(deadline=deadline_stamp(_terms_in(props).terms, int(props.get("serial", 0))))
+        require_unchanged_state(deadline=deadline_stamp(_terms_in(props).terms, int(props.get("serial", 0))))
         return ReadResult(id_, props)
 
 
@@ -68,12 +66,13 @@ def _to_save(olds: Props | None, news: Props) -> GuardedTerms:
 
 
 def _warn(claim: Claim, expired: int, old_guard: str, after: GuardedTerms) -> None:
-    for warning in weakenings(claim.machine.name, expired, old_guard, after):
-        CLOCK.say(f"warning: {warning}")
+    for warning in weaker_terms_warnings(claim.machine.name, expired, old_guard, after):
+        CLOCK.warn(warning)
 
 
 def _deliver(olds: Props | None, news: Props) -> Props:
-    claim, presence = Claim.model_validate(news["claim"]), Presence.model_validate(news["presence"])
+    claim = Claim.model_validate(news["claim"])
+    presence = LANES.from_here(claim, Presence.model_validate(news["presence"]))
     before, after = _terms_in(olds) if olds else None, _to_save(olds, news)
     # The time, so that the number still grows after this resource was taken out of the state.
     serial = max(int(CLOCK.now()), int((olds or {}).get("serial", 0)) + 1)
@@ -88,12 +87,12 @@ def _deliver(olds: Props | None, news: Props) -> Props:
                 write(replace=True)
         elif after != before:
             if before is None:
-                CLOCK.say(
-                    f"warning: The state had no terms for {claim.machine.name}. Whatever they were, it now expires at "
+                CLOCK.warn(
+                    f"The state had no terms for {claim.machine.name}. Whatever they were, it now expires at "
                     f"{rfc3339(after.terms.expires)} and has {'a' if after.guard else 'no'} guard."
                 )
             tick = int(news["tickSeconds"])
-            _rearm(claim, WatchdogStart(after.terms, after.guard, claim.marker.expires, tick, serial))
+            _rewrite_startup_script(claim, WatchdogStart(after.terms, after.guard, claim.marker.expires, tick, serial))
     except CloudError as error:
         raise (MachineError if presence.address else CloudError)(
             f"The new deadline did not reach {claim.machine.name}, which still bills and keeps its old one: "
@@ -102,29 +101,12 @@ def _deliver(olds: Props | None, news: Props) -> Props:
     return {"terms": after.terms.dump(), "guard": after.guard, "boot": presence.boot, "serial": serial}
 
 
-def _rearm(claim: Claim, start: WatchdogStart) -> None:
+def _rewrite_startup_script(claim: Claim, start: WatchdogStart) -> None:
     """For a stopped machine. Its next start may be from the cloud's console, with none of our code at hand."""
     lane = LANES(claim.site)
     live = power.describe_ours(lane, claim)
     if live.active:
         raise CouldNotAskError("it has just been started")
-    lane.rearm(live, claim, start)
-    # RunPod does not say whether an edit starts a stopped pod.
+    lane.rewrite_startup_script(live, claim, start)
+    # A cloud may start a machine when it is edited.
     power.stop(lane, claim, CLOCK)
-
-
-def write_terms(address: Address, key: str, workspace: str, terms: str, extras: str, *, replace: bool) -> str | None:
-    """None once they are written. Unless it is to `replace` them, it returns the terms that it finds there instead."""
-    from gpuladder.remote.openssh import run_script
-
-    folder = shlex.quote(f"{workspace}/.gpuladder")
-    script = f"set -e; cd; mkdir -p -- {folder}; cd -- {folder}\n"
-    if not replace:
-        script += '[[ ! -e terms ]] || { echo "gpuladder-terms $(cat terms)" && exit; }\n'
-    for name, line in (("terms", terms), ("terms-extras", extras)):
-        script += f"echo {shlex.quote(line)} >{name}.new; mv {name}.new {name}\n"
-    result = run_script(address, key, script)
-    if result.status:
-        raise CouldNotAskError(result.output.strip())
-    found = re.search(r"(?m)^gpuladder-terms (.*)", result.output)
-    return found[1] if found else None

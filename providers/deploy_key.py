@@ -39,7 +39,7 @@ class DeployKeyProvider(Provider):
                 GitHub(props["repo"], CLOCK).revoke(props["token"], props["publicKey"])
         except GpuladderError as error:
             # A failure here would keep a destroy from ever reaching the machine. The lease insists, last of all.
-            CLOCK.say(f"warning: the deploy key is not revoked yet: {error}")
+            CLOCK.warn(f"the deploy key is not revoked yet: {error}")
 
 
 def _has_gone(props: Props) -> bool:
@@ -49,7 +49,7 @@ def _has_gone(props: Props) -> bool:
     try:
         return not GitHub(props["repo"], CLOCK).has(props["token"], props["publicKey"])
     except GpuladderError as error:
-        CLOCK.say(f"warning: could not tell whether the machine's deploy key still works: {error}")
+        CLOCK.warn(f"could not tell whether the machine's deploy key still works: {error}")
         return False
 
 

@@ -1,5 +1,6 @@
 """The lease: saved before any machine is asked for, so that `destroy` can always find them all."""
 
+import getpass
 import os
 import secrets
 from contextlib import suppress
@@ -7,28 +8,30 @@ from contextlib import suppress
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
 
-from gpuladder.core.duplicates import ADOPT_VARIABLE, refuse_twins, twins_on
+from gpuladder.config.instructions import instructions_in
+from gpuladder.core.duplicates import duplicates_on, refuse_duplicates
 from gpuladder.core.errors import CouldNotAskError, MachineError, SettingsError
-from gpuladder.core.existing_machine import check_holder
+from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.expiry import expiry_of
-from gpuladder.core.order import Request
 from gpuladder.core.records import LeaseRecord, Machine
-from gpuladder.core.terms import Memory
+from gpuladder.core.terms import LeaseHistory
 from gpuladder.engine.provider_process import is_update
-from gpuladder.lanes.cleanup import assumed_empty, clear_away
+from gpuladder.lanes.cleanup import ASSUME_EMPTY as ASSUME_EMPTY
+from gpuladder.lanes.cleanup import assumed_empty, delete_everything
+from gpuladder.lanes.ladder import Request
 from gpuladder.local import ssh_config
 from gpuladder.local.journal import FileJournal, this_computer
 from gpuladder.local.keys import new_key, public_half
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
-# The token and the site's key, where a new lease has looked for twins in this run. The walk need not look again.
-LOOKED_FOR_TWINS: set[tuple[str, str]] = set()
+# The token and the site's key, where a new lease has looked for duplicates in this run. The walk need not look again.
+CHECKED_FOR_DUPLICATES: set[tuple[str, str]] = set()
 
 
 class LeaseProvider(Provider):
     def check(self, olds: Props, news: Props) -> CheckResult:
         """The engine saves what this returns even when nothing else changes, so it can carry a memory of all runs."""
-        memory = Memory.model_validate(news).after(Memory.model_validate(olds))
+        memory = LeaseHistory.model_validate(news).after(LeaseHistory.model_validate(olds))
         computer = this_computer()
         moved = bool(olds) and olds.get("computer") != computer
         return CheckResult(news | memory.dump() | {"computer": computer, "moved": moved}, [])
@@ -40,19 +43,22 @@ class LeaseProvider(Provider):
         blank = LeaseRecord(
             token=secrets.token_hex(16),
             stack=request.stack,
-            owner=request.settings.owner,
+            component=request.component,
+            owner=request.settings.owner or getpass.getuser(),
             public_key=public_key,
             expires=expiry_of(int(CLOCK.now()), request.settings),
             settle_seconds=request.settings.settle_seconds,
         )
         lease = _covering(blank, props)
         # Here and not only in the walk, so that replacing a lease fails before the old one is up for deletion.
-        twins = _twins(lease)
-        if wanted := os.environ.get(ADOPT_VARIABLE, "").strip():
-            lease, private_key = _adopting(lease, twins, wanted)
-            FileJournal(lease).missed_a_run()
+        duplicates = _find_duplicates(lease)
+        wanted = instructions_in(os.environ).adopt
+        # Several components of one stack are all given the id, and it is for one of them.
+        if wanted and (duplicates or not lease.component):
+            lease, private_key = _adopting(lease, duplicates, wanted)
+            FileJournal(lease).record_unseen_run()
         else:
-            refuse_twins(twins)
+            refuse_duplicates(duplicates)
             FileJournal(lease).start()
         return CreateResult(lease.token, {"record": lease.dump(), "privateKey": private_key})
 
@@ -61,10 +67,10 @@ class LeaseProvider(Provider):
         lease = LeaseRecord.model_validate(olds["record"])
         journal = FileJournal(lease)
         # Without a machine there is nothing that default settings could harm.
-        settled = news["hasSettings"] or not journal.doubts()
-        check_holder(lease, Request.model_validate_json(news["request"]).settings.owner, settled)
+        settled = news["hasSettings"] or not journal.unconfirmed_creates()
+        check_owner(lease, Request.model_validate_json(news["request"]).settings.owner or lease.owner, settled)
         if news.get("moved"):
-            journal.missed_a_run()
+            journal.record_unseen_run()
         return DiffResult(changes=_covering(lease, news) != lease)
 
     @plain_errors
@@ -77,8 +83,8 @@ class LeaseProvider(Provider):
         lease = LeaseRecord.model_validate(props["record"])
         if is_update():
             _refuse_if_held(lease)
-        CLOCK.sleep(0)
-        clear_away(lease, LANES, CLOCK)
+        CLOCK.raise_if_cancelled()
+        delete_everything(lease, LANES, CLOCK)
 
 
 class Lease(Resource, module="gpuladder", name="Lease"):
@@ -102,7 +108,7 @@ class Lease(Resource, module="gpuladder", name="Lease"):
 
 
 def lease_inputs(request: Request, has_settings: bool) -> Props:
-    memory = Memory(longest_life_seconds=expiry_of(0, request.settings), last_guard=request.settings.guard or "")
+    memory = LeaseHistory(longest_life_seconds=expiry_of(0, request.settings), last_guard=request.settings.guard or "")
     return memory.dump() | {
         "request": request.to_json(),
         "hasSettings": has_settings,
@@ -120,26 +126,26 @@ def _refuse_if_held(lease: LeaseRecord) -> None:
             )
 
 
-def _twins(lease: LeaseRecord) -> list[Machine]:
+def _find_duplicates(lease: LeaseRecord) -> list[Machine]:
     found = []
     for site in lease.sites:
         with suppress(CouldNotAskError):
-            found += twins_on(LANES(site), lease.stack, lease.owner)
-            LOOKED_FOR_TWINS.add((lease.token, site.key))
+            found += duplicates_on(LANES(site), lease.stack, lease.owner, component=lease.component)
+            CHECKED_FOR_DUPLICATES.add((lease.token, site.key))
     return found
 
 
-def _adopting(lease: LeaseRecord, twins: list[Machine], wanted: str) -> tuple[LeaseRecord, str]:
+def _adopting(lease: LeaseRecord, duplicates: list[Machine], wanted: str) -> tuple[LeaseRecord, str]:
     """The lease as that machine's, and its SSH key."""
-    twin = next((machine for machine in twins if machine.id == wanted), None)
-    if twin is None or twin.token is None:
+    machine = next((found for found in duplicates if found.id == wanted), None)
+    if machine is None or machine.token is None:
         raise MachineError(f"No lane shows a machine {wanted[:80]!r} that {lease.owner} rented as {lease.stack}.")
-    if (private_key := ssh_config.remembered_key(twin.token)) is None:
+    if (private_key := ssh_config.remembered_key(machine.token)) is None:
         raise SettingsError(
-            f"The SSH key of {twin.label} was in its state, and this computer has no copy. Adopt it from one that has "
-            f"logged in to it since it was last started, or delete it with `gpuladder reap --delete {twin.id}`."
+            f"The SSH key of {machine.label} was in its state, and this computer has no copy. Adopt it from one that "
+            f"has logged in to it since it was last started, or delete it with `gpuladder reap --delete {machine.id}`."
         )
-    changes = {"token": twin.token, "public_key": public_half(private_key), "adopted": twin.id}
+    changes = {"token": machine.token, "public_key": public_half(private_key), "adopted": machine.id}
     return lease.model_copy(update=changes), private_key
 
 
@@ -152,7 +158,7 @@ def _covering(lease: LeaseRecord, props: Props) -> LeaseRecord:
     for site in request.sites:
         if site.key not in sites:
             try:
-                sites[site.key] = site.model_copy(update={"identity": LANES(site).enrol()})
+                sites[site.key] = site.model_copy(update={"identity": LANES(site).verify_account()})
             except CouldNotAskError as error:
                 down[site.key] = lease.down.get(site.key, str(error))
     repos = [settings.repo] if settings.repo and settings.repo_auth == "deploy-key" else []

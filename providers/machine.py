@@ -1,8 +1,6 @@
 """The resource that runs a claimed machine: its address, its power state and its deletion."""
 
-from typing import ClassVar
-
-from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
+from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
 
 from gpuladder.core import power
 from gpuladder.core.burn import Cap
@@ -11,6 +9,7 @@ from gpuladder.core.ownership import release
 from gpuladder.core.records import Claim, Machine, Presence, Record
 from gpuladder.engine.provider_process import is_update
 from gpuladder.lanes.cleanup import assumed_empty
+from gpuladder.lanes.registry import spec_of
 from gpuladder.local import ssh_config
 from gpuladder.remote.login import NoLoginError, reach, try_login
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
@@ -25,8 +24,8 @@ class Power(Record):
 class MachineProvider(Provider):
     """Shared by every lane."""
 
-    # What to look at when a machine runs but no login works.
-    likely_cause: ClassVar[str]
+    # What to look at when no login works. A subclass may set it in place of its lane's hint.
+    likely_cause = ""
 
     def check(self, _olds: Props, news: Props) -> CheckResult:
         if "claim" in news or "request" in news:
@@ -46,7 +45,7 @@ class MachineProvider(Provider):
         live = claim and claim.machine.id == old.machine.id and LANES(claim.site).describe(claim.machine)
         if not claim or not live:
             return DiffResult(changes=True, replaces=["claim"])
-        seen = Presence.model_validate(olds["presence"])
+        seen = LANES.from_here(claim, Presence.model_validate(olds["presence"]))
         return DiffResult(changes=claim.site != old.site or not _settled(seen, live, olds["privateKey"], news))
 
     @plain_errors
@@ -60,8 +59,8 @@ class MachineProvider(Provider):
         live = LANES(claim.site).describe(claim.machine)
         if live is None:
             ssh_config.forget(claim.marker.token)
-            CLOCK.say(
-                f"warning: {claim.machine.label} is gone, so the stack is not ready. Pulumi refreshes no stack output; "
+            CLOCK.warn(
+                f"{claim.machine.label} is gone, so the stack is not ready. Pulumi refreshes no stack output; "
                 f"`gpuladder refresh {claim.marker.stack}` does."
             )
             return ReadResult("", props)
@@ -74,7 +73,7 @@ class MachineProvider(Provider):
         claim = Claim.model_validate(props["claim"])
         if not assumed_empty(claim.site.key):
             if not is_update():
-                CLOCK.sleep(0)
+                CLOCK.raise_if_cancelled()
                 release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
             elif LANES(claim.site).describe(claim.machine):
                 CLOCK.say(f"{claim.machine.label} is kept, since `up` never deletes a machine")
@@ -92,7 +91,8 @@ class MachineProvider(Provider):
             try:
                 presence = reach(LANES, claim, live, seen, props["privateKey"], wish.boot_seconds)
             except MachineError as error:
-                cause = f" {self.likely_cause}" if isinstance(error, NoLoginError) else ""
+                hint = self.likely_cause or spec_of(claim.site.lane).no_login_hint
+                cause = f" {hint}" if isinstance(error, NoLoginError) else ""
                 raise MachineError(
                     f"{str(error).rstrip('.')}.{cause} If it is running, it still bills: run `pulumi up` again, or "
                     f"end it with `pulumi destroy -s {claim.marker.stack}`."
@@ -112,3 +112,7 @@ def _settled(seen: Presence, live: Machine, private_key: str, news: Props) -> bo
     except (CouldNotAskError, MachineError):
         return False
     return True
+
+
+class MachineResource(Resource, module="gpuladder", name="Machine"):
+    """For a lane that has no resource type of its own."""

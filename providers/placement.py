@@ -4,14 +4,15 @@ import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
 
 from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
-from gpuladder.core.order import Order, Request
+from gpuladder.core.order import Order
 from gpuladder.core.records import Claim, LeaseRecord, Site
 from gpuladder.core.tables import dollars
 from gpuladder.core.walk import Walk
-from gpuladder.engine.provider_process import check_judged
+from gpuladder.engine.provider_process import require_unchanged_state
+from gpuladder.lanes.ladder import Request
 from gpuladder.local.journal import FileJournal
-from gpuladder.local.ledger import FileLedger
-from providers.lease import LOOKED_FOR_TWINS, Lease
+from gpuladder.local.ledger import ledger_for
+from providers.lease import CHECKED_FOR_DUPLICATES, Lease
 from providers.resource import CLOCK, LANES, Props, Provider, plain_errors
 
 
@@ -19,29 +20,29 @@ def place(props: Props) -> Claim:
     request = Request.model_validate_json(props["request"])
     lease = LeaseRecord.model_validate(props["lease"])
     journal = FileJournal(lease)
-    ledger = FileLedger(request.name.issue, request.settings.gcp_attempts_per_day, CLOCK)
+    ledger = ledger_for(request, CLOCK)
 
     def check(sites: list[Site]) -> None:
-        from gpuladder.lanes.checks import check_before_renting, twin_checks
+        from gpuladder.lanes.checks import check_before_renting, duplicate_checks
 
-        unseen = [site for site in sites if (lease.token, site.key) not in LOOKED_FOR_TWINS]
-        twins = twin_checks(lease.stack, lease.owner, lease.token, unseen, LANES)
-        for warning in check_before_renting(request, sites, LANES, twins):
-            CLOCK.say(f"warning: {warning}")
+        unseen = [site for site in sites if (lease.token, site.key) not in CHECKED_FOR_DUPLICATES]
+        duplicates = duplicate_checks(lease.stack, lease.owner, lease.token, unseen, LANES, lease.component)
+        for warning in check_before_renting(request, sites, LANES, duplicates):
+            CLOCK.warn(warning)
 
     order = Order(request, lease, props["privateKey"])
-    with journal.hold(CLOCK):
+    with journal.lock(CLOCK):
         try:
             claim = Walk(order, LANES, CLOCK, ledger, journal, check_before_renting=check).run()
         except NoComputeAvailableError:
             raise
         except GpuladderError as error:
-            doubts = journal.doubts()
+            sites = journal.unconfirmed_creates()
             billing = (
-                f"A machine may be billing on {', '.join(doubts)}: `pulumi up -s {lease.stack}` adopts it, and "
+                f"A machine may be billing on {', '.join(sites)}: `pulumi up -s {lease.stack}` adopts it, and "
                 f"`pulumi destroy -s {lease.stack}` deletes it."
             )
-            error.args = (f"{error}\n{billing if doubts else 'Nothing is billing.'}",)
+            error.args = (f"{error}\n{billing if sites else 'Nothing is billing.'}",)
             raise
     CLOCK.say(f"{claim.machine.name} bills {dollars(claim.cost_per_hour)} an hour until it is destroyed")
     return claim
@@ -73,7 +74,7 @@ class PlacementProvider(Provider):
     @plain_errors
     def read(self, id_: str, props: Props) -> ReadResult:
         claim = Claim.model_validate(props["claim"])
-        check_judged(machine_id=claim.machine.id)
+        require_unchanged_state(machine_id=claim.machine.id)
         return ReadResult("" if is_gone(claim) else id_, props)
 
 

@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 from pulumi.dynamic import ResourceProvider
 from pulumi.output import contains_unknowns
 
-from gpuladder.core.errors import GpuladderError, labelled, local_failure
+from gpuladder.core.errors import GpuladderError, local_failure, reported_class
+from gpuladder.engine.messages import encode_error
+from gpuladder.engine.provider_process import EngineClock
 from gpuladder.lanes.opened import Lanes
-from gpuladder.local.clock import EngineClock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,8 +37,10 @@ def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
             return method(*args, **kwargs)
         except (GpuladderError, OSError) as error:
             sys.tracebacklimit = 0
-            name, _, message = labelled(local_failure(error) if isinstance(error, OSError) else error).partition(": ")
-            raise type(name, (Exception,), {"__module__": "builtins"})(message) from None
+            cause = local_failure(error) if isinstance(error, OSError) else error
+            raise type(reported_class(cause).__name__, (Exception,), {"__module__": "builtins"})(
+                encode_error(cause)
+            ) from None
 
     return wrapper
 

@@ -6,10 +6,11 @@ import re
 import pytest
 import typer.main
 
-from components.outputs import NAMES
 from gpuladder.cli.main import app
-from gpuladder.config.settings import Cluster, Settings
 from gpuladder.core import errors
+from gpuladder.engine.outputs import NAMES
+from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.slurm.settings import Cluster
 from tests.support.world import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

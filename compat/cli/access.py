@@ -1,5 +1,17 @@
 """`cli.access` of the first release."""
 
-from gpuladder.api.access import NO_SSH, include, ssh
+from cli.output import Output
+from gpuladder.api.ssh_include import ssh_include
+from gpuladder.cli import main
+from gpuladder.core.names import StackName
+from gpuladder.remote.openssh import NO_SSH
 
 __all__ = ["NO_SSH", "include", "ssh"]
+
+
+def ssh(name: StackName, command: list[str]) -> None:
+    main.ssh(name.stack, command)
+
+
+def include(install: bool, out: Output) -> None:
+    out.show(lambda: ssh_include(install=install))

@@ -54,5 +54,6 @@ __all__ = [
     "terminate",
 ]
 
+
 if __name__ == "__main__":
     main()

@@ -1,5 +1,5 @@
 """`cli.state` of the first release."""
 
-from gpuladder.engine.state import STEP_TYPE, StackState, parse_state, step_of
+from gpuladder.engine.state import STEP_TYPE, R, StackState, parse_state, step_of
 
-__all__ = ["STEP_TYPE", "StackState", "parse_state", "step_of"]
+__all__ = ["STEP_TYPE", "R", "StackState", "parse_state", "step_of"]

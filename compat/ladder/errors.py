@@ -16,8 +16,8 @@ from gpuladder.core.errors import (
     OutcomeUnknownError,
     SettingsError,
     TryElsewhereError,
-    labelled,
 )
+from gpuladder.core.errors import with_class_name as labelled
 
 __all__ = [
     "REPORTED",

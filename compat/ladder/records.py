@@ -1,11 +1,12 @@
 """`ladder.records` of the first release."""
 
+from typing import Literal
+
 from gpuladder.core.records import (
     FORMAT,
     Address,
     Attempt,
     Claim,
-    LaneName,
     LeaseRecord,
     Machine,
     Marker,
@@ -35,3 +36,5 @@ __all__ = [
     "Status",
     "Terms",
 ]
+
+LaneName = Literal["gcp", "slurm", "runpod"]

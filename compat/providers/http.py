@@ -1,5 +1,6 @@
 """`providers.http` of the first release."""
 
+from gpuladder.local import http
 from gpuladder.local.http import (
     CONNECT_SECONDS,
     MAX_RETRY_AFTER,
@@ -7,9 +8,11 @@ from gpuladder.local.http import (
     THROTTLED_TRIES,
     TRIES,
     USER_AGENT,
-    Http,
+    M,
+    T,
     ThrottledError,
 )
+from ladder._forwarding import forward
 
 __all__ = [
     "CONNECT_SECONDS",
@@ -19,5 +22,11 @@ __all__ = [
     "TRIES",
     "USER_AGENT",
     "Http",
+    "M",
+    "T",
     "ThrottledError",
 ]
+
+
+class Http(http.Http):
+    __init__ = forward(http.Http.__init__)

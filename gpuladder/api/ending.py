@@ -2,94 +2,102 @@
 
 import getpass
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
+from gpuladder.api.context import Context
 from gpuladder.api.gated_stack import gate_of
-from gpuladder.api.lifecycle import Handle
-from gpuladder.cli.output import Output
-from gpuladder.config.settings import Settings
+from gpuladder.api.owned_stack import OwnedStack
+from gpuladder.api.results import MachineState
 from gpuladder.core import power
-from gpuladder.core.duplicates import refuse_twins, twins_on
+from gpuladder.core.duplicates import duplicates_on, refuse_duplicates
 from gpuladder.core.errors import GpuladderError, GuardError
-from gpuladder.core.existing_machine import check_holder
-from gpuladder.core.expiry import rfc3339
+from gpuladder.core.existing_machine import check_owner
+from gpuladder.core.expiry import utc
 from gpuladder.core.names import StackName
 from gpuladder.core.records import Site
-from gpuladder.engine.backend import Backend
-from gpuladder.engine.project import find_project
+from gpuladder.core.tables import dollars
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import sites_of
-from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.settings import Settings
 from gpuladder.local import ssh_config
 
 
-def stop(name: StackName, out: Output) -> None:
+def stop(context: Context, name: StackName) -> MachineState:
     """The cloud is asked first. Pulumi is told afterwards, if it can run."""
-    backend, lanes = Backend(find_project()), Lanes(out)
-    state = _own_state(backend, name, out)
-    machines, unasked = gate_of(backend, state.stack, lanes, out.say).machines(state)
-    with out.working(f"stopping {name.machine}"):
-        for found in machines:
-            power.stop(lanes(found.site), found, out)
-            ssh_config.forget(found.marker.token)
-    if unasked:
-        raise unasked
+    state = _own_state(context, name)
+    machines, lookup_error = gate_of(context, state.stack).machines(state)
+    context.started(f"stopping {name.machine}")
+    for found in machines:
+        power.stop(context.lanes(found.site), found, context.clock)
+        ssh_config.forget(found.marker.token)
+    if lookup_error:
+        raise lookup_error
     if not machines:
         raise power.gone(state.claimed())
     try:
-        Handle(name, out).keep_up(stopped="true")
+        OwnedStack(context, name).up_without_renting(stopped=True)
     except (GpuladderError, OSError) as error:
-        out.say(f"warning: the stack's outputs are out of date: {error}")
-    expires = rfc3339(state.expiry_of(machines[0].machine) or 0)
-    out.report(
-        {"name": name.machine, "state": "stopped", "expiresAt": expires},
-        f"{name.machine} is stopped. Its disk is kept, and billed, until it expires at {expires}.",
-    )
+        context.clock.warn(f"the stack's outputs are out of date: {error}")
+    return MachineState(name=name.machine, state="stopped", expires_at=utc(state.expiry_of(machines[0].machine) or 0))
 
 
-def terminate(name: StackName, yes: bool, skip_guard: bool, ignore_lock: bool, out: Output) -> None:
-    backend = Backend(find_project())
-    stack = _own_state(backend, name, out).stack
-    out.confirm(f"Delete {name.machine} and everything on its disk?", yes)
+# Given a question, it returns whether to go ahead.
+Confirm = Callable[[str], bool]
+
+
+def terminate(
+    context: Context, name: StackName, skip_guard: bool, ignore_lock: bool, confirm: Confirm | None = None
+) -> MachineState:
+    state = _own_state(context, name)
+    require_consent(confirm, f"Delete {name.machine} and everything on its disk?")
+    context.started(f"ending {name.machine}")
     try:
-        with out.working(f"ending {name.machine}"):
-            gate_of(backend, stack, Lanes(out), out.say).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
+        gate_of(context, state.stack).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
     except GuardError as error:
-        raise GuardError(f"{error}\n{name.machine} is untouched. Save the work, or pass --skip-guard.") from None
-    out.report({"name": name.machine, "state": "gone"}, f"{name.machine} is gone. Nothing of it is billing.")
+        price = f", at {dollars(state.claim.cost_per_hour)} an hour while it runs" if state.claim else ""
+        raise GuardError(
+            f"{error}\n{name.machine} is untouched and still bills{price}. Save the work, or pass --skip-guard."
+        ) from None
+    return MachineState(name=name.machine, state="gone")
 
 
-def _refuse_if_state_is_lost(backend: Backend, name: StackName, out: Output) -> None:
+def require_consent(confirm: Confirm | None, question: str) -> None:
+    if confirm and not confirm(question):
+        raise GpuladderError("Nothing was deleted. To go ahead without being asked, pass --yes.")
+
+
+def _refuse_if_state_is_lost(context: Context, name: StackName) -> None:
     """A stack that knows of no machine is no proof that its owner has none."""
     settings = Settings(owner=getpass.getuser())
     sites: tuple[Site, ...] = ()
     # As much of the settings as can be read: the team's, and then the stack's over them.
     with suppress(GpuladderError):
-        settings = backend.project.settings()
-        settings = backend.project.settings(name.stack)
+        settings = context.project.settings()
+        settings = context.project.settings(name.stack)
     with suppress(GpuladderError):
         sites = sites_of(settings, os.environ)
-    lanes = Lanes(out)
     for site in sites:
         try:
-            twins = twins_on(lanes(site), name.stack, settings.owner)
+            duplicates = duplicates_on(context.lanes(site), name.stack, settings.owner)
         except GpuladderError as error:
-            out.say(f"warning: could not look for {name.machine} on {site.key}: {error}")
+            context.clock.warn(f"could not look for {name.machine} on {site.key}: {error}")
             continue
-        refuse_twins(twins)
+        refuse_duplicates(duplicates)
 
 
-def _own_state(backend: Backend, name: StackName, out: Output) -> StackState:
+def _own_state(context: Context, name: StackName) -> StackState:
     """Another owner's stack is refused, unless it is the settings that would tell, and they cannot be read."""
+    backend = context.backend
     listed = backend.find(name.stack)
     if not (listed and (state := backend.plain_state(listed)).lease):
-        _refuse_if_state_is_lost(backend, name, out)
+        _refuse_if_state_is_lost(context, name)
         state = backend.plain_state(backend.listed_as(name))
     if state.lease:
         try:
-            owner = backend.project.owner(name.stack)
+            owner = context.project.owner(name.stack)
         except GpuladderError as error:
             if (owner := state.lease.owner) != getpass.getuser():
-                out.say(f"warning: {name.machine} belongs to {owner!r}. Whether that is you cannot be told: {error}")
-        check_holder(state.lease, owner)
+                context.clock.warn(f"{name.machine} belongs to {owner!r}. Whether that is you cannot be told: {error}")
+        check_owner(state.lease, owner)
     return state

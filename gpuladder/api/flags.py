@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gpuladder.core.clock import Clock
+
 _GPU_KEYS = ("gpuType", "gpuCount")
 # In the stack's settings file, under a namespace that the program does not read.
 _SAVED = "gpuladder-flags:"
 
 
 def with_origins(
-    changes: Mapping[str, str | None], own: Mapping[str, Any], rents: Callable[[], bool], say: Callable[[str], None]
+    changes: Mapping[str, str | None], own: Mapping[str, Any], rents: Callable[[], bool], clock: Clock
 ) -> dict[str, str | None]:
     """The changes, a note of those that a flag makes, and the removal of those that an earlier flag made.
 
@@ -20,7 +22,7 @@ def with_origins(
         for key in earlier:
             if own[key] == own.get(_SAVED + key):
                 result |= {key: None, _SAVED + key: None}
-                say(f"--intent clears `{key}: {own[key]}`, which an earlier flag saved")
+                clock.say(f"--intent clears `{key}: {own[key]}`, which an earlier flag saved")
             else:
-                say(f"warning: the stack's `{key}` overrules --intent. `pulumi config rm {key}` removes it.")
+                clock.warn(f"the stack's `{key}` overrules --intent. `pulumi config rm {key}` removes it.")
     return result

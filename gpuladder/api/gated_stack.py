@@ -1,36 +1,36 @@
-"""A real stack, as the gate wants it: through whatever still works of its settings, passphrase and engine."""
+"""A real stack for the gate to act on, through whatever still works of its settings, passphrase and engine."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from gpuladder.api.context import Context
 from gpuladder.api.machine_access import run_guard
 from gpuladder.core.errors import GpuladderError, GuardError, LockedError
 from gpuladder.core.gate import Gate
 from gpuladder.core.locks import Lock
 from gpuladder.core.ownership import release
 from gpuladder.core.records import Machine
-from gpuladder.core.saved_state import Judged, Standing
-from gpuladder.engine.backend import Backend
-from gpuladder.engine.operations import Runs
+from gpuladder.core.saved_state import SavedState, StateFingerprint
+from gpuladder.engine.operations import PulumiRunner
 from gpuladder.engine.state import StackState
-from gpuladder.lanes.cleanup import assumed_empty, clear_away, sites_assumed_empty
-from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.cleanup import assumed_empty, delete_everything, sites_assumed_empty
 from gpuladder.local.journal import FileJournal, this_computer
 
 
-def gate_of(backend: Backend, stack: str, lanes: Lanes, say: Callable[[str], None]) -> Gate:
-    return Gate(GatedStack(backend, stack, lanes, say), lanes, lanes.clock, sites_assumed_empty())
+def gate_of(context: Context, stack: str) -> Gate:
+    return Gate(GatedStack(context, stack), context.lanes, context.clock, sites_assumed_empty())
 
 
 class GatedStack:
-    def __init__(self, backend: Backend, stack: str, lanes: Lanes, say: Callable[[str], None]) -> None:
-        self._backend, self._stack, self._lanes, self._say = backend, stack, lanes, say
+    """Implements core.gate.Stack, which documents each method."""
+
+    def __init__(self, context: Context, stack: str) -> None:
+        self._backend, self._lanes, self._clock, self._stack = context.backend, context.lanes, context.clock, stack
         self._opened: StackState | None = None
 
     def read(self) -> StackState:
         return self._backend.plain_state(self._stack)
 
-    def saved_guard(self, state: Standing) -> str:
+    def saved_guard(self, state: SavedState) -> str:
         return self._with_secrets(state).guard
 
     def guards_in_settings(self) -> list[str]:
@@ -39,8 +39,8 @@ class GatedStack:
         except GpuladderError as error:
             raise GuardError(f"The guard cannot run: {str(error).rstrip('.')}.") from None
 
-    def run_guard(self, state: Standing, command: str) -> None:
-        self._say("running the guard")
+    def run_guard(self, state: SavedState, command: str) -> None:
+        self._clock.say("running the guard")
         run_guard(self._with_secrets(state), command, self._lanes)
 
     def never_handed_over(self, machine: Machine) -> bool:
@@ -54,30 +54,30 @@ class GatedStack:
     def locked(self) -> AbstractContextManager[None]:
         return self._backend.locked(self._stack)
 
-    def destroy(self, judged: Judged | None) -> None:
+    def destroy(self, fingerprint: StateFingerprint | None) -> None:
         project = self._backend.project
-        self._backend.check_room(self._stack)
+        self._backend.require_disk_space(self._stack)
         try:
-            runs = Runs(project, self._stack, self._say)
+            runner = PulumiRunner(project, self._stack, self._clock)
             try:
-                runs.destroy(judged)
+                runner.destroy(fingerprint)
             except GpuladderError as error:
-                if runs.began or isinstance(error, LockedError):
+                if runner.began or isinstance(error, LockedError):
                     raise
                 # Pulumi may have stumbled over a settings file, of which a destroy needs nothing.
                 with project.without_settings() as bare:
-                    Runs(bare, self._stack, self._say).destroy(judged)
+                    PulumiRunner(bare, self._stack, self._clock).destroy(fingerprint)
         except OSError as error:
             raise GpuladderError(str(error)) from None
 
-    def clear_away(self, state: Standing) -> None:
+    def delete_everything(self, state: SavedState) -> None:
         claim = state.claim
         if claim and not assumed_empty(claim.site.key):
-            release(self._lanes(claim.site), claim.machine, claim.marker.token, self._lanes.clock)
+            release(self._lanes(claim.site), claim.machine, claim.marker.token, self._clock)
         if state.lease:
-            clear_away(state.lease, self._lanes, self._lanes.clock)
+            delete_everything(state.lease, self._lanes, self._clock)
 
-    def _with_secrets(self, state: Standing) -> StackState:
+    def _with_secrets(self, state: SavedState) -> StackState:
         """Kept for as long as the state is the same, since opening it takes most of a second."""
         if self._opened is None or self._opened.version != state.version:
             try:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 
-from gpuladder.config.settings import Settings
 from gpuladder.core.errors import CredentialsError, GpuladderError, SettingsError
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Machine, Site
@@ -16,6 +15,8 @@ from gpuladder.engine.backend import Backend
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import sites_of
 from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.registry import spec_of
+from gpuladder.lanes.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Inventory:
     settings: Settings
     states: list[StackState]
     entries: list[Entry] = field(default_factory=list)
-    # Everybody's, for the burn.
-    pods: list[Machine] | None = None
+    # A site with a burn cap, and everybody's machines there.
+    shared_account: tuple[Site, list[Machine]] | None = None
     # The stacks and sites that could not be asked, with the reason.
     failures: dict[str, GpuladderError] = field(default_factory=dict)
     # From this computer's clock to each site's, by the site's key.
@@ -93,7 +94,8 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
         by_token = _by_token(backend.states()[0])
     found.entries = [Entry(site, machine, by_token.get(machine.token or "")) for site, machine in marked]
     _account_for_the_unlisted(found, lanes)
-    found.pods = next((pods for site, pods in listed if site.lane == "runpod" and site.key not in failures), None)
+    answered = (pair for pair in listed if pair[0].key not in failures)
+    found.shared_account = next((pair for pair in answered if spec_of(pair[0].lane).has_burn_cap), None)
     return found
 
 

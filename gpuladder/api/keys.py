@@ -1,41 +1,37 @@
-"""`gpuladder keys`."""
+"""Compares a machine's .env with the user's, after sending it again if asked to."""
 
-import base64
-
-from gpuladder.api.machine_access import log_in
+from gpuladder.api.context import Context
+from gpuladder.api.machine_access import log_in, read_remote_env
 from gpuladder.api.probes import probe_each
-from gpuladder.cli.output import Output
+from gpuladder.api.results import MachineChecks
 from gpuladder.config.envfile import parse_env
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import StackName
-from gpuladder.engine.backend import Backend
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.opened import Lanes
 from gpuladder.local.payload import read_payload
-from gpuladder.remote.openssh import run_script
-from gpuladder.remote.steps import result_in
+from gpuladder.remote.host import Host
 
 
-def keys(name: StackName | None, push: bool, out: Output) -> None:
-    def probe(backend: Backend, state: StackState, lanes: Lanes) -> tuple[bool, str]:
-        settings = backend.project.settings(state.stack)
-        ours = read_payload(settings, backend.project.folder).env
+def keys(context: Context, name: StackName | None, push: bool) -> MachineChecks:
+    def probe(worker: Context, state: StackState) -> tuple[bool, str]:
+        settings = worker.project.settings(state.stack)
+        ours = read_payload(settings, worker.project.folder).env
         if ours is None:
-            raise SettingsError(f"There is no {settings.env_file} in {backend.project.folder}.")
+            raise SettingsError(f"There is no {settings.env_file} in {worker.project.folder}.")
         if push:
             from gpuladder.api.lifecycle import push_keys
 
-            push_keys(state.name, out)
-        return _compare(ours, state, lanes)
+            push_keys(worker, state.name)
+        return _compare(ours, state, worker.lanes)
 
-    probe_each(name, probe, out, parallel=1 if push else 8, skip_stopped=name is None)
+    return probe_each(context, name, probe, parallel=1 if push else 8, skip_stopped=name is None)
 
 
 def _compare(ours: dict[str, str], state: StackState, lanes: Lanes) -> tuple[bool, str]:
     """Names are reported, and never values."""
-    script = '. ~/.gpuladder/session.sh && echo "gpuladder-result $(base64 <"$GPULADDER_CHECKOUT/.env" | tr -d "\\n")"'
-    output = run_script(log_in(state, lanes), state.private_key, script).output
-    theirs = parse_env(base64.b64decode(result_in(output)), "the machine's .env")
+    with Host(log_in(state, lanes), state.private_key) as host:
+        theirs = parse_env(read_remote_env(host) or b"", "the machine's .env")
     faults = {
         "missing": sorted(ours.keys() - theirs.keys()),
         "different": sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name]),

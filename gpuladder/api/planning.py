@@ -1,72 +1,52 @@
-"""What `provision` would do, said without doing any of it."""
+"""Says what `provision` would do, and does none of it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
+from gpuladder.api.context import Context
 from gpuladder.api.flags import with_origins
 from gpuladder.api.machine_access import lacks_machine
-from gpuladder.cli.output import Output
-from gpuladder.config.settings import Settings
+from gpuladder.api.results import IntentInfo, Intents, Plan, PlannedRung
 from gpuladder.core.checks import Check
-from gpuladder.core.errors import GpuladderError, SettingsError
+from gpuladder.core.errors import GpuladderError
 from gpuladder.core.names import StackName
-from gpuladder.engine.backend import Backend
-from gpuladder.engine.inputs import inputs_for, outlook
+from gpuladder.engine.inputs import inputs_for, quote_before_renting
 from gpuladder.engine.passphrase import check_passphrase
-from gpuladder.engine.project import find_project
-from gpuladder.lanes.checks import twin_checks
-from gpuladder.lanes.ladder import wanted
-from gpuladder.lanes.opened import Lanes
-from gpuladder.lanes.quote import HEADER
+from gpuladder.lanes.checks import duplicate_checks
+from gpuladder.lanes.registry import all_specs
+from gpuladder.lanes.settings import Settings
 
 
-def dry_run(name: StackName, changes: Mapping[str, str | None], out: Output) -> None:
-    project = find_project()
-    backend, lanes = Backend(project), Lanes(out)
+def plan_provision(context: Context, name: StackName, changes: Mapping[str, str | None]) -> Plan:
+    project, backend, lanes = context.project, context.backend, context.lanes
 
-    def rents() -> bool:
+    def would_rent() -> bool:
         listed = backend.find(name.stack)
         return not listed or lacks_machine(backend.plain_state(listed), lanes)
 
-    changes = with_origins(changes, project.own(name.stack), rents, out.say)
+    changes = with_origins(changes, project.own(name.stack), would_rent, context.clock)
     inputs = inputs_for(name.stack, project.config(name.stack, changes), project.folder)
     checks = [Check("passphrase", lambda: check_passphrase(backend, name.stack))]
     # Where the backend cannot be read, the passphrase's check says so.
     with suppress(GpuladderError):
         owner, token = inputs.request.settings.owner, backend.token_of(name.stack)
-        checks += twin_checks(name.stack, owner, token, inputs.request.sites, lanes)
-    found = outlook(inputs, lanes, checks)
-    if not out.as_json:
-        out.table(HEADER, found.rows())
-    report = {"rungs": [rung.dump() | {"note": note} for rung, note in found.rungs]}
-    out.report(
-        report | {"notes": found.notes, "warnings": found.warnings},
-        *found.notes,
-        *(f"warning: {warning}" for warning in found.warnings),
-    )
+        checks += duplicate_checks(name.stack, owner, token, inputs.request.sites, lanes)
+    quote = quote_before_renting(inputs, lanes, checks)
+    rungs = tuple(PlannedRung(**dict(rung), note=note) for rung, note in quote.rungs)
+    return Plan(rungs=rungs, notes=tuple(quote.notes), warnings=tuple(quote.warnings))
 
 
-def list_intents(out: Output) -> None:
-    try:
-        project = find_project()
-    except SettingsError:
-        settings = Settings()
-    else:
-        settings = project.settings()
-    rows = []
-    for name, intent in settings.all_intents.items():
+def describe_intents(settings: Settings) -> Intents:
+    specs = [spec for spec in all_specs().values() if spec.describe_intent(settings) is not None]
+
+    def describe(name: str) -> IntentInfo:
         plain = settings.model_copy(update={"intent": name, "gpu_type": None, "gpu_count": None})
-        gcp, runpod = (" or ".join(map(str, wanted(plain, lane))) for lane in ("gcp", "runpod"))
-        rows.append(
-            {
-                "intent": name,
-                "gcpMachineType": intent.gcp_machine_type,
-                "gcp": gcp or None,
-                "runpod": runpod or None,
-                "translatedIntent": settings.translations.get(name),
-            }
+        return IntentInfo(
+            intent=name,
+            gpus={spec.name: " or ".join(map(str, spec.gpus(plain))) or None for spec in specs},
+            details={key: value for spec in specs for key, value in (spec.describe_intent(plain) or {}).items()},
+            translated_intent=settings.translations.get(name),
         )
-    if not out.as_json:
-        columns = ("intent", "gcp", "runpod", "translatedIntent")
-        out.table(("intent", "GCP", "RunPod", "translated to"), ([row[key] or "-" for key in columns] for row in rows))
-    out.report({"intents": rows})
+
+    titles = {spec.name: spec.title for spec in specs}
+    return Intents(intents=tuple(map(describe, settings.all_intents)), lane_titles=titles)

@@ -1,53 +1,58 @@
-"""Asking one machine, or all of the user's own, the same question."""
+"""Makes the same check on one machine, or on all of the user's own."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from gpuladder.cli.output import Output
-from gpuladder.core.errors import GoneError, GpuladderError, MachineError, summed_up
-from gpuladder.core.expiry import rfc3339
+from gpuladder.api.context import Context
+from gpuladder.api.results import MachineCheck, MachineChecks
+from gpuladder.core.errors import GoneError, GpuladderError, MachineError, combined_error
+from gpuladder.core.expiry import utc
 from gpuladder.core.names import StackName
 from gpuladder.core.power import describe_ours
-from gpuladder.engine.backend import Backend
-from gpuladder.engine.project import find_project
 from gpuladder.engine.state import StackState
-from gpuladder.lanes.opened import Lanes
 
 # Returns whether all is well, and a line that says how.
-Probe = Callable[[Backend, StackState, Lanes], tuple[bool, str]]
+Probe = Callable[[Context, StackState], tuple[bool, str]]
 
 
 def probe_each(
-    name: StackName | None, probe: Probe, out: Output, parallel: int = 8, skip_stopped: bool = False
-) -> None:
-    """The named machine, or all of the user's own."""
-    backend = Backend(find_project())
+    context: Context, name: StackName | None, probe: Probe, parallel: int = 8, skip_stopped: bool = False
+) -> MachineChecks:
+    """Raises, with the whole report as the error's result, unless every machine passes."""
+    backend = context.backend
     states, failures = ([backend.existing(name)], {}) if name else backend.states()
     if not name:
-        states = [s for s in states if s.claim and s.lease and s.lease.owner == backend.project.owner(s.stack)]
+        states = [s for s in states if s.claim and s.lease and s.lease.owner == context.project.owner(s.stack)]
 
-    def one(known: StackState) -> tuple[dict[str, Any], GpuladderError | None]:
-        row: dict[str, Any] = {"name": known.name.machine, "state": "unknown"}
+    def check(known: StackState) -> tuple[MachineCheck, GpuladderError | None]:
+        row, worker = _unchecked(known.name.machine), context.for_worker(known.stack)
         try:
-            state, lanes = known if name else backend.state(known.stack), Lanes(out)
+            state = known if name else backend.state(known.stack)
             claim = state.claimed()
-            live = describe_ours(lanes(claim.site), claim)
-            row |= {"state": live.status, "machineId": live.id, "expiresAt": rfc3339(state.expires or 0)}
-            ok, detail = (True, "not checked") if skip_stopped and not live.active else probe(backend, state, lanes)
+            live = describe_ours(worker.lanes(claim.site), claim)
+            seen = {"state": live.status, "machine_id": live.id, "expires_at": utc(state.expires or 0)}
+            row = row.model_copy(update=seen)
+            ok, detail = (True, "not checked") if skip_stopped and not live.active else probe(worker, state)
         except GpuladderError as error:
             return _failed(row, error)
-        return (row | {"ok": True, "detail": detail}, None) if ok else _failed(row, MachineError(detail))
+        if not ok:
+            return _failed(row, MachineError(detail))
+        return row.model_copy(update={"ok": True, "detail": detail}), None
 
     with ThreadPoolExecutor(parallel) as pool:
-        results = list(pool.map(one, states))
-    results += [_failed({"name": f"epm-{stack}", "state": "unknown"}, error) for stack, error in failures.items()]
-    rows, bad = [row for row, _ in results], {row["name"]: error for row, error in results if error}
-    lines = [f"{row['name']}: {'ok' if row['ok'] else 'FAILED'}, {row['state']}: {row['detail']}" for row in rows]
-    failure = summed_up(f"Not in order: {', '.join(bad)}.", bad.values())
-    out.report({"ok": not bad, "machines": rows}, *(lines or ["No machines."]), failure=failure)
+        results = list(pool.map(check, states))
+    results += [_failed(_unchecked(f"epm-{stack}"), error) for stack, error in failures.items()]
+    errors = {row.name: error for row, error in results if error}
+    report = MachineChecks(ok=not errors, machines=tuple(row for row, _ in results))
+    if failure := combined_error(f"The check failed on {', '.join(errors)}.", errors.values()):
+        raise failure.with_result(report)
+    return report
 
 
-def _failed(row: dict[str, Any], error: GpuladderError) -> tuple[dict[str, Any], GpuladderError]:
-    state = "gone" if isinstance(error, GoneError) else row["state"]
-    return row | {"state": state, "ok": False, "detail": str(error)}, error
+def _unchecked(name: str) -> MachineCheck:
+    return MachineCheck(name=name, state="unknown", ok=False, detail="")
+
+
+def _failed(row: MachineCheck, error: GpuladderError) -> tuple[MachineCheck, GpuladderError]:
+    state = "gone" if isinstance(error, GoneError) else row.state
+    return row.model_copy(update={"state": state, "detail": str(error)}), error

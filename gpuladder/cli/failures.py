@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import typer
 
-from gpuladder.core.errors import GpuladderError, kind_of, labelled, local_failure
+from gpuladder.core.errors import GpuladderError, local_failure, reported_class, with_class_name
 
 _USAGE = 2
 
@@ -26,8 +26,8 @@ def run(app: typer.Typer, words: list[str]) -> int:
         code = app(words, prog_name="gpuladder", standalone_mode=not as_json)
     except (GpuladderError, OSError) as raised:
         cause = local_failure(raised) if isinstance(raised, OSError) else raised
-        print(labelled(cause), file=sys.stderr)
-        return failed(kind_of(cause).__name__, str(cause), cause.exit_code, cause.report)
+        print(with_class_name(cause), file=sys.stderr)
+        return failed(reported_class(cause).__name__, str(cause), cause.exit_code, _found_all_the_same(cause))
     except typer.TyperException as error:
         print(f"Error: {error.format_message()}", file=sys.stderr)
         return failed("UsageError", error.format_message(), _USAGE)
@@ -35,3 +35,11 @@ def run(app: typer.Typer, words: list[str]) -> int:
         failed(GpuladderError.__name__, repr(error), GpuladderError.exit_code)
         raise
     return failed("Interrupted", "Interrupted.", code) if code else 0
+
+
+def _found_all_the_same(error: GpuladderError) -> Mapping[str, object]:
+    if error.result is None:
+        return {}
+    from gpuladder.cli.views import as_json
+
+    return as_json(error.result)

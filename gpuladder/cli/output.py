@@ -1,41 +1,70 @@
-"""How the command speaks: colour and a spinner in a terminal, plain lines in a pipe, or JSON alone."""
+"""Prints events and results: with colour and a spinner in a terminal, as plain lines in a pipe, or as JSON."""
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
+from gpuladder.cli import views
 from gpuladder.core.errors import GpuladderError
+from gpuladder.core.events import Event, StackReaped, Started, Warned
+from gpuladder.core.records import Record
 from gpuladder.core.tables import table
-from gpuladder.local.clock import WallClock
 
 
-class Output(WallClock):
-    """Also the clock of the lanes that the command opens, whose progress it shows."""
+class Output:
+    def __init__(self, as_json: bool = False, *, name_stacks: bool = False, events_on_stderr: bool = False) -> None:
+        """`name_stacks` puts the stack before each event, for a command that works on several."""
+        self.as_json, self.name_stacks = as_json, name_stacks
+        self._on_stderr = as_json or events_on_stderr
+        self._console = Console(stderr=self._on_stderr, highlight=False, markup=False, emoji=False)
+        self._spinner = ExitStack()
 
-    def __init__(self, as_json: bool = False) -> None:
-        self.as_json = as_json
-        self._console = Console(stderr=as_json, highlight=False, markup=False, emoji=False)
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._spinner.close()
+            if self._console.is_terminal:
+                self._spinner.enter_context(self._console.status(Text(event.text)))
+        elif not (self.as_json and isinstance(event, StackReaped)):
+            stack = f"{event.stack}: " if self.name_stacks and event.stack else ""
+            self.write(stack + event.line, "yellow" if isinstance(event, Warned) else "")
 
-    def say(self, line: str, style: str = "") -> None:
+    def show(self, call: Callable[[], Record]) -> None:
+        """Makes a call to the API, and prints its result. With --json, `failures.run` prints that of a failure."""
+        try:
+            with self._spinner:
+                result = call()
+        except GpuladderError as error:
+            if error.result and not self.as_json:
+                self._print_text(views.as_text(error.result))
+            raise
+        self.report(views.as_json(result), *views.as_text(result))
+
+    def report(self, data: object, *lines: views.Part) -> None:
+        """Prints the data as JSON, or else the lines."""
+        if self.as_json:
+            print(json.dumps(data, indent=2))
+        else:
+            self._print_text(lines)
+
+    def write(self, line: str, style: str = "") -> None:
         if self._console.is_terminal:
-            style = style or ("yellow" if line.startswith("warning") else "")
+            # A command to paste must stay on one line.
             self._console.print(Text(line, style), soft_wrap=line.startswith("ssh "))
         else:
-            print(line, file=sys.stderr if self.as_json else sys.stdout, flush=True)
+            print(line, file=sys.stderr if self._on_stderr else sys.stdout, flush=True)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         lines = list(rows)
         heading, *rest = table(header, lines).splitlines()
         if not self._console.is_terminal or max(map(len, [heading, *rest])) <= self._console.width:
-            self.say(heading, "bold")
+            self.write(heading, "bold")
             for line in rest:
-                self.say(line)
+                self.write(line)
             return
         from rich.table import Table
 
@@ -47,35 +76,26 @@ class Output(WallClock):
             grid.add_row(*map(Text, cells))
         self._console.print(grid)
 
-    def report(self, data: Mapping[str, Any], *lines: str, failure: GpuladderError | None = None) -> None:
-        """A failure is raised with the data, so that stdout has one JSON document."""
-        for line in () if self.as_json else lines:
-            self.say(line)
-        if failure:
-            failure.report = data
-            raise failure
-        if self.as_json:
-            print(json.dumps(data, indent=2))
-
-    def confirm(self, question: str, yes: bool) -> None:
-        """No answer is a no."""
-        try:
-            if yes or typer.confirm(question, err=True):
-                return
-        except typer.Abort:
-            print(file=sys.stderr)
-        raise GpuladderError("Nothing was deleted. To go ahead without being asked, pass --yes.")
-
-    @contextmanager
-    def working(self, what: str) -> Iterator[None]:
-        if self._console.is_terminal:
-            with self._console.status(Text(what)):
-                yield
-        else:
-            yield
+    def _print_text(self, parts: Iterable[views.Part]) -> None:
+        for part in parts:
+            match part:
+                case views.Table(header, rows):
+                    self.table(header, rows)
+                case views.Styled(line, style):
+                    self.write(line, style)
+                case _:
+                    self.write(part)
 
 
-def span(seconds: float) -> str:
-    minutes = int(abs(seconds)) // 60
-    days, hours = minutes // 1440, minutes // 60 % 24
-    return f"{days}d{hours}h" if days else f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m"
+def asking_unless(yes: bool) -> Callable[[str], bool] | None:
+    """The API's `confirm` for a command that was, or was not, given --yes."""
+    return None if yes else _ask
+
+
+def _ask(question: str) -> bool:
+    """No answer is a no."""
+    try:
+        return typer.confirm(question, err=True)
+    except typer.Abort:
+        print(file=sys.stderr)
+        return False

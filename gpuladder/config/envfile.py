@@ -13,17 +13,6 @@ MAX_FILE_BYTES = 256 * 1024
 # Linux refuses to start a program with a longer variable than 128 KiB.
 MAX_VALUE_BYTES = 64 * 1024
 
-CLOUD_CREDENTIALS = (
-    "RUNPOD_API_KEY",
-    "GOOGLE_OAUTH_ACCESS_TOKEN",
-    "GOOGLE_CREDENTIALS",
-    "GOOGLE_CLOUD_KEYFILE_JSON",
-    "GCLOUD_KEYFILE_JSON",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "CLOUDSDK_AUTH_ACCESS_TOKEN",
-    "PULUMI_ACCESS_TOKEN",
-    "PULUMI_CONFIG_PASSPHRASE",
-)
 GIT_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
@@ -88,9 +77,11 @@ def token_in(*sources: Mapping[str, str], enterprise: bool = False) -> str:
     return next(filter(None, (source.get(n, "").strip() for kind in names for source in sources for n in kind)), "")
 
 
-def for_machine(values: Mapping[str, str], environ: Mapping[str, str], *, git_token: bool) -> dict[str, str]:
-    """Without the cloud credentials, under their own names or any other."""
-    names = CLOUD_CREDENTIALS if git_token else CLOUD_CREDENTIALS + GIT_TOKENS + ENTERPRISE_TOKENS
+def for_machine(
+    values: Mapping[str, str], environ: Mapping[str, str], credentials: tuple[str, ...], *, git_token: bool
+) -> dict[str, str]:
+    """The values that may go to a machine: all but the named credentials, whatever name a copy of one has."""
+    names = credentials if git_token else credentials + GIT_TOKENS + ENTERPRISE_TOKENS
     secrets = {source.get(name, "").strip() for name in names for source in (values, environ)}
     secrets = {secret for secret in secrets if len(secret) >= _MIN_RECOGNISED}
     return {

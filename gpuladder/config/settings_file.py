@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from gpuladder.config.parsing import KEYS
 from gpuladder.config.yaml_numbers import misreading
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import bare_stack
+from gpuladder.core.options import Options, keys_of
 
 _OUTLINE = ("name", "backend", "stackConfigDir")
 
@@ -75,12 +75,13 @@ def config_in(content: dict[str, Any], name: str) -> dict[str, Any]:
     return config
 
 
-def refuse_misread_values(project: Path, stack: str | None) -> None:
+def refuse_misread_values(model: type[Options], project: Path, stack: str | None) -> None:
     """Refused rather than read as meant, because Pulumi would save its own reading at the next `config set`."""
-    namespaces = ("", project_file(project).get("name"), "gcp")
+    keys = keys_of(model)
+    namespaces = (project_file(project).get("name"), *(key.rpartition(":")[0] for key in keys))
     for path in (project / "Pulumi.yaml", *([stack_path(project, stack)] if stack else [])):
         content = _read(path)
-        _refuse_strays(path, content)
+        _refuse_top_level_settings(path, content, keys)
         if not content.get("config"):
             continue
         document = yaml.compose(path.read_bytes())
@@ -89,16 +90,16 @@ def refuse_misread_values(project: Path, stack: str | None) -> None:
         for key, value in config.value if isinstance(config, yaml.MappingNode) else ():
             namespace, _, name = str(key.value).rpartition(":")
             for inner, node in _unquoted(name, value) if namespace in namespaces else ():
-                if (read := misreading(inner, node.value)) is not None:
+                if (read := misreading(model, inner, node.value)) is not None:
                     raise SettingsError(
                         f"{path.name}, line {node.start_mark.line + 1}: Pulumi reads `{inner}: {node.value}` as "
                         f'{read}. Put it in quotes: "{node.value}".'
                     )
 
 
-def _refuse_strays(path: Path, content: dict[str, Any]) -> None:
+def _refuse_top_level_settings(path: Path, content: dict[str, Any], keys: list[str]) -> None:
     """Pulumi ignores a key that it does not know, and drops it at the next `config set`."""
-    ours = [key.lower() for key in (*KEYS, "config")]
+    ours = [key.lower() for key in (*keys, "config")]
     for key in content:
         if key != "config" and (":" in key or get_close_matches(key.lower()[:200], ours, cutoff=0.8)):
             raise SettingsError(

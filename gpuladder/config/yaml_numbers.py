@@ -6,17 +6,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from gpuladder.config.settings import Cluster, Settings
-from gpuladder.core.intents import Intent
+from gpuladder.core.options import Options, groups_in
 
 
-def misreading(key: str, text: str) -> str | None:
+def misreading(model: type[Options], key: str, text: str) -> str | None:
     """What an unquoted value becomes, where that is not what was written."""
     read = _as_pulumi_reads(text)
     if read == text:
         return None
     with suppress(ValueError):
-        if _is_a_number(key) and float(read) == (int(text, 0) if re.match("0[xob]", text) else float(text)):
+        if _is_a_number(model, key) and float(read) == (int(text, 0) if re.match("0[xob]", text) else float(text)):
             return None
     return read
 
@@ -35,7 +34,7 @@ def _as_pulumi_reads(text: str) -> str:
     return text
 
 
-def _is_a_number(key: str) -> bool:
-    fields = (field for model in (Settings, Cluster, Intent) for field in model.model_fields.values())
+def _is_a_number(model: type[Options], key: str) -> bool:
+    fields = (field for group in groups_in(model) for field in group.model_fields.values())
     kind: Any = next((field.annotation for field in fields if field.alias == key), str)
     return isinstance(TypeAdapter(kind).validate_python("1"), int | float)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuladder.config.settings import BurnScope, Settings
 from gpuladder.core.errors import BurnCapError, TryElsewhereError
 from gpuladder.core.names import looks_managed
+from gpuladder.core.policy import BurnScope, Policy
 from gpuladder.core.records import Machine, Record
 
 _LISTED = 20
@@ -16,7 +16,7 @@ class Cap(Record):
     scope: BurnScope
 
 
-def cap_of(settings: Settings) -> Cap:
+def cap_of(settings: Policy) -> Cap:
     return Cap(dollars=settings.burn_cap, scope=settings.burn_scope)
 
 

@@ -1,34 +1,37 @@
-"""A machine that its owner already has under a stack's name, though the state at hand does not know of it."""
+"""Duplicates: machines that the owner already has under this stack's name, but which this state does not know."""
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.lane import Lane
-from gpuladder.core.names import as_label, parse_stack
+from gpuladder.core.names import as_label, short_name
 from gpuladder.core.records import Machine
 
-# The id of the machine that a new lease is to take over.
-ADOPT_VARIABLE = "GPULADDER_ADOPT"
 
+def duplicates_on(lane: Lane, stack: str, owner: str, token: str = "", component: str | None = None) -> list[Machine]:
+    """`token` is that of the stack's own lease, if it has one.
 
-def twins_on(lane: Lane, stack: str, owner: str, token: str = "") -> list[Machine]:
-    """A name and an owner are reason enough to rent nothing. They are never a reason to touch a machine."""
+    A matching name and owner are reason enough to rent nothing. They are never a reason to touch a machine."""
+    wanted = as_label(stack), component, as_label(owner)
     return [
         machine
         for machine in lane.find(None)
         if (marker := machine.marker)
-        and (marker.stack, as_label(marker.owner)) == (stack, as_label(owner))
+        and (as_label(marker.stack), marker.component, as_label(marker.owner)) == wanted
         and marker.token != token
     ]
 
 
-def refuse_twins(twins: list[Machine]) -> None:
-    for twin in twins:
-        assert twin.marker is not None
-        name = parse_stack(twin.marker.stack)
+def refuse_duplicates(duplicates: list[Machine]) -> None:
+    for machine in duplicates:
+        marker = machine.marker
+        assert marker is not None
+        adopt = f"gpuladder provision {short_name(marker.stack)} --adopt {machine.id}"
+        if marker.component:
+            adopt = f"GPULADDER_ADOPT={machine.id} pulumi up"
         raise SettingsError(
-            f"{twin.marker.owner} already has {twin.label}, which is {twin.status} and still bills, under another "
+            f"{marker.owner} already has {machine.label}, which is {machine.status} and still bills, under another "
             "lease. It is untouched, and nothing was rented.\n"
             "  If its stack is in another backend or project, go there (`pulumi whoami -v` names this backend).\n"
-            f"  If its state is lost, adopt it: gpuladder provision {name.short} --adopt {twin.id}\n"
-            f"  To delete it and its disk: gpuladder reap --delete {twin.id}\n"
-            f"  For a second machine, use a stack such as {name.stack}-b. If it is someone else's, set `owner`."
+            f"  If its state is lost, adopt it: {adopt}\n"
+            f"  To delete it and its disk: gpuladder reap --delete {machine.id}\n"
+            f"  For a second machine, use a stack such as {marker.stack}-b. If it is someone else's, set `owner`."
         )

@@ -1,18 +1,22 @@
 """Every expected failure, named for what the caller should do next."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, ClassVar, Self
 
 if TYPE_CHECKING:
-    from gpuladder.core.records import Rung
+    from gpuladder.core.records import Record, Rung
 
 
 class GpuladderError(Exception):
     """A failure whose message is the whole story: it is shown without a traceback."""
 
     exit_code: ClassVar[int] = 1
-    # What the command had found out all the same.
-    report: Mapping[str, object] = {}
+    # What the call had found out all the same, as the type that it would have returned.
+    result: "Record | None" = None
+
+    def with_result(self, result: "Record") -> Self:
+        self.result = result
+        return self
 
 
 class SettingsError(GpuladderError):
@@ -113,13 +117,13 @@ REPORTED = (
 )
 
 
-def kind_of(error: GpuladderError) -> type[GpuladderError]:
+def reported_class(error: GpuladderError) -> type[GpuladderError]:
     return next(kind for kind in type(error).__mro__ if kind in REPORTED)
 
 
-def labelled(error: GpuladderError) -> str:
+def with_class_name(error: GpuladderError) -> str:
     """The form in which an error crosses the Pulumi engine, which carries only text."""
-    return f"{kind_of(error).__name__}: {error}"
+    return f"{reported_class(error).__name__}: {error}"
 
 
 def local_failure(error: OSError) -> GpuladderError:
@@ -130,6 +134,6 @@ def local_failure(error: OSError) -> GpuladderError:
     )
 
 
-def summed_up(message: str, causes: Iterable[GpuladderError]) -> GpuladderError | None:
+def combined_error(message: str, causes: Iterable[GpuladderError]) -> GpuladderError | None:
     """One error for several, if there are any. It is of the first one's kind, so a cause keeps its exit code."""
-    return next((kind_of(cause)(message) for cause in causes), None)
+    return next((reported_class(cause)(message) for cause in causes), None)

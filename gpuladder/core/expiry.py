@@ -3,18 +3,18 @@
 import math
 from datetime import UTC, datetime
 
-from gpuladder.config.settings import DAY, Settings
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.policy import DAY, Policy
 from gpuladder.core.records import Claim, Machine, Marker, Terms
 
 CLOCK_TOLERANCE_SECONDS = 2
 
 
-def expiry_of(claimed: int, settings: Settings) -> int:
+def expiry_of(claimed: int, settings: Policy) -> int:
     return claimed + max(1, round(settings.ttl_days * DAY))
 
 
-def terms_of(marker: Marker, settings: Settings, machine_id: str = "") -> Terms:
+def terms_of(marker: Marker, settings: Policy, machine_id: str = "") -> Terms:
     return Terms(
         machine_id=machine_id,
         expires=expiry_of(marker.claimed, settings),
@@ -51,4 +51,8 @@ def clock_offset(sent: float, received: float, told: float) -> float:
 
 
 def rfc3339(epoch: float) -> str:
-    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return utc(epoch).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def utc(epoch: float) -> datetime:
+    return datetime.fromtimestamp(epoch, UTC)

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from gpuladder.core import power
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import GpuladderError, GuardError, LockedError, SettingsError
 from gpuladder.core.expiry import rfc3339
-from gpuladder.core.lane import Clock, Lane
+from gpuladder.core.lane import Lane
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.ownership import release
 from gpuladder.core.records import Found, Machine, Site
-from gpuladder.core.saved_state import Judged, Standing
+from gpuladder.core.saved_state import SavedState, StateFingerprint
 
 _ROUNDS = 3
 
@@ -22,15 +23,15 @@ _ROUNDS = 3
 class Stack(Protocol):
     """One stack's state, settings and engine."""
 
-    def read(self) -> Standing:
+    def read(self) -> SavedState:
         """Afresh each time. It needs no passphrase, settings or writable disk."""
 
-    def saved_guard(self, state: Standing) -> str:
+    def saved_guard(self, state: SavedState) -> str:
         """This and the next raise GuardError where there is a guard that cannot be read."""
 
     def guards_in_settings(self) -> list[str]: ...
 
-    def run_guard(self, state: Standing, command: str) -> None:
+    def run_guard(self, state: SavedState, command: str) -> None:
         """On the claimed machine. Raises GuardError if it fails, hangs or cannot run."""
 
     def never_handed_over(self, machine: Machine) -> bool: ...
@@ -41,10 +42,10 @@ class Stack(Protocol):
     def locked(self) -> AbstractContextManager[None]:
         """Keeps runs of the engine out, where that can be done without the engine."""
 
-    def destroy(self, judged: Judged | None) -> None:
+    def destroy(self, fingerprint: StateFingerprint | None) -> None:
         """`pulumi destroy`. It deletes nothing if the state that it has locked is not the one that was judged."""
 
-    def clear_away(self, state: Standing) -> None:
+    def delete_everything(self, state: SavedState) -> None:
         """Deletes what `destroy` would, through the clouds alone."""
 
 
@@ -106,7 +107,7 @@ class Gate:
                 return Outcome("locked", f"left alone: {error}", error if machines and not dry_run else None)
         raise _kept_changing(state)
 
-    def machines(self, state: Standing) -> tuple[list[Found], GpuladderError | None]:
+    def machines(self, state: SavedState) -> tuple[list[Found], GpuladderError | None]:
         """The stack's machines that exist, and why a site that may hold another could not be asked."""
         claim, lease = state.claim, state.lease
         askable = claim and claim.site.key not in self.assumed_empty
@@ -122,7 +123,7 @@ class Gate:
             found += [Found(site=site, machine=machine, marker=machine.marker) for machine in listed if machine.marker]
         return found, unasked
 
-    def _reason_to_keep(self, state: Standing, machines: list[Found]) -> str | None:
+    def _reason_to_keep(self, state: SavedState, machines: list[Found]) -> str | None:
         """By each cloud's own clock. A run that crashed may have claimed a younger machine than the state knows of."""
         if state.lease is None:
             return "it was destroyed just now"
@@ -134,18 +135,18 @@ class Gate:
                 return f"{found.machine.label} expires at {rfc3339(expires)}"
         return None
 
-    def _has_guard(self, state: Standing) -> bool:
+    def _has_guard(self, state: SavedState) -> bool:
         try:
             return _terms_are_lost(state) or bool(self._guards(state))
         except GuardError:
             return True
 
-    def _guards(self, state: Standing) -> list[str]:
+    def _guards(self, state: SavedState) -> list[str]:
         """A guard counts from the moment that it is set, so the settings' must pass as well as the state's."""
         saved = self.stack.saved_guard(state) if state.guarded else ""
         return [command for command in dict.fromkeys([saved, *self.stack.guards_in_settings()]) if command]
 
-    def _guard_fault(self, state: Standing, machines: list[Found]) -> str | None:
+    def _guard_fault(self, state: SavedState, machines: list[Found]) -> str | None:
         claimed = state.claim.machine.id if state.claim else None
         used = [f.machine for f in machines if f.machine.id == claimed or not self.stack.never_handed_over(f.machine)]
         if not used or not self._has_guard(state):
@@ -161,7 +162,7 @@ class Gate:
             return str(error)
         return None
 
-    def _stop_instead(self, state: Standing, machines: list[Found], fault: str) -> Outcome:
+    def _stop_instead(self, state: SavedState, machines: list[Found], fault: str) -> Outcome:
         try:
             for found in machines:
                 power.stop(self.open_lane(found.site), found, self.clock)
@@ -173,7 +174,7 @@ class Gate:
 
     def _delete(
         self,
-        state: Standing,
+        state: SavedState,
         judged: bool,
         now: float,
         *,
@@ -190,7 +191,7 @@ class Gate:
         try:
             if unasked:
                 raise unasked
-            self.stack.destroy(state.judged if judged else None)
+            self.stack.destroy(state.fingerprint if judged else None)
             return True
         except StackLockedError as error:
             self._mind(error.locks, now, ignore_lock)
@@ -209,14 +210,14 @@ class Gate:
             if unasked:
                 raise unasked
             if only is None or not isinstance(obstacle, StackLockedError):
-                self.stack.clear_away(left)
-        self.clock.say(
-            f"warning: {state.stack} was ended through its cloud, and its state still lists the machine, since "
+                self.stack.delete_everything(left)
+        self.clock.warn(
+            f"{state.stack} was ended through its cloud, and its state still lists the machine, since "
             f"`pulumi destroy` could not run: {obstacle}\nOnce that is mended, `gpuladder terminate` clears the state."
         )
         return True
 
-    def _unchanged(self, state: Standing, now: float, ignore_lock: bool = False) -> bool:
+    def _unchanged(self, state: SavedState, now: float, ignore_lock: bool = False) -> bool:
         self._mind(self.stack.locks(), now, ignore_lock)
         return self.stack.read().version == state.version
 
@@ -225,11 +226,11 @@ class Gate:
             raise StackLockedError(self.stack.read().stack, locks)
 
 
-def _terms_are_lost(state: Standing) -> bool:
+def _terms_are_lost(state: SavedState) -> bool:
     """An adopted machine may have been extended or guarded in the state that was lost."""
     lease, claim = state.lease, state.claim
     return bool(lease and lease.adopted and not state.terms and (not claim or claim.machine.id == lease.adopted))
 
 
-def _kept_changing(state: Standing) -> LockedError:
+def _kept_changing(state: SavedState) -> LockedError:
     return LockedError(f"Other runs kept changing {state.stack}, so nothing was deleted. Run this again.")

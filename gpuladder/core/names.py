@@ -1,11 +1,12 @@
 """The one parser for the names of stacks and machines."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 
 from gpuladder.core.errors import SettingsError
 
-# Leaves room, in GCP's 63 characters, for "epm-" and the tail that parts two owners' VMs.
+# Leaves room, in a host name's 63 characters, for "epm-" and a suffix that tells two owners' machines apart.
 MAX_STACK_LENGTH = 50
 
 _STACK = re.compile(r"issue-([1-9][0-9]*)(?:-[a-z0-9]+)*")
@@ -23,7 +24,12 @@ class StackName:
 
     @property
     def short(self) -> str:
-        return self.stack.removeprefix("issue-")
+        return short_name(self.stack)
+
+
+def short_name(stack: str) -> str:
+    """The shortest way to name the stack to the `gpuladder` command."""
+    return stack.removeprefix("issue-")
 
 
 def parse_stack(text: str) -> StackName:
@@ -55,10 +61,33 @@ def parse_name(text: str, suffix: str | None = None) -> StackName:
 
 
 def looks_managed(name: str) -> bool:
-    """Good enough to count a pod's cost. Never proof of ownership."""
+    """Whether the name is of our kind. That is enough to count a machine's cost, and never proof that it is ours."""
     return bool(_MANAGED.fullmatch(name))
 
 
 def as_label(text: str) -> str:
-    """As a GCP label can hold it. Owners are compared in this form, since a VM's marker has no other."""
+    """The text as a cloud's label can hold it. Owners are compared in this form, since a marker may have no other."""
     return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]
+
+
+def component_id(name: str, *place: str) -> str:
+    """Names a component in a form that every cloud accepts. `place` is whatever else makes it unique."""
+    digest = hashlib.sha256(repr((name, *place)).encode()).hexdigest()[:6]
+    return f"{_slug(name)}-{digest}".lstrip("-")
+
+
+def component_machine_name(stack: str, component: str) -> str:
+    return "-".join(filter(None, ("epm", _slug(stack), component)))
+
+
+def is_issue_stack(stack: str) -> bool:
+    return bool(_STACK.fullmatch(stack)) and len(stack) <= MAX_STACK_LENGTH
+
+
+def attempt_group(stack: str) -> str:
+    """Stacks of one group share the day's attempts: those of one issue, or any other stack by itself."""
+    return f"issue-{parse_stack(stack).issue}" if is_issue_stack(stack) else f"stack-{as_label(stack)}"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:20].strip("-")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints
 
@@ -39,3 +39,15 @@ Word = Annotated[str, StringConstraints(max_length=200, pattern=r"^[A-Za-z0-9_][
 Command = Annotated[str, StringConstraints(max_length=MAX_COMMAND_LENGTH, pattern=r"^[^\x00]*$"), UnixLines]
 GpuCount = Annotated[int, Field(ge=1, le=16)]
 Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def keys_of(model: type[Options]) -> list[str]:
+    """The model's settings, as users write them."""
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def groups_in(annotation: Any) -> list[type[Options]]:
+    """The groups of settings that a type is or holds, however deeply."""
+    if isinstance(annotation, type) and issubclass(annotation, Options):
+        return [annotation, *(group for f in annotation.model_fields.values() for group in groups_in(f.annotation))]
+    return [group for inner in get_args(annotation) for group in groups_in(inner)]

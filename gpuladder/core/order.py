@@ -1,16 +1,12 @@
-"""What a stack asks of the ladder."""
+"""What a stack asks of the ladder: the request that the program makes, and the order that the walk is given."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import Field
 
-from gpuladder.config.parsing import KEEP_VARIABLE, is_on
-from gpuladder.config.settings import Settings
 from gpuladder.core.expiry import expiry_of, terms_of
-from gpuladder.core.names import StackName, parse_stack
+from gpuladder.core.policy import Policy
 from gpuladder.core.records import LeaseRecord, Marker, Record, Rung, Site, WatchdogStart
-from gpuladder.lanes.ladder import plan, sites_of
 
 
 class Source(Record):
@@ -21,47 +17,55 @@ class Source(Record):
     folder: str = ""
 
 
-class Request(Record):
-    """The part that the program knows before there is a lease."""
+class LanePlan(Record):
+    """What a claim on one lane will record, whichever of its rungs supplies the machine."""
 
+    # The settings that only a new machine could change, by key.
+    fixed_settings: dict[str, str] = {}
+    ssh_port: int = 22
+    translated_intent: str | None = None
+
+
+class AttemptCap(Record):
+    """How many metered rungs may be tried in one day."""
+
+    count: int
+    # The key that sets it, for messages.
+    setting: str
+
+
+class WalkRequest(Record):
+    """All that the program knows before there is a lease. It goes to the providers as one JSON document."""
+
+    # Pulumi's name for the stack.
     stack: str
-    settings: Settings
+    # These two are set by a component in somebody's own stack.
+    component: str | None = None
+    given_name: str | None = None
+    settings: Policy
     sites: tuple[Site, ...]
     rungs: tuple[Rung, ...]
-    # A reason not to rent that does not stand in the way of a machine that we already have.
-    objection: str | None = None
+    lanes: dict[str, LanePlan] = {}
+    attempt_cap: AttemptCap | None = None
+    # A reason not to rent. It is no reason to refuse a machine that the stack already has.
+    settings_error: str | None = Field(None, alias="objection")
     # None where no bootstrap follows.
     source: Source | None = None
 
     @property
-    def name(self) -> StackName:
-        return parse_stack(self.stack)
+    def machine_name(self) -> str:
+        return self.given_name or f"epm-{self.stack}"
 
     def to_json(self) -> str:
         # Which settings were given matters: a default that has moved is no reason to refuse a machine.
         return self.model_dump_json(by_alias=True, exclude_unset=True)
 
 
-def request_for(
-    stack: str,
-    settings: Settings,
-    environ: Mapping[str, str],
-    objection: str | None = None,
-    source: Source | None = None,
-) -> Request:
-    name = parse_stack(stack)
-    sites = sites_of(settings, environ)
-    if is_on(KEEP_VARIABLE, environ):
-        objection = f"{name.machine} is gone. `gpuladder provision --issue {name.short}` claims a new machine."
-    elif settings.stopped:
-        objection = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
-    rungs = plan(settings, sites)
-    return Request(stack=stack, settings=settings, sites=sites, rungs=rungs, objection=objection, source=source)
-
-
 @dataclass(frozen=True)
 class Order:
-    request: Request
+    """A request together with its lease: all that a lane needs in order to create a machine."""
+
+    request: WalkRequest
     lease: LeaseRecord
     private_key: str
 
@@ -69,7 +73,7 @@ class Order:
         return f"Order({self.request.stack})"
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> Policy:
         return self.request.settings
 
     @property
@@ -86,6 +90,7 @@ class Order:
         return Marker(
             token=self.token,
             stack=self.request.stack,
+            component=self.lease.component,
             owner=self.lease.owner,
             rung=rung.name,
             claimed=int(now),

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, MachineError
-from gpuladder.core.lane import Clock, Lane, poll
+from gpuladder.core.lane import Lane
 from gpuladder.core.records import Machine, Site
 
 DELETE_SECONDS = 600
@@ -12,12 +13,12 @@ _ASKS = 4
 _ASK_AGAIN_SECONDS = 30
 
 
-def settled_by(asked: float, now: float, settle_seconds: float) -> float:
+def listing_deadline(asked: float, now: float, settle_seconds: float) -> float:
     """When an earlier run's unanswered create must have shown. It may have been sent long after it was noted."""
     return min(now, asked + LONGEST_CREATE_SECONDS) + settle_seconds
 
 
-def look(lane: Lane, token: str, clock: Clock, until: float = 0) -> list[Machine]:
+def find_when_listed(lane: Lane, token: str, clock: Clock, until: float = 0) -> list[Machine]:
     """A new machine can take a while to be listed, so an empty answer counts only from `until` on."""
     for _ in poll(clock, "a machine whose create went unanswered", until - clock.now()):
         if found := lane.find(token):
@@ -51,7 +52,7 @@ def release(lane: Lane, machine: Machine, token: str, clock: Clock) -> None:
     raise CloudError(f"{machine.label} still exists {DELETE_SECONDS} s after its deletion, and may still bill.")
 
 
-def sweep(
+def delete_on_all_sites(
     sites: Iterable[Site],
     open_lane: Callable[[Site], Lane],
     token: str,
@@ -63,10 +64,10 @@ def sweep(
     for site in sites:
         try:
             lane = open_lane(site)
-            for machine in look(lane, token, clock, until.get(site.key, 0)):
+            for machine in find_when_listed(lane, token, clock, until.get(site.key, 0)):
                 clock.say(f"deleting {machine.label} on {site.key}")
                 release(lane, machine, token, clock)
-            lane.tidy(token)
+            lane.delete_leftovers(token)
         except GpuladderError as error:
             failures[site.key] = error
     return failures

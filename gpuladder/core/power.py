@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from gpuladder.core.burn import Cap
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CouldNotAskError, GoneError, MachineError, NoComputeAvailableError, TryElsewhereError
-from gpuladder.core.lane import Clock, Lane, poll
+from gpuladder.core.lane import Lane
 from gpuladder.core.records import Claim, Found, Machine
 
 POWER_SECONDS = 600

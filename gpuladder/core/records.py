@@ -8,7 +8,6 @@ from pydantic.alias_generators import to_camel
 
 FORMAT = 1
 
-LaneName = Literal["gcp", "slurm", "runpod"]
 # A machine that has failed runs nothing, yet holds its GPUs and bills.
 Status = Literal["starting", "running", "failed", "stopping", "stopped"]
 
@@ -32,7 +31,7 @@ class Site(Record):
     """One place that can hold machines: a GCP project, a cluster's login, a RunPod account."""
 
     key: str
-    lane: LaneName
+    lane: str
     access: dict[str, str] = {}
     # Who we were to the site when the lease first covered it.
     identity: dict[str, str] = {}
@@ -45,7 +44,7 @@ class Site(Record):
 
 class Rung(Record):
     name: str
-    lane: LaneName
+    lane: str
     site: str = ""
     zones: tuple[str, ...] = ("",)
     gpu_type: str = ""
@@ -65,6 +64,8 @@ class Marker(Record):
     format: int = FORMAT
     token: str
     stack: str = ""
+    # Tells apart the components of one stack. gpuladder's own program has one machine a stack, and leaves it out.
+    component: str | None = None
     owner: str = ""
     rung: str = ""
     claimed: int = 0
@@ -79,7 +80,7 @@ class Marker(Record):
         found = {
             key: value
             for key, info in cls.model_fields.items()
-            if (value := fields.get(prefix + key)) and (info.annotation is str or value.isdecimal())
+            if (value := fields.get(prefix + key)) and (info.annotation is not int or value.isdecimal())
         }
         return cls.model_validate(found) if "token" in found else None
 
@@ -173,6 +174,13 @@ class Claim(Record):
     # The settings that only a new machine could change.
     shape: dict[str, str] = {}
     selection: Selection
+    # Set where it is not the stack's name with `epm-` in front.
+    given_name: str | None = None
+
+    @property
+    def name(self) -> str:
+        """What the user and the SSH config call the machine. The cloud's own name for it may have a suffix."""
+        return self.given_name or f"epm-{self.marker.stack}"
 
     def reached_as(self, current: tuple[Site, ...]) -> "Claim":
         return self.model_copy(update={"site": self.site.reached_as(current)})
@@ -232,6 +240,7 @@ class LeaseRecord(Record):
     format: int = FORMAT
     token: str
     stack: str
+    component: str | None = None
     owner: str
     public_key: str
     # When a lease that never got a machine may be cleared away.

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from gpuladder.core.expiry import current_expiry
 from gpuladder.core.records import Claim, LeaseRecord, Machine, Record, Terms
 
-# A Judged, as JSON, for one run of `pulumi destroy --refresh`. The providers hold it against the locked state.
-JUDGED_VARIABLE = "GPULADDER_JUDGED"
 
-
-class Judged(Record):
+class StateFingerprint(Record):
     """Which machine and which terms a decision to delete was made on."""
 
     machine_id: str = ""
@@ -21,7 +18,7 @@ def deadline_stamp(terms: Terms, serial: int) -> str:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SavedState:
     # As the backend lists it, which may be with an organization in front.
     stack: str
     lease: LeaseRecord | None = None
@@ -31,7 +28,7 @@ class Standing:
     # False only where it is certain that there is no guard.
     guarded: bool = False
     longest_life_seconds: int = 0
-    judged: Judged = Judged()  # noqa: RUF009 (it is frozen)
+    fingerprint: StateFingerprint = StateFingerprint()  # noqa: RUF009 (it is frozen)
 
     @property
     def expires(self) -> int | None:
@@ -42,13 +39,13 @@ class Standing:
     @property
     def version(self) -> object:
         """Equal in two readings only if a decision made on the one holds for the other."""
-        return self.lease and self.lease.token, self.judged, self.guarded, self.longest_life_seconds
+        return self.lease and self.lease.token, self.fingerprint, self.guarded, self.longest_life_seconds
 
-    def is_what_is_left_of(self, earlier: "Standing") -> bool:
+    def is_what_is_left_of(self, earlier: "SavedState") -> bool:
         """Whether a destroy that failed half way is all that has happened since. It takes the Deadline first."""
         return (
-            not self.judged.deadline
-            and self.judged.machine_id in ("", earlier.judged.machine_id)
+            not self.fingerprint.deadline
+            and self.fingerprint.machine_id in ("", earlier.fingerprint.machine_id)
             and (self.lease, self.longest_life_seconds) == (earlier.lease, earlier.longest_life_seconds)
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpuladder.core.records import Attempt
+from gpuladder.core.records import Attempt, Rung
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -23,3 +23,10 @@ def attempt_line(attempt: Attempt) -> str:
 
 def dollars(amount: float | None) -> str:
     return "-" if amount is None else f"${amount:,.2f}"
+
+
+QUOTE_HEADER = ("rung", "GPUs", "an hour", "note")
+
+
+def quote_row(rung: Rung, note: str) -> tuple[str, ...]:
+    return rung.name, f"{rung.gpu_count} x {rung.gpu_type}" if rung.gpu_count else "-", dollars(rung.price), note

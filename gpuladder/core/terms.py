@@ -1,24 +1,21 @@
 """A machine's expiry and guard: the state holds them, and these rules say when a run may change them."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
 
-from gpuladder.config.settings import DAY, Settings
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import rfc3339, terms_of
+from gpuladder.core.policy import DAY, Policy
 from gpuladder.core.records import Claim, Record, Terms
 
-# A Hold, as JSON, for one run of `pulumi up`.
-HOLD_VARIABLE = "GPULADDER_HOLD"
 # The last two need no .env: each step that has passed on this boot keeps its saved input, or no step is declared.
 HeldBootstrap = Literal["as set", "as saved", "none"]
 
 
-class Hold(Record):
+class HeldTerms(Record):
     """Given by every command but `provision`, so that its `up` takes no expiry or guard from the settings."""
 
     expires: int
@@ -32,11 +29,7 @@ class GuardedTerms:
     guard: str = field(repr=False)
 
 
-def hold_in(environ: Mapping[str, str]) -> Hold | None:
-    return Hold.model_validate_json(text) if (text := environ.get(HOLD_VARIABLE)) else None
-
-
-def asked_terms(claim: Claim, settings: Settings, hold: Hold | None) -> GuardedTerms:
+def asked_terms(claim: Claim, settings: Policy, hold: HeldTerms | None) -> GuardedTerms:
     terms = terms_of(claim.marker, settings, claim.machine.id)
     if hold is None:
         return GuardedTerms(terms, settings.guard or "")
@@ -63,7 +56,7 @@ def extension(claim: Claim, expires: int, now: float, days: float | None, ttl_da
     return f"{ttl_days:.10g}", max(expires, claimed + round(ttl_days * DAY))
 
 
-def weakenings(name: str, expired: int, old_guard: str, after: GuardedTerms) -> list[str]:
+def weaker_terms_warnings(name: str, expired: int, old_guard: str, after: GuardedTerms) -> list[str]:
     """What a run must say before it changes the terms. A guard is never quoted, since it may be a secret."""
     warnings = []
     if after.terms.expires < expired:
@@ -78,14 +71,14 @@ def weakenings(name: str, expired: int, old_guard: str, after: GuardedTerms) -> 
     return warnings
 
 
-class Memory(Record):
+class LeaseHistory(Record):
     """The most that any run has asked for. The lease keeps it, for when the terms are taken out of the state."""
 
     longest_life_seconds: int = 0
     last_guard: str = Field("", repr=False)
 
-    def after(self, earlier: "Memory") -> "Memory":
-        return Memory(
+    def after(self, earlier: "LeaseHistory") -> "LeaseHistory":
+        return LeaseHistory(
             longest_life_seconds=max(self.longest_life_seconds, earlier.longest_life_seconds),
             last_guard=self.last_guard or earlier.last_guard,
         )

@@ -10,15 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, kind_of, local_failure
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, local_failure, reported_class
 from gpuladder.core.locks import Lock
 from gpuladder.core.names import StackName, bare_stack
+from gpuladder.engine.binary import find_engine
 from gpuladder.engine.login import backend_url, require_login
-from gpuladder.engine.project import Project
+from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import ask_pulumi
 from gpuladder.engine.stack_locks import lock_in_folder, locks_in_folder
 from gpuladder.engine.state import StackState, parse_state
 from gpuladder.engine.state_files import read_state_file
+from gpuladder.local.clock import CallbackClock
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
 _LOCK_BYTES = 16384
@@ -37,13 +40,14 @@ def _readable(stack: str) -> Iterator[None]:
 
 
 class Backend:
-    def __init__(self, project: Project) -> None:
-        self.project = project
+    def __init__(self, project: ProjectFolder, clock: Clock | None = None) -> None:
+        self.project, self._clock = project, clock or CallbackClock()
 
     @cached_property
     def url(self) -> str:
         require_login(self.project.folder)
         try:
+            find_engine(self._clock)
             return str(self._pulumi("whoami", "--json")["url"])
         except SettingsError:
             # A folder can be read with no engine at all.
@@ -90,7 +94,8 @@ class Backend:
         folder = self._local()
         if not folder or any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
             return None
-        stored = read_state_file(folder / f"{stack}.json", may_mend=all(lock.dead for lock in self.locks(stack)))
+        nobody_is_writing = all(lock.dead for lock in self.locks(stack))
+        stored = read_state_file(folder / f"{stack}.json", nobody_is_writing, self._clock)
         if not isinstance(stored, dict):
             raise ValueError("it is not a JSON object")
         return stored
@@ -114,7 +119,7 @@ class Backend:
             try:
                 return self.plain_state(stack)
             except GpuladderError as error:
-                failures[stack] = kind_of(error)(f"its state cannot be read: {error}")
+                failures[stack] = reported_class(error)(f"its state cannot be read: {error}")
                 return StackState(stack)
 
         names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
@@ -122,12 +127,12 @@ class Backend:
             states = list(pool.map(read, names))
         return [state for state in states if state.lease], failures
 
-    def mend(self, stack: str) -> None:
+    def repair_state_file(self, stack: str) -> None:
         """Clears up after a full disk, as any reading does, so that plain `pulumi` can open the stack too."""
         with suppress(OSError, ValueError):
             self._plain_file(stack)
 
-    def check_room(self, stack: str) -> None:
+    def require_disk_space(self, stack: str) -> None:
         """Pulumi would try for a minute, and leave the state cut short."""
         folder = self._local()
         size = sum(path.stat().st_size for path in folder.glob(f"{stack}.json")) if folder else 0

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuladder.config.parsing import parse_settings
+from gpuladder.config.instructions import Instructions, instructions_in
 from gpuladder.config.settings_file import refuse_misread_values, stack_config
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import parse_stack
-from gpuladder.core.order import Request, request_for
-from gpuladder.core.terms import hold_in
+from gpuladder.lanes.ladder import Request, request_for
 from gpuladder.lanes.opened import Lanes
-from gpuladder.lanes.quote import Survey, survey
+from gpuladder.lanes.quote import LadderQuote, quote_ladder
+from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.payload import Payload, check_agent, folder_of, read_payload, source_of
 
 
@@ -27,11 +27,21 @@ class Inputs:
     has_settings: bool
 
 
-def inputs_for(stack: str, config: Mapping[str, Any], project: Path, environ: Mapping[str, str] = os.environ) -> Inputs:
+def inputs_for(
+    stack: str, config: Mapping[str, Any], project: Path, instructions: Instructions | None = None
+) -> Inputs:
+    """The inputs of gpuladder's own program, from a stack's Pulumi config."""
     parse_stack(stack)
-    refuse_misread_values(project, stack)
-    settings = parse_settings(config, environ, getpass.getuser())
-    bootstrap = hold.bootstrap if (hold := hold_in(environ)) else "as set"
+    refuse_misread_values(Settings, project, stack)
+    instructions = instructions or instructions_in(os.environ)
+    settings = parse_settings(config, os.environ, getpass.getuser(), instructions)
+    return inputs_from(stack, settings, project, instructions, bool(stack_config(project, stack)))
+
+
+def inputs_from(
+    stack: str, settings: Settings, project: Path, instructions: Instructions, has_settings: bool = False
+) -> Inputs:
+    bootstrap = instructions.held_terms.bootstrap if instructions.held_terms else "as set"
     payload, source = Payload(), None
     if bootstrap != "as set":
         settings = settings.model_copy(update={"bootstrap": bootstrap == "as saved"})
@@ -41,20 +51,21 @@ def inputs_for(stack: str, config: Mapping[str, Any], project: Path, environ: Ma
         check_agent()
         payload = read_payload(settings, project)
         source = source_of(settings, payload, project)
-    request = request_for(stack, settings, environ, source=source)
-    return Inputs(request, payload, bool(stack_config(project, stack)))
+    request = request_for(stack, settings, os.environ, source=source, instructions=instructions)
+    return Inputs(request, payload, has_settings)
 
 
-def outlook(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Check] = ()) -> Survey:
+def quote_before_renting(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Check] = ()) -> LadderQuote:
+    """Makes the checks that come before renting, and returns the ladder with its prices. It rents nothing."""
     from gpuladder.lanes.checks import check_before_renting
 
     settings = inputs.request.settings
-    if inputs.request.objection:
-        raise SettingsError(inputs.request.objection)
+    if inputs.request.settings_error:
+        raise SettingsError(inputs.request.settings_error)
     warnings = check_before_renting(inputs.request, inputs.request.sites, lanes, more_checks)
-    found = survey(inputs.request, lanes)
-    found.warnings += warnings
+    quote = quote_ladder(inputs.request, lanes)
+    quote.warnings += warnings
     missing = [name for name in settings.required_env if not (inputs.payload.env or {}).get(name)]
     if missing and settings.bootstrap:
-        found.warnings.append(f"Preflight will fail: {settings.env_file} does not set {', '.join(missing)}.")
-    return found
+        quote.warnings.append(f"Preflight will fail: {settings.env_file} does not set {', '.join(missing)}.")
+    return quote

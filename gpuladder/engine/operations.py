@@ -11,17 +11,36 @@ from typing import Any
 
 import pulumi
 from pulumi import automation
+from semver import VersionInfo
 
+from gpuladder.config.instructions import Instructions
 from gpuladder.config.settings_file import stack_path
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.locks import StackLockedError
-from gpuladder.core.saved_state import JUDGED_VARIABLE, Judged
-from gpuladder.engine.binary import put_engine_on_path
-from gpuladder.engine.progress import Progress
-from gpuladder.engine.project import Project
+from gpuladder.core.saved_state import StateFingerprint
+from gpuladder.engine.binary import engine_environment, engine_version, find_engine
+from gpuladder.engine.progress import EventRelay
+from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import WRONG_PASSPHRASE
 from gpuladder.engine.stack_locks import locks_in_message
 from gpuladder.local.files import kept_unless_done
+
+
+class _Cli(automation.PulumiCommand):
+    """Finds the CLI without a change to this process's PATH."""
+
+    def __init__(self) -> None:
+        self.command = "pulumi"
+        try:
+            self.version = VersionInfo.parse(engine_version().removeprefix("v"))
+        except ValueError:
+            raise SettingsError(f"{find_engine()} does not work: it prints no version.") from None
+
+    def run(
+        self, args: list[str], cwd: str, additional_env: Mapping[str, str], *callbacks: Any, **more: Any
+    ) -> automation.CommandResult:
+        return super().run(args, cwd, engine_environment() | dict(additional_env), *callbacks, **more)
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -29,14 +48,16 @@ class _Workspace(automation.LocalWorkspace):
         """Every call names its stack. Selecting one would change what the user's next plain `pulumi` acts on."""
 
 
-class Runs:
-    def __init__(self, project: Project, stack: str, say: Callable[[str], None], *, create: bool = False) -> None:
-        put_engine_on_path()
-        self._project, self._name, self._say = project, stack, say
+class PulumiRunner:
+    """Runs Pulumi on one stack, and reports its progress to the clock."""
+
+    def __init__(self, project: ProjectFolder, stack: str, clock: Clock, *, create: bool = False) -> None:
+        project.require_matching_install()
+        self._project, self._name, self._clock = project, stack, clock
         # Whether the last run got as far as the stack's resources.
         self.began = False
-        self._workspace = _Workspace(work_dir=str(project.folder))
-        with _explained():
+        self._workspace = _Workspace(work_dir=str(project.folder), pulumi_command=_Cli())
+        with _as_our_errors():
             if create:
                 self._workspace.pulumi_command.run(["stack", "init", "--no-select", stack], str(project.folder), {})
             self._stack = automation.Stack.select(stack, self._workspace)
@@ -46,14 +67,14 @@ class Runs:
         values = {key: automation.ConfigValue(value) for key, value in changes.items() if value is not None}
         if not changes:
             return
-        with _explained(), kept_unless_done(stack_path(self._project.folder, self._name)):
+        with _as_our_errors(), kept_unless_done(stack_path(self._project.folder, self._name)):
             if values:
                 self._stack.set_all_config(values)
             for key in changes.keys() - values.keys():
                 self._stack.remove_config(key)
 
     @contextmanager
-    def trying(self, changes: Mapping[str, str | None]) -> Iterator[None]:
+    def configured_unless_refused(self, changes: Mapping[str, str | None]) -> Iterator[None]:
         """Settings that the run refuses are taken back, so that they spoil no later run."""
         path = stack_path(self._project.folder, self._name)
         before = path.read_bytes() if path.exists() else None
@@ -65,17 +86,19 @@ class Runs:
                 path.write_bytes(before)
             raise
 
-    def up(self, env: Mapping[str, str] | None = None, replace: Sequence[str] = ()) -> dict[str, Any]:
-        self._workspace.env_vars = dict(env or {})
+    def up(self, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str) -> dict[str, Any]:
+        """Returns the stack's outputs. `replace` has the URNs of resources to make anew."""
+        self._instruct(instructions, **variables)
         result = self._run(partial(self._stack.up, replace=list(replace)))
         return {name: output.value for name, output in result.outputs.items()}
 
-    def destroy(self, judged: Judged | None = None) -> None:
-        """With `judged`, a refresh comes first, in which the providers check it against the locked state."""
-        self._workspace.env_vars = {JUDGED_VARIABLE: judged.model_dump_json()} if judged else {}
-        self._run(partial(self._stack.destroy, show_secrets=False, refresh=bool(judged) or None))
+    def destroy(self, fingerprint: StateFingerprint | None = None, *, free_dead_lock: bool = True) -> None:
+        """With a fingerprint, a refresh comes first, in which the providers check it against the locked state."""
+        self._instruct(Instructions(fingerprint=fingerprint))
+        self._run(partial(self._stack.destroy, show_secrets=False, refresh=bool(fingerprint) or None), free_dead_lock)
 
     def refresh(self) -> None:
+        self._instruct(Instructions())
         self._run(partial(self._stack.refresh, show_secrets=False))
 
     def correct_outputs(self, corrections: Callable[[], Mapping[str, object]]) -> None:
@@ -88,30 +111,33 @@ class Runs:
                 pulumi.export(name, pulumi.Output.secret(value) if output.secret else value)
 
         # For an inline program, the engine starts the providers with whichever Python is on PATH.
-        self._workspace.env_vars = {"PULUMI_PYTHON_CMD": sys.executable}
+        self._instruct(Instructions(), PULUMI_PYTHON_CMD=sys.executable)
         self._run(partial(self._stack.up, program=program, target=["**::no-resource-has-this-name"]))
 
-    def _run(self, action: Callable[..., Any], recover: bool = True) -> Any:
-        progress = Progress(self._say)
+    def _instruct(self, instructions: Instructions, /, **variables: str) -> None:
+        self._workspace.env_vars = instructions.model_copy(update={"json_events": True}).as_environment() | variables
+
+    def _run(self, action: Callable[..., Any], free_dead_lock: bool = True) -> Any:
+        progress = EventRelay(self._clock)
         try:
-            with _patient(self._say):
+            with _waiting_for_the_engine_on_interrupt(self._clock):
                 return action(on_event=progress, color="never")
         except automation.ConcurrentUpdateError as error:
             locks = locks_in_message(str(error))
-            if not (recover and locks and all(lock.dead for lock in locks)):
+            if not (free_dead_lock and locks and all(lock.dead for lock in locks)):
                 raise StackLockedError(self._name, locks) from None
         except automation.CommandError as error:
-            raise _about_passphrase(error) or progress.error(_words(error)) from None
+            raise _about_passphrase(error) or progress.error(_error_text(error)) from None
         finally:
             self.began = progress.began
-        self._say("freeing the lock of a run that died on this computer")
-        with _explained():
+        self._clock.say("freeing the lock of a run that died on this computer")
+        with _as_our_errors():
             self._stack.cancel()
-        return self._run(action, recover=False)
+        return self._run(action, free_dead_lock=False)
 
 
 @contextmanager
-def _patient(say: Callable[[str], None]) -> Iterator[None]:
+def _waiting_for_the_engine_on_interrupt(clock: Clock) -> Iterator[None]:
     """Ctrl-C reaches the engine too. Leaving before it does would leave it renting, unwatched."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -120,7 +146,9 @@ def _patient(say: Callable[[str], None]) -> Iterator[None]:
 
     def note(*_: object) -> None:
         pressed.append(True)
-        say("Pulumi finishes its current step, which may still rent a machine. Press Ctrl-C again to stop at once.")
+        clock.say(
+            "Pulumi finishes its current step, which may still rent a machine. Press Ctrl-C again to stop at once."
+        )
 
     usual = signal.signal(signal.SIGINT, note)
     try:
@@ -128,26 +156,30 @@ def _patient(say: Callable[[str], None]) -> Iterator[None]:
     except automation.CommandError:
         if not pressed:
             raise
-        say("Interrupted. A machine may be billing: `gpuladder provision` carries on, `gpuladder terminate` ends it.")
+        clock.say(
+            "Interrupted. A machine may be billing: `gpuladder provision` carries on, `gpuladder terminate` ends it."
+        )
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, usual)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_our_errors() -> Iterator[None]:
     try:
         yield
     except automation.CommandError as error:
-        raise _about_passphrase(error) or GpuladderError(_words(error)) from None
+        raise _about_passphrase(error) or GpuladderError(_error_text(error)) from None
 
 
 def _about_passphrase(error: automation.CommandError) -> SettingsError | None:
     """The engine makes this check itself, before it starts the program."""
-    if re.search(r"(?m)^Pulumi failed: error: .*(incorrect passphrase|passphrase must be set)", words := _words(error)):
+    if re.search(
+        r"(?m)^Pulumi failed: error: .*(incorrect passphrase|passphrase must be set)", words := _error_text(error)
+    ):
         return SettingsError(f"{words}. {WRONG_PASSPHRASE}")
     return None
 
 
-def _words(error: automation.CommandError) -> str:
+def _error_text(error: automation.CommandError) -> str:
     return f"Pulumi failed: {str(error).rpartition('stderr: ')[2].strip()}"

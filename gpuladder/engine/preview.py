@@ -4,30 +4,25 @@ from typing import Any, Protocol
 
 import pulumi
 
-from gpuladder.engine.inputs import Inputs, outlook
-from gpuladder.engine.program import refusing
+from gpuladder.engine.inputs import Inputs, quote_before_renting
+from gpuladder.engine.program import ProgramClock, fails_without_traceback
 from gpuladder.lanes.opened import Lanes
-from gpuladder.local.clock import WallClock
 
 
 class _Placement(Protocol):
     claim: pulumi.Output[dict[str, Any]]
 
 
-class _LoggingClock(WallClock):
-    def say(self, line: str) -> None:
-        pulumi.log.info(line)
-
-
 def preview_ladder(inputs: Inputs, placement: _Placement) -> None:
-    """Only when a walk is ahead: a stack that has its machine asks nothing of the other lanes."""
+    """In a preview that has a walk ahead of it, shows the rungs and makes the checks. A stack that has its machine asks
+    nothing of the other lanes."""
 
-    @refusing
+    @fails_without_traceback
     def show(placed: bool) -> None:
         if not placed:
-            found = outlook(inputs, Lanes(_LoggingClock()))
-            pulumi.log.info(found.text())
-            for warning in found.warnings:
+            quote = quote_before_renting(inputs, Lanes(ProgramClock()))
+            pulumi.log.info(quote.text())
+            for warning in quote.warnings:
                 pulumi.log.warn(warning)
 
     if pulumi.runtime.is_dry_run():

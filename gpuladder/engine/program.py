@@ -1,19 +1,26 @@
-"""The inputs of the run that the engine has started."""
+"""What a Pulumi program needs from the engine that runs it: its inputs, and a way to report and to fail."""
 
 import functools
 import os
 import signal
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import pulumi
 from pulumi.runtime.config import CONFIG, get_config_env
 
+from gpuladder.config.instructions import instructions_in
 from gpuladder.config.parsing import bare_keys
-from gpuladder.core.errors import GpuladderError, labelled, local_failure
-from gpuladder.engine.inputs import Inputs, inputs_for
+from gpuladder.core.errors import GpuladderError, local_failure, reported_class
+from gpuladder.core.events import Event, Warned
+from gpuladder.core.names import component_id, component_machine_name
+from gpuladder.engine.inputs import Inputs, inputs_for, inputs_from
 from gpuladder.engine.login import refuse_temporary_account
+from gpuladder.engine.messages import encode, encode_error
+from gpuladder.lanes.settings import Settings, with_default_variables
+from gpuladder.local.clock import WallClock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,26 +28,54 @@ T = TypeVar("T")
 _FAILED_AND_SAID_SO = 32
 
 
-def refusing(function: Callable[P, T]) -> Callable[P, T]:
+class ProgramClock(WallClock):
+    """Reports through Pulumi's log."""
+
+    def emit(self, event: Event) -> None:
+        log = pulumi.log.warn if isinstance(event, Warned) else pulumi.log.info
+        log(encode(event, event.text))
+
+
+def error_text(error: GpuladderError) -> str:
+    return f"{reported_class(error).__name__}: {encode_error(error)}"
+
+
+def fails_without_traceback(function: Callable[P, T]) -> Callable[P, T]:
+    """Wraps a function so that Pulumi shows an expected error as a message alone."""
+
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return function(*args, **kwargs)
         except GpuladderError as error:
-            raise pulumi.RunError(labelled(error)) from None
+            raise pulumi.RunError(error_text(error)) from None
         except OSError as error:
-            raise pulumi.RunError(labelled(local_failure(error))) from None
+            raise pulumi.RunError(error_text(local_failure(error))) from None
 
     return wrapper
 
 
 def fail_quietly_when_interrupted() -> None:
-    """A current engine interrupts the program once a resource has failed. Only the providers have work to finish."""
+    """Exits without a traceback on SIGINT, which a current engine sends once a resource has failed."""
     signal.signal(signal.SIGINT, lambda *_: os._exit(_FAILED_AND_SAID_SO))
 
 
-@refusing
+@fails_without_traceback
 def read_inputs() -> Inputs:
+    """Reads and checks the settings, the .env and the instructions of the run that the engine has started."""
     refuse_temporary_account(Path.cwd())
     config = bare_keys(get_config_env() | CONFIG.get(), pulumi.get_project())
-    return inputs_for(pulumi.get_stack(), config, Path.cwd())
+    return inputs_for(pulumi.get_stack(), config, Path.cwd(), instructions_in(os.environ))
+
+
+@fails_without_traceback
+def component_inputs(
+    name: str, kind: str, opts: pulumi.ResourceOptions | None, settings: Settings, plain_name: bool = False
+) -> Inputs:
+    """The inputs of a component in anybody's stack. Its machine is named after the stack and the component."""
+    refuse_temporary_account(Path.cwd())
+    stack, parent = pulumi.get_stack(), opts.parent.pulumi_resource_type if opts and opts.parent else ""
+    inputs = inputs_from(stack, with_default_variables(settings, os.environ), Path.cwd(), instructions_in(os.environ))
+    component = component_id(name, pulumi.get_project(), stack, parent, kind)
+    names = {"component": component, "given_name": None if plain_name else component_machine_name(stack, component)}
+    return replace(inputs, request=inputs.request.model_copy(update=names))

@@ -1,4 +1,4 @@
-"""The engine's events, turned into lines as they happen and into one error at the end."""
+"""Turns the engine's events into ours as they happen, and into one error at the end."""
 
 import re
 import time
@@ -6,17 +6,21 @@ from collections.abc import Callable
 
 from pulumi.automation import EngineEvent, OpType
 
-from gpuladder.core.errors import REPORTED, BootstrapError, GpuladderError, local_failure
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import BootstrapError, GpuladderError, local_failure
+from gpuladder.core.events import Event, StepFinished, StepStarted
+from gpuladder.engine import messages
+from gpuladder.engine.messages import Failure
 from gpuladder.engine.state import STEP_TYPE, step_of
-from gpuladder.local.clock import PREFIX
 
-_KINDS = {kind.__name__: kind for kind in REPORTED}
-_RUNS = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
+_RUNS_A_STEP = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
 
 
-class Progress:
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
+class EventRelay:
+    def __init__(self, clock: Clock, decode: Callable[[str], Event | None] = messages.decode) -> None:
+        self._decode = decode
+        self._clock = clock
+        # Whether the run got as far as the stack's resources.
         self.began = False
         self._started: dict[str, float] = {}
         self._errors: list[tuple[str, str]] = []
@@ -24,23 +28,28 @@ class Progress:
     def __call__(self, event: EngineEvent) -> None:
         self.began |= bool(event.resource_pre_event)
         if diagnostic := event.diagnostic_event:
+            # Pulumi's colour codes.
             message = re.sub(r"<\{%.*?%\}>", "", diagnostic.message).strip()
             if diagnostic.severity == "error":
                 self._errors.append((diagnostic.urn or "", message))
-            elif message.startswith(PREFIX):
-                self._say(("warning: " if diagnostic.severity == "warning" else "") + message.removeprefix(PREFIX))
-        elif (begun := event.resource_pre_event) and begun.metadata.type == STEP_TYPE and begun.metadata.op in _RUNS:
-            self._started[begun.metadata.urn] = time.monotonic()
-            self._say(f"bootstrap {step_of(begun.metadata.urn)}: running")
+            elif (ours := self._decode(message)) and not isinstance(ours, Failure):
+                self._clock.emit(ours)
+        elif (begun := event.resource_pre_event) and begun.metadata.type == STEP_TYPE:
+            if begun.metadata.op in _RUNS_A_STEP:
+                self._started[begun.metadata.urn], step = time.monotonic(), step_of(begun.metadata.urn)
+                self._clock.emit(StepStarted(text=f"bootstrap {step}: running", step=step))
         elif (done := event.res_outputs_event) and (started := self._started.pop(done.metadata.urn, None)):
-            self._say(f"bootstrap {step_of(done.metadata.urn)}: done ({time.monotonic() - started:.1f} s)")
+            step, seconds = step_of(done.metadata.urn), time.monotonic() - started
+            self._clock.emit(StepFinished(text=f"bootstrap {step}: done ({seconds:.1f} s)", step=step, seconds=seconds))
 
     def error(self, fallback: str) -> GpuladderError:
+        """The first error of the run that has a known cause."""
         for urn, message in self._errors:
             if "failed to save snapshot" in message:
                 return local_failure(OSError(message.rpartition(": ")[2].strip() + ", as Pulumi saved the state"))
             if STEP_TYPE in urn:
+                # The machine printed this, with the name in front for users of plain `pulumi`.
                 return BootstrapError(message.replace("BootstrapError: ", ""))
-            if found := re.search(rf"\b({'|'.join(_KINDS)}): ", message):
-                return _KINDS[found[1]](message[found.end() :].strip())
+            if isinstance(failure := self._decode(message), Failure):
+                return failure.as_error()
         return GpuladderError("\n".join(message for _, message in self._errors) or fallback)

@@ -3,6 +3,7 @@
 import getpass
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,29 +14,32 @@ from typing import Any
 
 import yaml
 
-from gpuladder.config.parsing import bare_keys, parse_settings
-from gpuladder.config.settings import Settings
+from gpuladder.config.parsing import bare_keys
 from gpuladder.config.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import SettingsError
+from gpuladder.engine.binary import TOP_LEVEL_PACKAGES
 from gpuladder.engine.login import require_login
 from gpuladder.engine.queries import ask_pulumi
+from gpuladder.lanes.settings import Settings, parse_settings
+from gpuladder.local.clock import CallbackClock
 from gpuladder.local.files import replace_content
 
+# Teammates share a project folder, and every release knows one by this import.
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
 _RUNTIME = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
 _IGNORED = "/.venv\n/.env\n__pycache__/\n"
-_PACKAGES = ("cli", "components", "ladder", "providers")
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectFolder:
     folder: Path
     name: str
 
     def config(self, stack: str | None = None, changes: Mapping[str, str | None] = {}) -> dict[str, Any]:
         """The stack's values over the project's, as they would be after the changes. None removes a stack's value."""
-        own = {key: value for key, value in (self._opened(stack) | dict(changes)).items() if value is not None}
-        return self._shared() | own
+        own = {key: value for key, value in (self._decrypted(stack) | dict(changes)).items() if value is not None}
+        return self._team_defaults() | own
 
     def own(self, stack: str) -> dict[str, Any]:
         """The values in the stack's file, with the encrypted ones left so."""
@@ -46,8 +50,8 @@ class Project:
 
     def owner(self, stack: str) -> str:
         """Read apart from the rest, so that a bad setting never stands in the way of ending a machine."""
-        owner = (self._shared() | self.own(stack)).get("owner", "")
-        return str(self._opened(stack)["owner"] if _is_sealed(owner) else owner).strip() or getpass.getuser()
+        owner = (self._team_defaults() | self.own(stack)).get("owner", "")
+        return str(self._decrypted(stack)["owner"] if _is_encrypted(owner) else owner).strip() or getpass.getuser()
 
     def guards(self, stack: str) -> list[str]:
         """The guard that the settings ask for, whatever else is wrong with them. A merge conflict can hold two."""
@@ -55,39 +59,52 @@ class Project:
         given = own or [
             value and (_declared(value) or "") for value in values_of(self.folder / "Pulumi.yaml", "guard", self.name)
         ]
-        guards = [self._opened(stack).get("guard") if _is_sealed(value) else value for value in given]
+        guards = [self._decrypted(stack).get("guard") if _is_encrypted(value) else value for value in given]
         if not all(isinstance(guard, str) for guard in guards):
             raise SettingsError("the settings have a `guard` that cannot be read")
         return [command for guard in guards if (command := str(guard).replace("\r\n", "\n").strip())]
 
     @contextmanager
-    def without_settings(self) -> Iterator["Project"]:
-        """A temporary twin of the folder, for Pulumi to work in when it refuses the settings files."""
+    def without_settings(self) -> Iterator["ProjectFolder"]:
+        """A temporary copy of the folder, made of links, for Pulumi to work in when it refuses the settings files."""
         outline = {key: value for key, value in project_outline(self.folder).items() if key != "stackConfigDir"}
         with tempfile.TemporaryDirectory(prefix="gpuladder-") as temporary:
-            (twin := Path(temporary, "project")).mkdir()
+            (copy := Path(temporary, "project")).mkdir()
             for entry in self.folder.iterdir():
                 if not entry.name.startswith("Pulumi."):
-                    (twin / entry.name).symlink_to(entry)
-            (twin / "Pulumi.yaml").write_text(yaml.safe_dump(outline | {"runtime": _RUNTIME}), "utf-8")
-            yield Project(twin, self.name)
+                    (copy / entry.name).symlink_to(entry)
+            (copy / "Pulumi.yaml").write_text(yaml.safe_dump(outline | {"runtime": _RUNTIME}), "utf-8")
+            yield ProjectFolder(copy, self.name)
 
-    def _shared(self) -> dict[str, Any]:
+    def require_matching_install(self) -> None:
+        """Pulumi runs the gpuladder in .venv. One from before `Instructions` would ignore them, and could rent."""
+        venv = self.folder / ".venv"
+        if not venv.exists() or venv.resolve() == Path(sys.prefix).resolve():
+            return
+        probe = [str(venv / "bin" / "python"), "-I", "-c", "import gpuladder.config.instructions"]
+        if not (venv / "bin" / "python").exists() or subprocess.run(probe, capture_output=True).returncode:
+            raise SettingsError(
+                f"{venv} has an older gpuladder than this one, or none. Upgrade it there, or delete {venv} to have "
+                "it linked to this installation."
+            )
+
+    def _team_defaults(self) -> dict[str, Any]:
         shared = config_in(project_file(self.folder), "Pulumi.yaml")
         return bare_keys({key: _declared(value) for key, value in shared.items()}, self.name)
 
-    def _opened(self, stack: str | None) -> dict[str, Any]:
+    def _decrypted(self, stack: str | None) -> dict[str, Any]:
         """The engine is started only where something is encrypted."""
         own = self.own(stack) if stack else {}
-        if stack and (sealed := [key for key, value in own.items() if _is_sealed(value)]):
+        if stack and (encrypted := [key for key, value in own.items() if _is_encrypted(value)]):
             require_login(self.folder)
             shown = bare_keys(ask_pulumi(self.folder, "config", "--json", "--show-secrets", "-s", stack), self.name)
-            own |= {key: shown[key].get("objectValue", shown[key].get("value")) for key in sealed if key in shown}
+            own |= {key: shown[key].get("objectValue", shown[key].get("value")) for key in encrypted if key in shown}
         return own
 
 
-def find_project() -> Project:
-    start = Path(os.environ.get("GPULADDER_PROJECT") or ".").resolve()
+def find_project(start: Path | None = None, clock: Clock | None = None) -> ProjectFolder:
+    """The project in `start` or above it. With no `start`, GPULADDER_PROJECT or the current folder."""
+    start = (start or Path(os.environ.get("GPULADDER_PROJECT") or ".")).expanduser().resolve()
     for folder in (start, *start.parents):
         if (folder / "Pulumi.yaml").exists():
             name = str(project_outline(folder).get("name", ""))
@@ -98,12 +115,12 @@ def find_project() -> Project:
             # Neither may stand in the way of ending a machine.
             with suppress(OSError, SettingsError):
                 _link_environment(folder)
-                _pin_toolchain(folder)
-            return Project(folder, name)
+                _pin_toolchain(folder, clock or CallbackClock())
+            return ProjectFolder(folder, name)
     raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
 
 
-def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
+def write_project(folder: Path, defaults: Mapping[str, Any], clock: Clock | None = None) -> list[str]:
     """Writes only what is missing, so it also readies a fresh clone. Returns the names written."""
     pulumi_yaml = {
         "name": "gpuladder",
@@ -114,7 +131,7 @@ def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
     files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}
     program = folder / "__main__.py"
     ours = program.exists() and program.read_text("utf-8", "replace") == _PROGRAM
-    taken = [name for name in (*files, ".venv", *_PACKAGES) if (folder / name).exists()]
+    taken = [name for name in (*files, ".venv", *TOP_LEVEL_PACKAGES) if (folder / name).exists()]
     if taken and not ours:
         raise SettingsError(f"{folder} already has {', '.join(taken)}. Give the project a folder of its own.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -122,11 +139,11 @@ def write_project(folder: Path, defaults: Mapping[str, Any]) -> list[str]:
     for name, text in missing.items():
         (folder / name).write_text(text, "utf-8")
     _link_environment(folder)
-    _pin_toolchain(folder)
+    _pin_toolchain(folder, clock or CallbackClock())
     return list(missing)
 
 
-def _pin_toolchain(folder: Path) -> None:
+def _pin_toolchain(folder: Path, clock: Clock) -> None:
     """Unless a toolchain is named, Pulumi 3.227 and later hand .venv over to a lock file in any folder above."""
     runtime = project_file(folder).get("runtime")
     if isinstance(runtime, dict) and "toolchain" in (runtime.get("options") or {}):
@@ -139,12 +156,12 @@ def _pin_toolchain(folder: Path) -> None:
         pinned, count = re.subn(
             rb"(?m)^( +)virtualenv:.*?(\r?\n)", rb"\1toolchain: pip\2\g<0>", path.read_bytes(), count=1
         )
-        said = f"warning: Pulumi would take over .venv for {lock}. In {path}, set `toolchain: pip` beside `virtualenv`."
         if count:
             with suppress(OSError):
                 replace_content(path, pinned)
-                said = f"Added `toolchain: pip` to {path}, so that Pulumi leaves {lock} alone."
-        print(said, file=sys.stderr)
+                clock.say(f"Added `toolchain: pip` to {path}, so that Pulumi leaves {lock} alone.")
+                return
+        clock.warn(f"Pulumi would take over .venv for {lock}. In {path}, set `toolchain: pip` beside `virtualenv`.")
 
 
 def _link_environment(folder: Path) -> None:
@@ -156,10 +173,10 @@ def _link_environment(folder: Path) -> None:
             link.symlink_to(sys.prefix)
 
 
-def _is_sealed(value: Any) -> bool:
+def _is_encrypted(value: Any) -> bool:
     if isinstance(value, dict):
-        return "secure" in value or any(map(_is_sealed, value.values()))
-    return isinstance(value, list) and any(map(_is_sealed, value))
+        return "secure" in value or any(map(_is_encrypted, value.values()))
+    return isinstance(value, list) and any(map(_is_encrypted, value))
 
 
 def _declared(value: Any) -> Any:

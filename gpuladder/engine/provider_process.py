@@ -2,9 +2,14 @@
 
 import os
 import re
+import socket
+import sys
 
-from gpuladder.core.errors import LockedError
-from gpuladder.core.saved_state import JUDGED_VARIABLE, Judged
+from gpuladder.config.instructions import document_in
+from gpuladder.core.errors import AbandonedError, LockedError
+from gpuladder.core.events import Event
+from gpuladder.engine.messages import PREFIX, encode
+from gpuladder.local.clock import WallClock
 
 _ENGINE = re.compile(r"pulumi(?!-resource|-language)")
 _UPDATES = ("up", "update", "watch")
@@ -12,9 +17,10 @@ _DESTROYS = ("destroy", "down", "dn")
 
 
 def is_update() -> bool:
-    """The engine asks for a deletion in the same words in `up` as in `destroy`, so its command line must tell.
+    """Whether the engine is running `up`, as opposed to `destroy`. Both ask for a deletion in the same way, so its
+    command line is read.
 
-    An engine that has just died has none, so whoever is about to delete must then check that it lives."""
+    An engine that has just died has no command line, so call `raise_if_cancelled` before deleting."""
     import psutil
 
     engine = next((parent for parent in psutil.Process().parents() if _ENGINE.match(parent.name())), None)
@@ -22,9 +28,29 @@ def is_update() -> bool:
     return next((word in _UPDATES for word in words if word in _UPDATES + _DESTROYS), False)
 
 
-def check_judged(**saved: str) -> None:
-    """For a provider's `read`, which `destroy --refresh` calls with the stack locked and before any deletion."""
-    if text := os.environ.get(JUDGED_VARIABLE):
-        judged = Judged.model_validate_json(text)
-        if any(getattr(judged, name) != value for name, value in saved.items()):
-            raise LockedError("Another run has changed the machine or its terms, so nothing was deleted.")
+def require_unchanged_state(**saved: str) -> None:
+    """Fails a destroy if the state has changed since the gate read it.
+
+    Providers call it in `read`, which `destroy --refresh` runs with the stack locked and before any deletion."""
+    expected = document_in(os.environ).fingerprint
+    if expected and any(getattr(expected, name) != value for name, value in saved.items()):
+        raise LockedError("Another run has changed the machine or its terms, so nothing was deleted.")
+
+
+class EngineClock(WallClock):
+    """A provider's clock. A provider outlives a killed engine, and must then rent and delete nothing more."""
+
+    def raise_if_cancelled(self) -> None:
+        # The engine's address is the provider's last argument.
+        host, _, port = sys.argv[-1].rpartition(":")
+        try:
+            socket.create_connection((host, int(port)), timeout=5).close()
+        except ConnectionRefusedError:
+            raise AbandonedError("The Pulumi engine has exited.") from None
+
+    def emit(self, event: Event) -> None:
+        # One stream only, since Pulumi reorders the two.
+        try:
+            print(encode(event, PREFIX + event.line), flush=True)
+        except BrokenPipeError:
+            raise AbandonedError("The Pulumi engine has exited.") from None

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gpuladder.core.errors import MachineError
+from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.names import StackName, bare_stack, parse_stack
 from gpuladder.core.records import Claim, LeaseRecord, Presence, Record, Terms
-from gpuladder.core.saved_state import Judged, Standing, deadline_stamp
+from gpuladder.core.saved_state import SavedState, StateFingerprint, deadline_stamp
 
 R = TypeVar("R", bound=Record)
 
@@ -27,7 +27,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class StackState(Standing):
+class StackState(SavedState):
     presence: Presence | None = None
     # The bootstrap steps that have passed on the claimed machine, on any boot.
     passed: dict[str, Step] = field(default_factory=dict)
@@ -68,7 +68,12 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         found = next((ours[kind][key] for kind in kinds if key in ours.get(kind, {})), None)
         return model.model_validate(_revealed(found)) if _revealed(found) else None
 
-    machines = ("Pod", "Vm", "Job")
+    if sum(item["type"] == f"{_OURS}Lease" for item in resources) > 1:
+        raise SettingsError(
+            f"{stack} has several machines, and `gpuladder` manages stacks that have one. Use `pulumi` on it."
+        )
+    # The resource that runs the machine. Each lane may have a type of its own.
+    machines = [kind for kind, outputs in ours.items() if "presence" in outputs and kind != "Deadline"]
     claim, running = record(Claim, "claim", "Placement", *machines), record(Claim, "claim", *machines)
     lease, presence = record(LeaseRecord, "record", "Lease"), record(Presence, "presence", *machines)
     terms = record(Terms, "terms", "Deadline")
@@ -87,7 +92,7 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         terms=terms,
         guarded=_may_be_set(guard),
         longest_life_seconds=int(memory.get("longestLifeSeconds", 0)),
-        judged=Judged(machine_id=claim.machine.id if claim else "", deadline=stamp),
+        fingerprint=StateFingerprint(machine_id=claim.machine.id if claim else "", deadline=stamp),
         presence=presence,
         passed={name: step for name, step in steps.items() if claim and step.boot.startswith(f"{claim.machine.id}/")},
         computer=memory.get("computer", ""),

@@ -2,13 +2,14 @@
 
 import json
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpuladder.core.clock import Clock
 
-def read_state_file(path: Path, may_mend: bool) -> Any:
+
+def read_state_file(path: Path, may_repair: bool, clock: Clock) -> Any:
     """One that was cut short is read from Pulumi's newest whole copy, which is also put back if `may_mend`."""
     content = path.read_bytes()
     try:
@@ -20,12 +21,12 @@ def read_state_file(path: Path, may_mend: bool) -> Any:
     for copy in _copies(path):
         with suppress(OSError, ValueError):
             stored = json.loads(copy.read_bytes())
-            if may_mend:
-                _put_back(copy, path)
+            if may_repair:
+                _put_back(copy, path, clock)
             return stored
-    if may_mend:
+    if may_repair:
         path.replace(_beside(path, ".cut-short"))
-        _say(f"{path} was cut short and has no whole copy, so its stack is lost. `provision` finds its machine.")
+        clock.warn(f"{path} was cut short and has no whole copy, so its stack is lost. `provision` finds its machine.")
     raise ValueError("it was cut short")
 
 
@@ -37,7 +38,7 @@ def _copies(path: Path) -> list[Path]:
     return sorted(copies, key=lambda copy: -copy.stat().st_mtime_ns)
 
 
-def _put_back(copy: Path, path: Path) -> None:
+def _put_back(copy: Path, path: Path, clock: Clock) -> None:
     """By a link, which takes no room. Pulumi replaces its files, and never writes into one."""
     link = _beside(path, f".{os.getpid()}")
     with suppress(OSError):
@@ -46,12 +47,8 @@ def _put_back(copy: Path, path: Path) -> None:
         except OSError:
             link.write_bytes(copy.read_bytes())
         link.replace(path)
-        _say(f"{path} was cut short, as by a full disk. It has been restored from {copy.name}.")
+        clock.warn(f"{path} was cut short, as by a full disk. It has been restored from {copy.name}.")
 
 
 def _beside(path: Path, ending: str) -> Path:
     return path.with_name(path.name + ending)
-
-
-def _say(line: str) -> None:
-    print(f"warning: {line}", file=sys.stderr)

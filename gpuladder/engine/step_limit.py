@@ -6,10 +6,13 @@ So the program ends the plugin's process, which fails the step as a lost connect
 
 import asyncio
 from contextlib import suppress
+from ipaddress import ip_address
 
 import pulumi
 
-from gpuladder.core.errors import BootstrapError, labelled
+from gpuladder.core.errors import BootstrapError
+from gpuladder.core.records import Address
+from gpuladder.engine.program import error_text
 
 # The machine's own limit comes first, and gives a step that ignores TERM three more seconds.
 SLACK_SECONDS = 5
@@ -17,8 +20,8 @@ _PLUGIN = "pulumi-resource-command"
 
 
 class StepLimit:
-    def __init__(self, seconds: float, port: int, failure: BootstrapError) -> None:
-        self._seconds, self._port, self._failure = seconds, port, failure
+    def __init__(self, seconds: float, address: Address, failure: BootstrapError) -> None:
+        self._seconds, self._address, self._failure = seconds, address, failure
         self._timer: asyncio.TimerHandle | None = None
         self._ended = False
 
@@ -38,11 +41,20 @@ class StepLimit:
         engine = next((parent for parent in psutil.Process().parents() if parent.name() == "pulumi"), None)
         for child in engine.children() if engine else ():
             with suppress(psutil.Error):
-                ports = [link.raddr.port for link in child.net_connections("tcp") if link.raddr]
-                if self._port in ports and any(_PLUGIN in word for word in child.cmdline()):
+                peers = [link.raddr for link in child.net_connections("tcp") if link.raddr]
+                if any(self._is_the_machine(*peer) for peer in peers) and any(
+                    _PLUGIN in word for word in child.cmdline()
+                ):
                     silence = f"The machine did not answer within the step's time limit of {self._seconds:.0f} s."
-                    pulumi.log.error(labelled(BootstrapError(f"{silence} The {self._failure}")))
+                    pulumi.log.error(error_text(BootstrapError(f"{silence} The {self._failure}")))
                     child.kill()
                     return
         # It is between two dials.
         self._timer = asyncio.get_running_loop().call_later(0.5, self._expire)
+
+    def _is_the_machine(self, ip: str, port: int) -> bool:
+        """Other machines of the stack have plugins of their own. For a host name, the port has to do."""
+        try:
+            return (ip_address(self._address.host), self._address.port) == (ip_address(ip), port)
+        except ValueError:
+            return port == self._address.port

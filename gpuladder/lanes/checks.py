@@ -6,14 +6,16 @@ from functools import partial
 
 from gpuladder.config.envfile import token_in
 from gpuladder.config.repo import parse_repo
-from gpuladder.config.settings import Settings
 from gpuladder.core.checks import Check, run_checks, warnings_or_refusal
-from gpuladder.core.duplicates import refuse_twins, twins_on
-from gpuladder.core.order import Request, Source
+from gpuladder.core.duplicates import duplicates_on, refuse_duplicates
+from gpuladder.core.order import Source
 from gpuladder.core.records import Rung, Site
+from gpuladder.lanes.ladder import Request
 from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.settings import Settings
 from gpuladder.local.repository_check import check_repository
 from gpuladder.local.upload_archive import check_upload
+from gpuladder.remote.openssh import find_ssh
 
 
 def check_before_renting(
@@ -22,7 +24,7 @@ def check_before_renting(
     """Raises where any check says no, and otherwise returns the warnings."""
     checks = source_checks(request.settings, request.source, lanes) if request.source else []
     checks += [check for site in sites for check in site_checks(site, request.rungs, request.settings, lanes)]
-    return warnings_or_refusal(run_checks([*more, *checks]))
+    return warnings_or_refusal(run_checks([Check("ssh", find_ssh), *more, *checks]))
 
 
 def source_checks(settings: Settings, source: Source, lanes: Lanes) -> list[Check]:
@@ -46,14 +48,16 @@ def site_checks(site: Site, rungs: Iterable[Rung], settings: Settings, lanes: La
     return _wanted(lanes(site).checks(tried, settings), settings) if tried else []
 
 
-def twin_checks(stack: str, owner: str, token: str, sites: Iterable[Site], lanes: Lanes) -> list[Check]:
+def duplicate_checks(
+    stack: str, owner: str, token: str, sites: Iterable[Site], lanes: Lanes, component: str | None = None
+) -> list[Check]:
     """`token` is that of the stack's lease, if it has one."""
 
     def check(site: Site) -> str:
-        refuse_twins(twins_on(lanes(site), stack, owner, token))
+        refuse_duplicates(duplicates_on(lanes(site), stack, owner, token, component))
         return f"{owner} has no other machine for {stack} on {site.key}"
 
-    return [Check("twin", partial(check, site), site.key) for site in sites]
+    return [Check("duplicate", partial(check, site), site.key) for site in sites]
 
 
 def _wanted(checks: list[Check], settings: Settings) -> list[Check]:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderError
-from gpuladder.core.lane import Clock, Lane
-from gpuladder.core.ownership import settled_by, sweep
+from gpuladder.core.lane import Lane
+from gpuladder.core.ownership import delete_on_all_sites, listing_deadline
 from gpuladder.core.records import LeaseRecord, Site
 from gpuladder.local import ssh_config
 from gpuladder.local.journal import FileJournal
@@ -23,15 +24,18 @@ def assumed_empty(site: str) -> bool:
     return site in sites_assumed_empty()
 
 
-def clear_away(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clock: Clock) -> None:
+def delete_everything(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clock: Clock) -> None:
     """Deletes all that carries the lease's token. It needs no writable disk."""
     journal = FileJournal(lease)
     with ExitStack() as held:
         with suppress(OSError):
-            held.enter_context(journal.hold(clock))
-        until = {site: settled_by(at, clock.now(), lease.settle_seconds) for site, at in journal.doubts().items()}
+            held.enter_context(journal.lock(clock))
+        until = {
+            site: listing_deadline(at, clock.now(), lease.settle_seconds)
+            for site, at in journal.unconfirmed_creates().items()
+        }
         sites = [site for site in lease.sites if not assumed_empty(site.key)]
-        failures = sweep(sites, open_lane, lease.token, clock, until) | _revoke_deploy_keys(lease, clock)
+        failures = delete_on_all_sites(sites, open_lane, lease.token, clock, until) | _revoke_deploy_keys(lease, clock)
         if failures:
             reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())
             refused = any(isinstance(error, CredentialsError) for error in failures.values())

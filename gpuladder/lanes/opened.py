@@ -1,27 +1,31 @@
-"""The table of lanes. Each is imported only when a run needs it."""
+"""Opens the lane of each site that a run needs."""
 
-from importlib import import_module
+from pathlib import Path
 
-from gpuladder.core.lane import Clock, Lane
-from gpuladder.core.records import LaneName, Site
-
-_LANES: dict[LaneName, tuple[str, str]] = {
-    "gcp": ("gpuladder.lanes.gcp.lane", "GceLane"),
-    "slurm": ("gpuladder.lanes.slurm.lane", "SlurmLane"),
-    "runpod": ("gpuladder.lanes.runpod.lane", "RunPodLane"),
-}
+from gpuladder.core.clock import Clock
+from gpuladder.core.lane import Lane
+from gpuladder.core.records import Claim, Presence, Site
+from gpuladder.lanes.registry import spec_of
 
 
 class Lanes:
-    """Opens each site once, so that its connection is reused."""
+    """Call it with a site to get that site's lane. Each is opened once, so that its connection is reused."""
 
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
+    def __init__(self, clock: Clock, project: Path | None = None) -> None:
+        """A relative path in the settings is below `project`, or else below the current folder."""
+        self.clock, self._project = clock, project or Path()
         self._open: dict[str, Lane] = {}
 
     def __call__(self, site: Site) -> Lane:
         key = repr((site.key, sorted(site.access.items()), sorted(site.identity.items())))
         if key not in self._open:
-            module, name = _LANES[site.lane]
-            self._open[key] = getattr(import_module(module), name)(site, self.clock)
+            spec = spec_of(site.lane)
+            self._open[key] = spec.open(spec.local_site(site, self._project.absolute()), self.clock)
         return self._open[key]
+
+    def from_here(self, claim: Claim, saved: Presence) -> Presence:
+        """A saved presence, with the key file that this computer has in place of that of whoever saved it."""
+        if saved.address is None or saved.address.key_file is None:
+            return saved
+        key_file = spec_of(claim.site.lane).local_site(claim.site, self._project.absolute()).access["key"]
+        return saved.model_copy(update={"address": saved.address.model_copy(update={"key_file": key_file})})

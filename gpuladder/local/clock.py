@@ -1,40 +1,36 @@
-"""Real time and live progress, for a provider that the engine runs and for the command line."""
+"""Clocks that keep real time."""
 
-import socket
 import sys
 import time
+from collections.abc import Callable
 
-from gpuladder.core.errors import AbandonedError
+from gpuladder.core.clock import Clock
+from gpuladder.core.events import Event
 
-PREFIX = "gpuladder: "
 
+class WallClock(Clock):
+    """Prints progress on stderr."""
 
-class WallClock:
     def now(self) -> float:
         return time.time()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+        self.raise_if_cancelled()
 
-    def say(self, line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
+    def raise_if_cancelled(self) -> None:
+        """The caller is in this process, so it is still waiting."""
+
+    def emit(self, event: Event) -> None:
+        print(event.line, file=sys.stderr, flush=True)
 
 
-class EngineClock(WallClock):
-    """A provider outlives a killed engine, and must then rent nothing more."""
+class CallbackClock(WallClock):
+    """Hands progress to a function. Without one it is silent."""
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-        # The engine's address is the provider's last argument.
-        host, _, port = sys.argv[-1].rpartition(":")
-        try:
-            socket.create_connection((host, int(port)), timeout=5).close()
-        except ConnectionRefusedError:
-            raise AbandonedError("The Pulumi engine has gone.") from None
+    def __init__(self, on_event: Callable[[Event], object] | None = None) -> None:
+        self._on_event = on_event
 
-    def say(self, line: str) -> None:
-        # One stream only, since Pulumi reorders the two.
-        try:
-            print(f"{PREFIX}{line}", flush=True)
-        except BrokenPipeError:
-            raise AbandonedError("The Pulumi engine has gone.") from None
+    def emit(self, event: Event) -> None:
+        if self._on_event:
+            self._on_event(event)

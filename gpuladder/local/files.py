@@ -9,8 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import LockedError
-from gpuladder.core.lane import Clock, poll
 
 LOCK_SECONDS = 600
 

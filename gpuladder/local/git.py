@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from gpuladder.config.repo import Repo
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, SettingsError
 from gpuladder.local.proxies import is_loopback
 
@@ -40,14 +41,15 @@ def git(*args: str, env: dict[str, str] | None = None, stdin: str = "", seconds:
     )
 
 
-def identity() -> tuple[str, str]:
-    name, email = (git("config", f"user.{key}").stdout.strip() for key in ("name", "email"))
+def identity(folder: Path = Path()) -> tuple[str, str]:
+    """The user's name and email address, as git has them in that folder."""
+    name, email = (git("-C", str(folder), "config", f"user.{key}").stdout.strip() for key in ("name", "email"))
     return name, email
 
 
 def git_with_token(url: str, token: str) -> Git:
     """A git that reaches `url` as a machine would: with this token alone, whatever else this computer could use."""
-    origin = "/".join(url.split("/")[:3])
+    origin = Repo(url).origin
     settings = ["credential.helper=", f"url.{url}.insteadOf={url}"]
     settings += [f"credential.{origin}.helper={_HELPER}"] if token else []
     settings += ["http.proxy="] if is_loopback(url) else []

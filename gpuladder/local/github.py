@@ -9,8 +9,8 @@ from pydantic import BaseModel, RootModel
 
 from gpuladder.config.envfile import token_in
 from gpuladder.config.repo import parse_repo
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CloudError, CouldNotAskError, CredentialsError
-from gpuladder.core.lane import Clock
 from gpuladder.local.http import Http, M
 from gpuladder.local.keys import new_key
 

@@ -9,9 +9,9 @@ import requests
 from pydantic import BaseModel, ValidationError
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CouldNotAskError, OutcomeUnknownError
 from gpuladder.core.expiry import clock_offset
-from gpuladder.core.lane import Clock
 from gpuladder.local.proxies import is_loopback, proxy_hint
 
 T = TypeVar("T")

@@ -7,14 +7,16 @@ import socket
 import uuid
 from contextlib import AbstractContextManager, suppress
 
-from gpuladder.core.lane import Clock
+from pydantic import Field
+
+from gpuladder.core.clock import Clock
 from gpuladder.core.records import FORMAT, LeaseRecord, Record
 from gpuladder.local.files import locked, state_path, write_private
 
 
 class Entries(Record):
     format: int = FORMAT
-    doubts: dict[str, float] = {}
+    unconfirmed_creates: dict[str, float] = Field({}, alias="doubts")
     # The ids of all that were ever handed over. None once a run has been made that this journal did not see.
     handed_over: tuple[str, ...] | None = None
 
@@ -32,18 +34,18 @@ class FileJournal:
     def start(self) -> None:
         self._write(Entries(handed_over=()))
 
-    def hold(self, clock: Clock) -> AbstractContextManager[None]:
+    def lock(self, clock: Clock) -> AbstractContextManager[None]:
         """A killed run's provider may still be in the middle of a create."""
         return locked(self._lease.token, "an earlier run of this stack to finish its last request", clock)
 
-    def doubts(self) -> dict[str, float]:
-        return self._read().doubts
+    def unconfirmed_creates(self) -> dict[str, float]:
+        return self._read().unconfirmed_creates
 
-    def note(self, site: str, asked: float | None) -> None:
+    def record_create(self, site: str, asked: float | None) -> None:
         entries = self._read()
-        after = {key: at for key, at in (entries.doubts | {site: asked}).items() if at is not None}
-        if after != entries.doubts:
-            self._write(entries.model_copy(update={"doubts": after}))
+        after = {key: at for key, at in (entries.unconfirmed_creates | {site: asked}).items() if at is not None}
+        if after != entries.unconfirmed_creates:
+            self._write(entries.model_copy(update={"unconfirmed_creates": after}))
 
     def hand_over(self, machine_id: str) -> None:
         entries = self._read()
@@ -54,10 +56,10 @@ class FileJournal:
         handed_over = self._read().handed_over
         return handed_over is not None and machine_id not in handed_over
 
-    def missed_a_run(self) -> None:
+    def record_unseen_run(self) -> None:
         """Another computer may have rented anywhere, and handed over anything."""
         entries = self._read()
-        if entries != (after := Entries(doubts=self._everywhere() | entries.doubts)):
+        if entries != (after := Entries(unconfirmed_creates=self._everywhere() | entries.unconfirmed_creates)):
             self._write(after)
 
     def discard(self) -> None:
@@ -71,7 +73,7 @@ class FileJournal:
         try:
             return Entries.model_validate_json(self._path.read_bytes())
         except (OSError, ValueError):
-            return Entries(doubts=self._everywhere())
+            return Entries(unconfirmed_creates=self._everywhere())
 
     def _write(self, entries: Entries) -> None:
         write_private(self._path, entries.model_dump_json(by_alias=True, exclude_none=True))

@@ -1,10 +1,12 @@
-"""The count of GCP attempts, per issue and UTC day. It outlives a failed `up`, and a destroy."""
+"""The attempt ledger: how many metered rungs were tried on this UTC day. It outlives a failed `up` and a destroy."""
 
 from pydantic import ValidationError
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import rfc3339
-from gpuladder.core.lane import Clock
+from gpuladder.core.names import attempt_group
+from gpuladder.core.order import WalkRequest
 from gpuladder.core.records import FORMAT, Record
 from gpuladder.local.files import locked, state_path, write_private
 
@@ -16,8 +18,8 @@ class Tally(Record):
 
 
 class FileLedger:
-    def __init__(self, issue: int, cap: int, clock: Clock) -> None:
-        self._path = state_path("attempts", f"issue-{issue}.json")
+    def __init__(self, group: str, cap: int, clock: Clock) -> None:
+        self._path = state_path("attempts", f"{group}.json")
         self._cap = cap
         self._clock = clock
 
@@ -46,3 +48,7 @@ class FileLedger:
 
     def _today(self) -> str:
         return rfc3339(self._clock.now())[:10]
+
+
+def ledger_for(request: WalkRequest, clock: Clock) -> FileLedger:
+    return FileLedger(attempt_group(request.stack), request.attempt_cap.count if request.attempt_cap else 0, clock)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuladder.config.envfile import MAX_FILE_BYTES, for_machine, parse_env, token_in
 from gpuladder.config.repo import parse_repo
-from gpuladder.config.settings import Settings
+from gpuladder.config.settings import CommonSettings
 from gpuladder.core.errors import CredentialsError, SettingsError
 from gpuladder.core.order import Source
 from gpuladder.local import git as local_git
@@ -25,7 +25,7 @@ class Payload:
     as_saved: bool = False
 
 
-def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
+def read_env(settings: CommonSettings, project: Path) -> dict[str, str] | None:
     path = project / Path(settings.env_file).expanduser()
     try:
         with path.open("rb") as file:
@@ -36,14 +36,16 @@ def read_env(settings: Settings, project: Path) -> dict[str, str] | None:
         raise SettingsError(f"`envFile` is {settings.env_file!r}, which cannot be read: {error.strerror}.") from None
 
 
-def read_payload(settings: Settings, project: Path) -> Payload:
+def read_payload(settings: CommonSettings, project: Path) -> Payload:
     values = read_env(settings, project)
     by_token = settings.repo_auth == "token"
     if settings.repo_auth == "deploy-key" and not _git_token(settings):
         raise CredentialsError("`repoAuth: deploy-key` needs a token to register the key with: export GITHUB_TOKEN.")
-    name, email = local_git.identity()
+    name, email = local_git.identity(project)
     return Payload(
-        env=values if values is None else for_machine(values, os.environ, git_token=by_token),
+        env=values
+        if values is None
+        else for_machine(values, os.environ, settings.credential_variables(), git_token=by_token),
         token=_git_token(settings, values) if by_token else "",
         git_name=name,
         git_email=email,
@@ -51,15 +53,15 @@ def read_payload(settings: Settings, project: Path) -> Payload:
     )
 
 
-def folder_of(settings: Settings) -> str:
+def folder_of(settings: CommonSettings) -> str:
     return parse_repo(settings.repo).name if settings.repo else "work"
 
 
-def source_of(settings: Settings, payload: Payload, project: Path) -> Source:
+def source_of(settings: CommonSettings, payload: Payload, project: Path) -> Source:
     return Source(token=payload.token, folder=str(project / Path(settings.upload_from).expanduser()))
 
 
-def _git_token(settings: Settings, env: dict[str, str] | None = None) -> str:
+def _git_token(settings: CommonSettings, env: dict[str, str] | None = None) -> str:
     enterprise = bool(settings.repo and parse_repo(settings.repo).is_enterprise)
     return token_in(os.environ, env or {}, enterprise=enterprise)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from gpuladder.config.parsing import nearest
 from gpuladder.config.repo import Repo, parse_repo
-from gpuladder.config.settings import Settings
+from gpuladder.config.settings import CommonSettings
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, SettingsError
 from gpuladder.local.git import Git, git_with_token, remote_refs, submodules
 
@@ -16,7 +16,7 @@ _PLACES = ("refs/heads/{}", "{}", "refs/{}", "refs/tags/{}")
 _COMMIT = re.compile(r"(?:.+-g)?[0-9a-fA-F]{4,64}")
 
 
-def check_repository(settings: Settings, token: str) -> str:
+def check_repository(settings: CommonSettings, token: str) -> str:
     assert settings.repo is not None
     repo, ref = parse_repo(settings.repo), settings.ref or "HEAD"
     by_key = settings.repo_auth == "deploy-key"

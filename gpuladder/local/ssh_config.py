@@ -5,9 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from gpuladder.core.names import parse_stack
 from gpuladder.core.records import Address, Claim
-from gpuladder.local.clock import WallClock
+from gpuladder.local.clock import CallbackClock
 from gpuladder.local.files import locked, state_path, write_private
 
 
@@ -17,13 +16,13 @@ def included_file() -> Path:
 
 def ssh_command(claim: Claim) -> list[str]:
     config = state_path("ssh", claim.marker.token) / "config"
-    return ["ssh", "-F", str(config), parse_stack(claim.marker.stack).machine]
+    return ["ssh", "-F", str(config), claim.name]
 
 
 def remember(claim: Claim, address: Address, private_key: str) -> None:
-    with locked("ssh-config", "the SSH config", WallClock()):
+    with locked("ssh-config", "the SSH config", CallbackClock()):
         folder = state_path("ssh", claim.marker.token, "config").parent
-        alias = parse_stack(claim.marker.stack).machine
+        alias = claim.name
         write_private(folder / "key", private_key)
         write_private(folder / "known_hosts", f"{alias} {address.host_key}\n")
         write_private(folder / "config", f"{_heading(claim.machine.id)}{_hosts(alias, address, folder)}")
@@ -39,7 +38,7 @@ def remembered_key(token: str) -> str | None:
 
 def forget(token: str, machine_id: str | None = None) -> None:
     """With an id, only while the files are that machine's and not its successor's. A full disk is no reason to fail."""
-    with suppress(OSError), locked("ssh-config", "the SSH config", WallClock()):
+    with suppress(OSError), locked("ssh-config", "the SSH config", CallbackClock()):
         config = state_path("ssh", token) / "config"
         if config.exists() and (machine_id is None or config.read_text("utf-8").startswith(_heading(machine_id))):
             shutil.rmtree(config.parent)
@@ -70,9 +69,7 @@ def _hosts(alias: str, address: Address, folder: Path) -> str:
     }
     if not address.enter:
         return _host(alias, direct | own_key)
-    from gpuladder.remote.openssh import key_path
-
-    user_key = {"IdentityFile": _path(key_path(address.key_file))} if address.key_file else {}
+    user_key = {"IdentityFile": _path(Path(address.key_file).expanduser())} if address.key_file else {}
     serve = address.inside("bash -c 'exec ~/.gpuladder/sshd'")
     tunnel = shlex.join(["ssh", "-F", str(folder / "config"), "-T", f"{alias}-login", serve])
     inside = {

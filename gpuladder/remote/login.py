@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+from gpuladder.core.clock import Clock, api_pause, poll
 from gpuladder.core.errors import CouldNotAskError, MachineError
-from gpuladder.core.lane import Clock, Lane, api_pause, poll
+from gpuladder.core.lane import Lane, OpenLanes
 from gpuladder.core.records import Address, Claim, Machine, Presence
-from gpuladder.lanes.opened import Lanes
+from gpuladder.remote.host import Host
+from gpuladder.remote.openssh import HostKeyError, LoginRefusedError
 
 DIAL_EVERY = 0.2
 DESCRIBE_EVERY = 10.0
@@ -18,14 +20,15 @@ class NoLoginError(MachineError):
 
 
 def try_login(address: Address, private_key: str) -> Address:
-    """The address with the host key to pin. A key met for the first time is pinned only once ours was accepted."""
-    from gpuladder.remote.openssh import Connection
+    """Logs in once, and returns the address with the host key to pin.
 
-    with Connection(address, private_key) as connection:
-        result = connection.run(address.inside("true"))
+    A key met for the first time is pinned only once the server has accepted ours."""
+    with Host(address, private_key) as host:
+        result = host.run("true", seconds=60)
         if result.status:
             raise CouldNotAskError(f"the login runs no command: {result.output.strip()[-300:]}")
-        return address.model_copy(update={"host_key": connection.host_key_for_steps() or connection.host_key})
+        host_key = host.connection.host_key_for_steps() or host.connection.host_key
+    return address.model_copy(update={"host_key": host_key})
 
 
 def await_login(
@@ -40,8 +43,6 @@ def await_login(
     unlisted_seconds: float = 0,
 ) -> Presence:
     """`live` is a look just taken. A new machine may be missing from reads for `unlisted_seconds`."""
-    from gpuladder.remote.openssh import HostKeyError, LoginRefusedError
-
     address, ask_at, dial_at, described_at = None, 0.0, 0.0, 0.0
     reason = "it never got an SSH address"
     unanswered: CouldNotAskError | None = None
@@ -85,7 +86,7 @@ def await_login(
 
 
 def reach(
-    lanes: Lanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
+    lanes: OpenLanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
 ) -> Presence:
     """A login on a claimed machine. A host key holds for as long as the boot on which it was pinned."""
     lane = lanes(claim.site)

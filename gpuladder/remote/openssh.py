@@ -1,160 +1,148 @@
-"""One SSH connection, for what the providers themselves must do on a machine."""
+"""One SSH login, held open by OpenSSH's client. Commands share it, so each costs no new handshake."""
 
-import base64
-import io
-import logging
 import os
-import socket
+import shutil
+import subprocess
+import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
-import paramiko
-
-from gpuladder.core.errors import CouldNotAskError, CredentialsError, MachineError, OutcomeUnknownError
+from gpuladder.core.errors import CouldNotAskError, CredentialsError, MachineError, OutcomeUnknownError, SettingsError
 from gpuladder.core.records import Address
 
 DIAL_SECONDS = 10
-
-# Paramiko logs a traceback for each failed dial, which is routine while a machine boots.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
-logging.getLogger("paramiko").propagate = False
+NO_SSH = "There is no `ssh` on PATH. Install OpenSSH's client."
+# ssh exits with this when it fails itself. So may the remote command.
+_SSH_FAILED = 255
+_ALIAS = "machine"
+_LOGGED_IN = "logged-in"
+_OPTIONS = (
+    *("BatchMode=yes", f"ConnectTimeout={DIAL_SECONDS}", "ServerAliveInterval=15", "ServerAliveCountMax=4"),
+    *(f"HostKeyAlias={_ALIAS}", "UserKnownHostsFile=known_hosts", "GlobalKnownHostsFile=/dev/null", "CheckHostIP=no"),
+    *("PreferredAuthentications=publickey", "PermitLocalCommand=yes", f"LocalCommand=echo {_LOGGED_IN}"),
+    # OpenSSH 9's first choice takes several times as long as the rest of a login.
+    "KexAlgorithms=^curve25519-sha256",
+)
+# Runs ssh until our end of its stdin closes, which happens however this process ends. Pulumi kills its providers.
+_SUPERVISE = 'folder=$PWD; "$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill %1; wait; rm -rf "$folder"'
+# In memory, so that a guard can run while this computer's disk is full.
+_MEMORY = "/dev/shm"
 
 
 class LoginRefusedError(CouldNotAskError):
-    """The server is up but does not take our key, as happens before a machine has installed it."""
+    """The server is up but does not accept our key, as happens before a machine has installed it."""
 
 
 class HostKeyError(MachineError):
-    """Someone else answers at the address."""
+    """The server's host key is not the pinned one, so someone else may be answering at the address."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """A remote command's exit status, and its stdout and stderr together."""
+
     status: int
     output: str
 
 
-class _Transport(paramiko.Transport):
-    """Keeps two things that the server says and paramiko drops."""
-
-    def __init__(self, link: socket.socket) -> None:
-        super().__init__(link)
-        self.host_key_algorithms: list[str] = []
-        self.announced_host_keys: list[bytes] = []
-
-    def _really_parse_kex_init(self, message: paramiko.Message, ignore_first_byte: bool = False) -> Any:
-        parsed = super()._really_parse_kex_init(message, ignore_first_byte)  # type: ignore[misc]
-        if not ignore_first_byte:
-            self.host_key_algorithms = parsed["server_key_algo_list"]
-        return parsed
-
-    def _parse_global_request(self, message: paramiko.Message) -> None:
-        copy = paramiko.Message(message.get_remainder())
-        # After a login, OpenSSH lists all of its host keys.
-        if copy.get_text() == "hostkeys-00@openssh.com":
-            copy.get_boolean()
-            while copy.get_remainder():
-                self.announced_host_keys.append(copy.get_binary())
-        super()._parse_global_request(message)  # type: ignore[misc]
+def find_ssh() -> str:
+    if not (path := shutil.which("ssh")):
+        raise SettingsError(NO_SSH)
+    return path
 
 
 class Connection:
-    def __init__(self, address: Address, private_key: str | None = None) -> None:
+    """Logs in when it is made. It reads none of the user's SSH configuration or known hosts."""
+
+    # The key that the server showed. With no pinned key it is accepted, for the caller to pin.
+    host_key: str
+
+    def __init__(self, address: Address, private_key: str | None = None, host_key_kinds: str = "+ssh-rsa") -> None:
+        self._address, self._private_key = address, private_key
         self._where = f"{address.user}@{address.host}:{address.port}"
-        keys = _keys(address, private_key)
+        self._ssh = [find_ssh(), "-F", os.devnull, "-S", "socket", "-p", str(address.port), "-l", address.user]
+        # ssh runs in this folder and gets relative paths, which need no quoting and fit in a socket's address.
+        self._folder = Path(tempfile.mkdtemp(prefix="gpuladder-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None))
         try:
-            link = socket.create_connection((address.host, address.port), DIAL_SECONDS)
-        except OSError as error:
-            raise CouldNotAskError(f"no SSH at {self._where} ({error.strerror or error})") from None
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._transport = _Transport(link)
+            options = [*_OPTIONS, f"HostKeyAlgorithms={host_key_kinds}", *self._pin(), *self._identity()]
+            master = [*self._ssh, "-M", "-N", *(f"-o{option}" for option in options), "--", address.host]
+            supervisor = subprocess.Popen(
+                ["bash", "--norc", "-c", _SUPERVISE, "ssh", *master],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=self._folder,
+                env=os.environ | {"SHELL": "/bin/sh", "BASH_ENV": ""},
+                start_new_session=True,
+            )
+        except BaseException:
+            shutil.rmtree(self._folder)
+            raise
+        self._end = weakref.finalize(self, _end, supervisor)
         try:
-            self.host_key = self._log_in(address.host_key, keys)
+            self._await_login(supervisor)
         except BaseException:
             self.close()
             raise
-
-    def _log_in(self, pinned: str | None, keys: list[paramiko.PKey]) -> str:
-        pin = pinned.split()[:2] if pinned else None
-        try:
-            options = self._transport.get_security_options()
-            if pin:
-                # A server has several keys, and shows the kind that we ask for first.
-                kind = "rsa-sha2" if pin[0] == "ssh-rsa" else pin[0]
-                options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(kind))
-            self._transport.start_client(timeout=DIAL_SECONDS)
-            shown = self._transport.get_remote_server_key()
-            if pin and pin != [shown.get_name(), shown.get_base64()]:
-                raise HostKeyError(f"The SSH host key at {self._where} is not the one that was pinned.")
-            for key in keys:
-                try:
-                    self._transport.auth_publickey(self._where.rpartition("@")[0], key)
-                except paramiko.AuthenticationException:
-                    continue
-                if self._transport.is_authenticated():
-                    return f"{shown.get_name()} {shown.get_base64()}"
-        except (paramiko.SSHException, OSError, EOFError) as error:
-            raise CouldNotAskError(f"no SSH at {self._where} ({str(error) or 'the connection was closed'})") from None
-        raise LoginRefusedError(f"{self._where} does not accept the key")
-
-    def host_key_for_steps(self) -> str | None:
-        """A key of this server's that pulumi-command can pin, if it has one. Ask once a command has run.
-
-        The plugin asks for an RSA key with SHA-1 signatures, which OpenSSH has refused since 8.8."""
-        if not self.host_key.startswith("ssh-rsa "):
-            return self.host_key
-        for blob in self._transport.announced_host_keys:
-            if (kind := paramiko.Message(blob).get_text()) == "ssh-ed25519" or kind.startswith("ecdsa-"):
-                return f"{kind} {base64.b64encode(blob).decode()}"
-        return self.host_key if "ssh-rsa" in self._transport.host_key_algorithms else None
+        (self._folder / "key").unlink(missing_ok=True)
+        self.host_key = self._known_keys()[0]
 
     @property
     def alive(self) -> bool:
-        return self._transport.is_active()
+        if not self._end.alive:
+            return False
+        check = [*self._ssh, "-O", "check", "--", self._address.host]
+        return not subprocess.run(check, cwd=self._folder, capture_output=True, check=False).returncode
 
-    def run(self, command: str, stdin: str | IO[bytes] = "", seconds: float = 60, limit: float = 0) -> Result:
-        """`seconds` limits each silence, and `limit`, if given, the whole. Both output streams come back as one."""
-        source = io.BytesIO(stdin.encode()) if isinstance(stdin, str) else stdin
-        try:
-            with self._closing_after(limit), self._transport.open_session(timeout=DIAL_SECONDS) as channel:
-                channel.settimeout(seconds)
-                channel.set_combine_stderr(True)
-                with self._closing_after(seconds):
-                    channel.exec_command(command)
-                try:
-                    while chunk := source.read(1 << 18):
-                        channel.sendall(chunk)
-                    channel.shutdown_write()
-                except OSError:
-                    # A command may end without reading its input; its own words then say why.
-                    if not channel.closed:
-                        raise
-                output = channel.makefile("rb").read().decode(errors="replace")
-                if channel.status_event.wait(seconds) and channel.exit_status >= 0:
-                    return Result(channel.exit_status, output)
-        except (paramiko.SSHException, OSError, EOFError):
-            pass
-        self.close()
-        raise OutcomeUnknownError(f"the SSH connection to {self._where} broke or timed out")
+    def run(self, command: str, stdin: str | IO[bytes] = "", seconds: float | None = 60) -> Result:
+        """Raises OutcomeUnknownError if the connection breaks, or the command outlasts `seconds`."""
+        text = stdin.encode() if isinstance(stdin, str) else None
+        with self.start(command, subprocess.PIPE if isinstance(stdin, str) else stdin) as process:
+            try:
+                output, _ = process.communicate(text, seconds)
+            except subprocess.TimeoutExpired:
+                self.close()
+                raise self._broken() from None
+            except BaseException:
+                process.kill()
+                raise
+        return Result(self.exit_status(process), output.decode(errors="replace"))
 
-    @contextmanager
-    def _closing_after(self, seconds: float) -> Iterator[None]:
-        """Some of paramiko's waits have no time limit of their own."""
-        timer = threading.Timer(seconds, self.close)
-        timer.daemon = True
-        if seconds:
-            timer.start()
+    def start(self, command: str, stdin: int | IO[bytes], stderr: int = subprocess.STDOUT) -> subprocess.Popen[bytes]:
+        if not self._end.alive:
+            raise self._broken()
+        # Without the ProxyCommand, ssh would dial by itself once the shared login has ended.
+        client = [*self._ssh, "-T", "-oProxyCommand=false", "--", self._address.host, command]
+        return subprocess.Popen(client, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, cwd=self._folder)
+
+    def exit_status(self, process: subprocess.Popen[bytes]) -> int:
+        """Waits for a process from `start`, and tells its command's status from a failure of ssh itself."""
+        status = process.wait()
+        if status < 0 or (status == _SSH_FAILED and not self.alive):
+            self.close()
+            raise self._broken()
+        return status
+
+    def host_key_for_steps(self) -> str | None:
+        """A key of this server's that pulumi-command can pin, if it has one. Call it once a command has run.
+
+        The plugin asks for an RSA key with SHA-1 signatures, which OpenSSH has refused since 8.8."""
+        if usable := [key for key in self._known_keys() if key.startswith(("ssh-ed25519 ", "ecdsa-"))]:
+            return usable[0]
         try:
-            yield
-        finally:
-            timer.cancel()
+            pinned = self._address.model_copy(update={"host_key": self.host_key})
+            Connection(pinned, self._private_key, host_key_kinds="ssh-rsa").close()
+        except CouldNotAskError as error:
+            if "no matching host key type" in str(error):
+                return None
+            raise
+        return self.host_key
 
     def close(self) -> None:
-        self._transport.close()
+        self._end()
 
     def __enter__(self) -> Self:
         return self
@@ -162,29 +150,69 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _pin(self) -> list[str]:
+        pinned = " ".join((self._address.host_key or "").split()[:2])
+        (self._folder / "known_hosts").write_text(f"{_ALIAS} {pinned}\n" if pinned else "", "utf-8")
+        # After a login a server lists its other keys, and `host_key_for_steps` needs one in place of RSA.
+        learn = "yes" if pinned.startswith("ssh-rsa ") else "no"
+        return [f"StrictHostKeyChecking={'yes' if pinned else 'accept-new'}", f"UpdateHostKeys={learn}"]
 
-def run_script(address: Address, private_key: str, script: str, seconds: float = 60) -> Result:
-    """The script travels on stdin, so nothing in it shows in a process list."""
-    with Connection(address, private_key) as connection:
-        return connection.run(address.own("bash -s"), script, seconds)
+    def _identity(self) -> list[str]:
+        key_file = self._address.key_file
+        if key_file == "":
+            return ["IdentityFile=none"]
+        (copy := self._folder / "key").touch(0o600)
+        if key_file is None:
+            copy.write_text(self._private_key or "", "utf-8")
+        else:
+            self._copy_users_key(Path(key_file).expanduser(), copy)
+        return ["IdentityFile=key", "IdentitiesOnly=yes", "IdentityAgent=none"]
 
-
-def key_path(key_file: str) -> Path:
-    """The reaper often runs on another computer than `up` did, where the key lies elsewhere."""
-    return Path(os.environ.get("GPULADDER_SLURM_KEY") or key_file).expanduser()
-
-
-def _keys(address: Address, private_key: str | None) -> list[paramiko.PKey]:
-    if address.key_file is None:
-        return [paramiko.Ed25519Key.from_private_key(io.StringIO(private_key))]
-    if not address.key_file:
-        return list(paramiko.Agent().get_keys())
-    path = key_path(address.key_file)
-    try:
-        return [paramiko.PKey.from_path(path)]
-    except (OSError, ValueError, TypeError, paramiko.SSHException, paramiko.pkey.UnknownKeyType) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is no private key, or has a passphrase"
+    def _copy_users_key(self, path: Path, copy: Path) -> None:
+        """ssh would refuse the file itself for a loose mode, Windows line ends or a missing last newline."""
+        try:
+            text = path.read_text("utf-8-sig", "replace")
+        except OSError as error:
+            reason = error.strerror
+        else:
+            copy.write_text(f"{text.strip()}\n", "utf-8")
+            if not subprocess.run(["ssh-keygen", "-y", "-P", "", "-f", copy], capture_output=True).returncode:
+                return
+            reason = "it is not a private key, or it has a passphrase"
         raise CredentialsError(
-            f"Cannot use {path} for {address.host}: {reason}. Fix the cluster's `key`, or leave it out to use "
+            f"Cannot use {path} for {self._address.host}: {reason}. Fix the cluster's `key`, or leave it out to use "
             "the SSH agent."
-        ) from None
+        )
+
+    def _await_login(self, supervisor: subprocess.Popen[bytes]) -> None:
+        assert supervisor.stdin is not None
+        assert supervisor.stdout is not None
+        # ConnectTimeout covers only the greeting. A server can also go silent after it.
+        timer = threading.Timer(3 * DIAL_SECONDS, supervisor.stdin.close)
+        timer.start()
+        said = []
+        try:
+            for raw in supervisor.stdout:
+                if (line := raw.decode(errors="replace").strip()) == _LOGGED_IN:
+                    return
+                said.append(line)
+        finally:
+            timer.cancel()
+        reason = next(filter(None, reversed(said)), "")
+        if "Host key verification failed" in reason:
+            raise HostKeyError(f"The SSH host key at {self._where} is not the one that was pinned.")
+        if "Permission denied (" in reason or any("Too many authentication failures" in line for line in said):
+            raise LoginRefusedError(f"{self._where} does not accept the key")
+        raise CouldNotAskError(f"no SSH at {self._where} ({reason.removeprefix('ssh: ') or 'no answer'})")
+
+    def _known_keys(self) -> list[str]:
+        return [" ".join(line.split()[1:3]) for line in (self._folder / "known_hosts").read_text("utf-8").splitlines()]
+
+    def _broken(self) -> OutcomeUnknownError:
+        return OutcomeUnknownError(f"the SSH connection to {self._where} broke or timed out")
+
+
+def _end(supervisor: subprocess.Popen[bytes]) -> None:
+    with supervisor:
+        assert supervisor.stdin is not None
+        supervisor.stdin.close()

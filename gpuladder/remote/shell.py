@@ -1,8 +1,10 @@
-"""Scripts are real files; data reaches them as quoted variables, never by formatting their text."""
+"""Builds the shell scripts that are sent to a machine. Data reaches a script as quoted variables, so it stays text."""
 
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+
+SCRIPTS = Path(__file__).with_name("scripts")
 
 
 def assignments(values: Mapping[str, object]) -> str:
@@ -11,3 +13,8 @@ def assignments(values: Mapping[str, object]) -> str:
 
 def script(path: Path, values: Mapping[str, object]) -> str:
     return f"#!/bin/bash\n{assignments(values)}{path.read_text(encoding='utf-8')}"
+
+
+def remote_script(name: str, values: Mapping[str, object] = {}) -> str:
+    """A script of the scripts/ folder, with its variables set."""
+    return script(SCRIPTS / f"{name}.sh", values)

@@ -1,10 +1,14 @@
 """The watchdog as a machine's start-up script, and the files from which it takes new terms."""
 
 import base64
+from collections.abc import Mapping
 from pathlib import Path
 
-from gpuladder.core.records import Terms, WatchdogStart
-from gpuladder.remote.shell import script
+from gpuladder.core.errors import CouldNotAskError
+from gpuladder.core.records import Address, Terms, WatchdogStart
+from gpuladder.remote.host import Host
+from gpuladder.remote.shell import SCRIPTS, remote_script, script
+from gpuladder.remote.steps import ScriptReport
 
 # Apart from the state's format: a running watchdog ignores a line of any number but the one that it was started with.
 TERMS_FORMAT = 1
@@ -30,15 +34,29 @@ def parse_terms_line(line: str) -> tuple[int, str] | None:
         return None
 
 
-def watchdog(start: WatchdogStart, lane: str, workspace: str, *, login: str = "", api: str = "") -> str:
-    values = {
-        "lane": lane,
+def watchdog(
+    start: WatchdogStart, lane_part: Path, workspace: str, *, login: str, can_stop: bool, values: Mapping[str, str]
+) -> str:
+    """A machine's start-up script. `login` is the user to act as, where the script runs as root."""
+    common = {
+        "can_stop": "yes" if can_stop else "",
         "workspace": workspace,
         "login": login,
-        "api": api,
         "tick": start.tick_seconds,
         "earliest": start.earliest,
         "first_terms": terms_line(start.terms, start.guard),
         "first_extras": extras_line(start.terms, start.serial),
     }
-    return script(Path(__file__).parent / "scripts" / "watchdog.sh", values)
+    return script(lane_part, {**values, **common}) + (SCRIPTS / "watchdog.sh").read_text("utf-8")
+
+
+def write_terms(address: Address, key: str, workspace: str, terms: str, extras: str, *, replace: bool) -> str | None:
+    """Writes a terms line and an extras line on a running machine, and returns None.
+
+    If the machine has terms already and `replace` is false, it returns their line and writes nothing."""
+    values = {"workspace": workspace, "terms": terms, "extras": extras, "replace": "yes" if replace else ""}
+    with Host(address, key) as host:
+        result = host.run_script(remote_script("write_terms", values))
+    if result.status:
+        raise CouldNotAskError(result.output.strip())
+    return ScriptReport.from_output(result.output).result or None

@@ -6,10 +6,7 @@ from providers.machine import MachineProvider
 
 
 class VmProvider(MachineProvider):
-    likely_cause = (
-        "The likely cause is the firewall (`sshSourceRanges` must cover this computer) or an organization policy "
-        "that enforces OS Login."
-    )
+    """Stack states refer to this class by name."""
 
 
 class Vm(Resource, module="gpuladder", name="Vm"):

@@ -8,7 +8,7 @@ from providers.resource import Props, plain_errors
 
 
 class PodProvider(MachineProvider):
-    likely_cause = "Its host may be failing; `gpuladder stop` and `gpuladder resume` restart the container."
+    """Stack states refer to this class by name."""
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:

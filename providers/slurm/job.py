@@ -6,7 +6,7 @@ from providers.machine import MachineProvider
 
 
 class JobProvider(MachineProvider):
-    likely_cause = "The cluster must allow `srun --jobid N --overlap` from its login node."
+    """Stack states refer to this class by name."""
 
 
 class Job(Resource, module="gpuladder", name="Job"):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from gpuladder.api.access import include
-from gpuladder.cli.output import Output
+from gpuladder import ssh_include
 from gpuladder.core.errors import SettingsError
 
 MINE = "Host mine\n  User me\n"
@@ -22,7 +21,7 @@ def test_a_link_into_a_dotfiles_folder_stays_one_and_keeps_its_mode(config, tmp_
     (real := tmp_path / "dotfiles-config").write_text(MINE)
     real.chmod(0o644)
     getattr(config, link)(real)
-    include(True, Output())
+    ssh_include(install=True)
     assert (config.samefile(real), real.stat().st_mode & 0o777) == (True, 0o644)
     assert real.read_text().startswith("Include ")
     assert real.read_text().endswith(MINE)
@@ -47,19 +46,19 @@ def test_a_file_that_is_not_ours_to_edit_is_left_alone_and_the_line_is_given(
     if linked:
         config.symlink_to(real)
     with pytest.raises(SettingsError, match=f"(?s){reason}.*\nInclude "):
-        include(True, Output())
+        ssh_include(install=True)
     assert (real.read_bytes(), config.is_symlink()) == (f"{heading}{MINE}".encode(), linked)
 
 
 def test_another_programs_section_does_not_make_the_whole_file_its_own(config):
     config.write_text(f"# BEGIN ANSIBLE MANAGED BLOCK\n{MINE}# END ANSIBLE MANAGED BLOCK\n")
-    include(True, Output())
+    ssh_include(install=True)
     config.chmod(0o400)
-    include(True, Output())
+    ssh_include(install=True)
     assert config.read_text().count("Include ") == 1
 
 
 def test_a_link_that_leads_nowhere_is_a_message(config, tmp_path):
     config.symlink_to(tmp_path / "unmounted" / "config")
     with pytest.raises(SettingsError, match="cannot be written"):
-        include(True, Output())
+        ssh_include(install=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pulumi
 import pytest
 
-from gpuladder.core.terms import HOLD_VARIABLE, Hold
+from gpuladder.config.instructions import Instructions
+from gpuladder.core.terms import HeldTerms
 from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, claim_for
 
 OUTPUTS = {
@@ -76,10 +77,15 @@ def test_a_clock_that_is_ahead_of_the_clouds_refuses_no_machine(engine):
     assert engine.up()["ready"] is True
 
 
+def hold(monkeypatch, **terms):
+    for name, value in Instructions(held_terms=HeldTerms(**terms)).as_environment().items():
+        monkeypatch.setenv(name, value)
+
+
 def test_a_hold_takes_the_expiry_and_the_guard_out_of_the_settings_hands(engine, monkeypatch):
     engine.claim = claim_for("runpod", time.time() - 4 * DAY)
     expires = engine.claim.marker.claimed + 5 * DAY
-    monkeypatch.setenv(HOLD_VARIABLE, Hold(expires=expires, guard="git push").model_dump_json())
+    hold(monkeypatch, expires=expires, guard="git push")
     engine.up(ttlDays="1", guard="true", idleMinutes="1")
     deadline = engine.one("Deadline")
     assert [deadline.inputs["terms"][key] for key in ("expires", "idleSeconds")] == [expires, 60]
@@ -91,7 +97,7 @@ def test_a_hold_takes_the_expiry_and_the_guard_out_of_the_settings_hands(engine,
 @pytest.mark.parametrize(("bootstrap", "steps"), [("as saved", 5), ("none", 0)])
 def test_an_extension_reads_no_env_and_changes_no_step(engine, monkeypatch, bootstrap, steps):
     Path(".env").write_text("not a 'variable\n")
-    monkeypatch.setenv(HOLD_VARIABLE, Hold(expires=int(time.time()) + DAY, bootstrap=bootstrap).model_dump_json())
+    hold(monkeypatch, expires=int(time.time()) + DAY, bootstrap=bootstrap)
     engine.up()
     ignored = [
         list(request.ignoreChanges) for (_, kind), request in engine.requests.items() if kind.endswith("Command")

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from gpuladder.config.envfile import as_dotenv, as_exports, as_masks, for_machine, parse_env, token_in
 from gpuladder.core.errors import SettingsError
+from gpuladder.lanes.settings import Settings
 
+CREDENTIALS = Settings.credential_variables()
 AWKWARD = ["it's", 'a "b"', "$HOME ${X} $(id) `id`", "a # b", " é漢 ", "one\ntwo\n", "cr\r\n", "C:\\new\\", "\\\\", ""]
 
 
@@ -77,14 +79,14 @@ def test_cloud_credentials_stay_behind_under_any_name():
         "COPY": "Bearer rpa_from_the_file",
         "ALIAS": "rpa_from_the_shell",
     }
-    kept = for_machine(values, {"RUNPOD_API_KEY": "rpa_from_the_shell"}, git_token=True)
+    kept = for_machine(values, {"RUNPOD_API_KEY": "rpa_from_the_shell"}, CREDENTIALS, git_token=True)
     assert kept == {"HF_TOKEN": "hf_for_the_machine"}
 
 
 def test_a_git_token_travels_only_where_it_is_the_way_in():
     values = {"GH_TOKEN": "ghp_from_the_file"}
-    assert for_machine(values, {}, git_token=True) == values
-    assert for_machine(values, {}, git_token=False) == {}
+    assert for_machine(values, {}, CREDENTIALS, git_token=True) == values
+    assert for_machine(values, {}, CREDENTIALS, git_token=False) == {}
     assert token_in({"GITHUB_TOKEN": " "}, values) == "ghp_from_the_file"
     assert token_in({"GH_TOKEN": "second", "GITHUB_TOKEN": "first"}, values) == "first"
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.order import Request
+from gpuladder.lanes.ladder import Request
 from tests.support.fakes import CLUSTER, order_for, settings_for
 
 

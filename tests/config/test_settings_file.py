@@ -4,12 +4,13 @@ import pytest
 
 from gpuladder.config.settings_file import project_outline, refuse_misread_values, values_of
 from gpuladder.core.errors import SettingsError
+from gpuladder.lanes.settings import Settings
 
 
 def read(folder, line, file="Pulumi.issue-1.yaml"):
     (folder / "Pulumi.yaml").write_text("name: gpuladder\n")
     (folder / file).write_text(f"name: gpuladder\nconfig:\n  {line}\n")
-    refuse_misread_values(folder, "issue-1")
+    refuse_misread_values(Settings, folder, "issue-1")
 
 
 # Each reading is what Pulumi 3.125 and 3.259 hand the program.

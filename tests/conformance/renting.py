@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from gpuladder.config.parsing import parse_settings
 from gpuladder.core.burn import cap_of
 from gpuladder.core.lane import Lane
-from gpuladder.core.order import Order, request_for
+from gpuladder.core.order import Order
 from gpuladder.core.ownership import release
-from gpuladder.core.records import Claim, LaneName, LeaseRecord, Machine, Selection
+from gpuladder.core.records import Claim, LeaseRecord, Machine, Selection
+from gpuladder.lanes.ladder import request_for
 from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.settings import parse_settings
 from gpuladder.local.clock import WallClock
 from sandbox.world import Sandbox
 
@@ -45,13 +46,15 @@ class Rental:
         return self.lane.describe(self.machine)
 
     def arrive(self) -> Machine:
-        return self.lane.await_arrival(self.machine, self.claim.rung, self.order)
+        return self.lane.await_start(self.machine, self.claim.rung, self.order)
 
     def stop(self) -> None:
         self.lane.stop(self.machine)
 
-    def rearm(self) -> None:
-        self.lane.rearm(self.machine, self.claim, replace(self.order.watchdog_start(self.claim.marker), serial=1))
+    def rewrite_startup_script(self) -> None:
+        self.lane.rewrite_startup_script(
+            self.machine, self.claim, replace(self.order.watchdog_start(self.claim.marker), serial=1)
+        )
 
     def resume(self) -> None:
         self.lane.resume(self.machine, self.claim, cap_of(self.order.settings))
@@ -67,7 +70,7 @@ class Renter:
         self._box = box
         self._lanes = Lanes(WallClock())
 
-    def order(self, lane: LaneName, **config: Any) -> Order:
+    def order(self, lane: str, **config: Any) -> Order:
         settings = parse_settings(self._box.defaults | {"lanes": [lane]} | config, os.environ, "Ada.Lovelace")
         request = request_for("issue-156", settings, os.environ)
         key = Ed25519PrivateKey.generate()
@@ -84,14 +87,14 @@ class Renter:
     def lane(self, order: Order) -> Lane:
         return self._lanes(order.request.sites[0])
 
-    def rent(self, lane_name: LaneName, rung_name: str = "runpod", **config: Any) -> Rental:
+    def rent(self, lane_name: str, rung_name: str = "runpod", **config: Any) -> Rental:
         order = self.order(lane_name, **config)
         lane = self.lane(order)
         (rung,) = (rung for rung in order.request.rungs if rung.name == rung_name)
         marker = order.marker(rung, time.time())
-        lane.enrol()
+        lane.verify_account()
         machine = lane.claim(rung, rung.zones[0], order, marker)
-        user, workspace = lane.seat(rung, order)
+        user, workspace = lane.login_and_workspace(rung, order)
         claim = Claim(
             site=order.request.sites[0],
             machine=machine,

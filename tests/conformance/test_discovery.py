@@ -4,11 +4,11 @@ import pytest
 import requests
 
 from gpuladder.core.errors import TryElsewhereError
-from gpuladder.core.gpus import SHAPES, quota_metric
 from gpuladder.lanes.gcp.compute import Compute
 from gpuladder.lanes.gcp.instances import network_tag
 from gpuladder.lanes.gcp.quota import shortfalls
-from gpuladder.lanes.ladder import MODELS
+from gpuladder.lanes.gcp.rungs import MODELS
+from gpuladder.lanes.gcp.shapes import SHAPES, quota_metric
 from gpuladder.lanes.opened import Lanes
 from gpuladder.local.clock import WallClock
 from sandbox.situations import OPERATIONS, situations
@@ -57,7 +57,7 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     assert shortfalls(Compute(box.env["GOOGLE_PROJECT"], WallClock()), vm.order.request.rungs) == {}
     vm.stop()
     assert vm.live().status == "stopped"
-    vm.rearm()
+    vm.rewrite_startup_script()
     assert Lanes(WallClock())(vm.claim.site).now() == pytest.approx(WallClock().now(), abs=60)
     vm.resume()
     vm.release()
@@ -66,7 +66,7 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     # One page holds 500, so ours is on the second.
     rules = [{"name": f"other-{n}"} for n in range(500)] + [{"name": "ours", "targetTags": [network_tag(token)]}]
     box.set_scenario({"gcp": {"firewalls": rules}})
-    vm.lane.tidy(token)
+    vm.lane.delete_leftovers(token)
 
     calls = calls_to(box, "gcp")
     assert discovery.call_faults(calls) == []

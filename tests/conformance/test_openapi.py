@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from gpuladder.config.settings import DAY
 from gpuladder.core.checks import run_checks
 from gpuladder.core.errors import GpuladderError
+from gpuladder.core.policy import DAY
 from tests.conformance.later_additions import with_later_additions
 from tests.conformance.openapi import OpenApi
 from tests.conformance.renting import calls_to, eventually
@@ -37,7 +37,7 @@ def test_a_pods_whole_life_is_valid(openapi, box, renter):
     assert [found.id for found in pod.lane.find(pod.order.token)] == [pod.machine.id]
     pod.stop()
     assert pod.live().status == "stopped"
-    pod.rearm()
+    pod.rewrite_startup_script()
     pod.resume()
     pod.release()
 

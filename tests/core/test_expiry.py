@@ -1,9 +1,10 @@
 import pytest
 
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.existing_machine import check_holder, check_kept
+from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.expiry import check_ceiling, current_expiry, rfc3339, terms_of
 from gpuladder.core.records import Terms
+from gpuladder.lanes.ladder import check_machine_fits
 from tests.support.fakes import DAY, NOW, claim_for, order_for, settings_for
 
 
@@ -47,9 +48,9 @@ def test_a_stopped_vms_ceiling_is_counted_from_its_next_start():
 def test_an_expired_machine_is_refused_until_it_is_extended_but_may_be_stopped():
     claim, later = claim_for("runpod"), NOW + 3 * DAY
     with pytest.raises(SettingsError, match=r"expired at 2027-01-18T08:00:00Z.*ttlDays.*pulumi destroy -s issue-156"):
-        check_kept(claim, settings_for(), later)
-    check_kept(claim, settings_for(ttlDays=4), later)
-    check_kept(claim, settings_for(stopped=True), later)
+        check_machine_fits(claim, settings_for(), later)
+    check_machine_fits(claim, settings_for(ttlDays=4), later)
+    check_machine_fits(claim, settings_for(stopped=True), later)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_an_expired_machine_is_refused_until_it_is_extended_but_may_be_stopped()
 )
 def test_a_setting_that_needs_a_new_machine_is_refused_with_the_way_forward(lane, change):
     with pytest.raises(SettingsError, match=rf"`{next(iter(change))}`.*still bills.*pulumi destroy -s issue-156"):
-        check_kept(claim_for(lane), settings_for(**change), NOW)
+        check_machine_fits(claim_for(lane), settings_for(**change), NOW)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_a_setting_that_needs_a_new_machine_is_refused_with_the_way_forward(lane
     ],
 )
 def test_a_setting_that_the_machine_still_satisfies_keeps_it(lane, change):
-    check_kept(claim_for(lane), settings_for(**change), NOW)
+    check_machine_fits(claim_for(lane), settings_for(**change), NOW)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,6 @@ def test_a_setting_that_the_machine_still_satisfies_keeps_it(lane, change):
 )
 def test_another_owner_or_a_clone_without_the_settings_is_refused(owner, has_settings, reason):
     lease = order_for().lease.model_copy(update={"has_settings": True})
-    check_holder(lease, "ada", True)
+    check_owner(lease, "ada", True)
     with pytest.raises(SettingsError, match=reason):
-        check_holder(lease, owner, has_settings)
+        check_owner(lease, owner, has_settings)

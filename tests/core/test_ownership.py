@@ -2,9 +2,9 @@ import pytest
 
 from gpuladder.core import power
 from gpuladder.core.burn import Cap
+from gpuladder.core.clock import poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, MachineError, NoComputeAvailableError
-from gpuladder.core.lane import poll
-from gpuladder.core.ownership import release, sweep
+from gpuladder.core.ownership import delete_on_all_sites, release
 from tests.support.fakes import GCP, NOW, OTHER_TOKEN, RUNPOD, TOKEN, FakeClock, World, machine, order_for
 
 CAP = Cap(dollars=120, scope="managed")
@@ -21,7 +21,7 @@ def lane(world):
 
 
 def sweep_all(world, until=None):
-    return sweep(world.order.lease.sites, world.open, TOKEN, world.clock, until or {})
+    return delete_on_all_sites(world.order.lease.sites, world.open, TOKEN, world.clock, until or {})
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(None, TOKEN), (OTHER_TOKEN, TOKEN), (None, None), (None, "")])
@@ -61,7 +61,7 @@ def test_a_sweep_takes_all_of_ours_and_no_namesake(world, lane):
     for number, token in enumerate([TOKEN, None, OTHER_TOKEN, TOKEN]):
         lane.add(machine(id=str(number), token=token, status="stopped"))
     assert sweep_all(world) == {}
-    assert (list(lane.machines), lane.tidied) == (["1", "2"], [TOKEN])
+    assert (list(lane.machines), lane.cleaned_up) == (["1", "2"], [TOKEN])
 
 
 def test_a_site_that_cannot_be_asked_is_reported_and_spares_no_other(world, lane):

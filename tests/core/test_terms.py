@@ -6,7 +6,7 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import clock_offset, current_expiry
 from gpuladder.core.locks import Lock
 from gpuladder.core.records import Terms
-from gpuladder.core.terms import GuardedTerms, Memory, extension, terms_to_save, weakenings
+from gpuladder.core.terms import GuardedTerms, LeaseHistory, extension, terms_to_save, weaker_terms_warnings
 from tests.support.fakes import DAY, NOW, claim_for
 
 
@@ -22,7 +22,7 @@ ANY_TERMS = st.builds(terms, st.integers(1, 5), st.sampled_from(["", "git push",
 def test_terms_are_never_weakened_in_silence_and_never_at_all_by_a_hold(saved, asked, holding):
     after = terms_to_save(saved, asked, holding)
     weaker = after.terms.expires < saved.terms.expires or saved.guard not in ("", after.guard)
-    said = weakenings("epm-issue-156", saved.terms.expires, saved.guard, after)
+    said = weaker_terms_warnings("epm-issue-156", saved.terms.expires, saved.guard, after)
     assert (bool(said), weaker and holding) == (weaker, False)
     assert after.terms.expires >= asked.terms.expires
     assert "git push" not in "".join(said)
@@ -48,8 +48,10 @@ def test_an_extension_that_is_none_is_refused(days, ttl_days):
 
 
 def test_the_lease_remembers_the_longest_life_and_the_last_guard_for_a_machine_with_no_terms():
-    memory = Memory(longest_life_seconds=DAY).after(Memory(longest_life_seconds=5 * DAY, last_guard="git push"))
-    assert memory == Memory(longest_life_seconds=5 * DAY, last_guard="git push")
+    memory = LeaseHistory(longest_life_seconds=DAY).after(
+        LeaseHistory(longest_life_seconds=5 * DAY, last_guard="git push")
+    )
+    assert memory == LeaseHistory(longest_life_seconds=5 * DAY, last_guard="git push")
     held = claim_for("runpod").machine
     assert current_expiry(held, None, memory.longest_life_seconds) == NOW + 5 * DAY
     assert current_expiry(held, terms(1, machine=held.id).terms, memory.longest_life_seconds) == NOW + DAY

@@ -145,14 +145,14 @@ def test_a_waiting_walk_whose_engine_has_died_rents_nothing_more():
 
 def test_a_bad_host_is_deleted_before_the_next_is_rented():
     world = world_with(lanes="runpod")
-    world.lanes[RUNPOD].script["await_arrival"] = ["bad-host"]
+    world.lanes[RUNPOD].script["await_start"] = ["bad-host"]
     assert outcomes(world.up()) == ["bad-host", "claimed"]
     assert (len(world.ours()), world.reckless) == (1, [])
 
 
 def test_two_bad_hosts_end_the_walk_with_nothing_billing():
     world = world_with(lanes="runpod", waitMinutes=45)
-    world.lanes[RUNPOD].script["await_arrival"] = ["bad-host"] * 9
+    world.lanes[RUNPOD].script["await_start"] = ["bad-host"] * 9
     with pytest.raises(NoComputeAvailableError, match="never became reachable"):
         world.up()
     assert (len(world.creates), world.ours()) == (2, [])
@@ -187,7 +187,7 @@ def test_the_run_after_a_kill_adopts_a_machine_that_is_not_listed_yet(create_sec
 
 def test_adoption_wins_over_a_better_rung_that_has_freed_up():
     world = world_with("no-capacity")
-    killed(world, RUNPOD, "await_arrival", "kill-before")
+    killed(world, RUNPOD, "await_start", "kill-before")
     world.lanes[GCP].refusal = None
     assert (world.up().site.lane, len(world.ours())) == ("runpod", 1)
 
@@ -200,7 +200,7 @@ def test_a_stopped_machine_of_ours_is_adopted_rather_than_doubled():
 
 def test_a_machine_that_was_never_ready_is_not_adopted_against_an_override():
     world = world_with()
-    killed(world, GCP, "await_arrival", "kill-before")
+    killed(world, GCP, "await_start", "kill-before")
     world.order = order_for(intent="lora-7b", gpuCount=4)
     world.up()
     assert [held.gpu_count for held in world.ours()] == [4]
@@ -211,7 +211,7 @@ def test_a_machine_that_was_handed_over_is_never_deleted_by_a_later_walk(journal
     world = world_with()
     first = world.up().machine.id
     world.journal = world.journal if journal == "kept" else MemoryJournal({GCP: 0})
-    world.lanes[GCP].script["await_arrival"] = ["bad-host"]
+    world.lanes[GCP].script["await_start"] = ["bad-host"]
     assert world.up().machine.id == first
     world.order = order_for(intent="lora-7b", gpuCount=4)
     with pytest.raises(SettingsError, match="may hold work"):
@@ -222,7 +222,7 @@ def test_a_machine_that_was_handed_over_is_never_deleted_by_a_later_walk(journal
 def test_a_machine_that_its_cloud_says_never_ran_is_given_up_even_with_no_journal():
     world = world_with()
     queued = world.lanes[GCP].add(world.up().machine.model_copy(update={"never_ran": True}))
-    world.journal, world.lanes[GCP].script["await_arrival"] = MemoryJournal({GCP: 0}), ["bad-host"]
+    world.journal, world.lanes[GCP].script["await_start"] = MemoryJournal({GCP: 0}), ["bad-host"]
     assert [world.up().machine.id] == [held.id for held in world.ours()] != [queued.id]
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
-from gpuladder.core.ownership import sweep
+from gpuladder.core.ownership import delete_on_all_sites
 from tests.support.fakes import (
     CLUSTER,
     GCP,
@@ -32,11 +32,11 @@ ANYWHERE = ("error", "lost", "refused", "down", "vanish", "kill-before", "kill-a
 # For each operation, the chance that a call of it is spoiled, and how.
 FAULTS = {
     "claim": (0.7, (*ANYWHERE, *("unread", "lost-late", "late", "no-capacity", "quota", "half-made") * 2)),
-    "await_arrival": (0.5, (*ANYWHERE, *("bad-host",) * 6)),
+    "await_start": (0.5, (*ANYWHERE, *("bad-host",) * 6)),
     "delete": (0.5, (*ANYWHERE, *("unread", "ignored") * 2)),
     "find": (0.12, ANYWHERE),
     "describe": (0.12, ANYWHERE),
-    "tidy": (0.05, ANYWHERE),
+    "delete_leftovers": (0.05, ANYWHERE),
 }
 # A seed stands for a run's faults, since drawing each one would take most of the test's time.
 SEEDS = st.integers(0, 2**32)
@@ -118,7 +118,7 @@ class Stack(RuleBasedStateMachine):
             return "no compute"
         except (GpuladderError, Killed):
             # What the error says may be billing is taken from the journal.
-            assert world.journal.doubts() or not world.ours()
+            assert world.journal.unconfirmed_creates() or not world.ours()
             return "failed"
         # The cloud may take the machine back at any moment, even before `up` has returned.
         vanished = any(fault == "vanish" for *_, fault in self.runs[-1])
@@ -129,9 +129,9 @@ class Stack(RuleBasedStateMachine):
     def _destroy(self, seed):
         world = self._begin(seed)
         lease = world.order.lease
-        until = {site: asked + lease.settle_seconds for site, asked in world.journal.doubts().items()}
+        until = {site: asked + lease.settle_seconds for site, asked in world.journal.unconfirmed_creates().items()}
         try:
-            if sweep(lease.sites, world.open, TOKEN, world.clock, until):
+            if delete_on_all_sites(lease.sites, world.open, TOKEN, world.clock, until):
                 return False
         except Killed:
             return False

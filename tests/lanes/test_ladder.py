@@ -2,8 +2,7 @@ import pytest
 
 from gpuladder.core.errors import CredentialsError, SettingsError
 from gpuladder.core.intents import INTENTS
-from gpuladder.core.order import request_for
-from gpuladder.lanes.ladder import translated_intent
+from gpuladder.lanes.ladder import request_for
 from tests.support.fakes import BOTH_CLOUDS, CLUSTER, order_for, settings_for
 
 H100, H200, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA A100-SXM4-80GB"
@@ -43,7 +42,7 @@ def test_each_intent_gets_the_hardware_of_the_users_table(intent):
         types[0] if types else None,
         any(name.startswith("a2-highgpu") for name in types),
         (pod.gpu_count, pod.options["gpuId"]),
-        translated_intent(settings_for(intent=intent)),
+        settings_for(intent=intent).translated_intent,
     ) == TABLE[intent]
 
 
@@ -132,7 +131,7 @@ def test_a_users_translation_takes_their_intent_to_runpod():
 
 @pytest.mark.parametrize(
     ("target", "reason"),
-    [("ft-7b", "add GPUs"), ("small", "lower the memory"), ("lora", "no RunPod GPU"), ("evl", "choose from")],
+    [("ft-7b", "add GPUs"), ("small", "lower the memory"), ("lora", "no `gpuType`"), ("evl", "choose from")],
 )
 def test_a_translation_never_adds_gpus_or_lowers_memory(target, reason):
     with pytest.raises(SettingsError, match=reason):

@@ -38,8 +38,8 @@ def stored(tmp_path):
 
 def test_runs_at_once_never_spend_more_than_the_cap():
     with ThreadPoolExecutor(10) as pool:
-        spent = list(pool.map(lambda _: FileLedger(156, 8, FakeClock(pace=0.002)).spend(), range(20)))
-    assert (spent.count(True), FileLedger(156, 8, FakeClock()).used()) == (8, 8)
+        spent = list(pool.map(lambda _: FileLedger("issue-156", 8, FakeClock(pace=0.002)).spend(), range(20)))
+    assert (spent.count(True), FileLedger("issue-156", 8, FakeClock()).used()) == (8, 8)
 
 
 def test_the_cap_is_per_issue_and_utc_day():
@@ -49,7 +49,7 @@ def test_the_cap_is_per_issue_and_utc_day():
 
 
 def test_a_refund_gives_back_only_what_was_spent():
-    ledger = FileLedger(156, 1, FakeClock())
+    ledger = FileLedger("issue-156", 1, FakeClock())
     ledger.spend()
     ledger.refund()
     ledger.refund()
@@ -58,22 +58,22 @@ def test_a_refund_gives_back_only_what_was_spent():
 
 def test_a_ledger_of_format_1_opens(stored):
     stored(LEDGER, '{"format":1,"day":"2027-01-15","attempts":7}')
-    ledger = FileLedger(156, 8, FakeClock())
+    ledger = FileLedger("issue-156", 8, FakeClock())
     assert [ledger.spend(), ledger.spend()] == [True, False]
 
 
 def test_a_damaged_ledger_is_named(stored):
     stored(LEDGER, "")
     with pytest.raises(SettingsError, match=LEDGER):
-        FileLedger(156, 8, FakeClock()).spend()
+        FileLedger("issue-156", 8, FakeClock()).spend()
 
 
 def test_a_journal_of_format_1_opens(stored):
     stored(JOURNAL, '{"format":1,"doubts":{"runpod":1800000000.5,"gcp:demo":0.0}}')
     lease = order_for().lease
-    assert FileJournal(lease).doubts() == {RUNPOD: NOW + 0.5, GCP: 0}
-    FileJournal(lease).note(RUNPOD, None)
-    assert FileJournal(lease).doubts() == {GCP: 0}
+    assert FileJournal(lease).unconfirmed_creates() == {RUNPOD: NOW + 0.5, GCP: 0}
+    FileJournal(lease).record_create(RUNPOD, None)
+    assert FileJournal(lease).unconfirmed_creates() == {GCP: 0}
     assert not FileJournal(lease).never_handed_over("m1")
 
 
@@ -81,23 +81,23 @@ def test_a_journal_vouches_for_a_machine_until_it_is_handed_over_or_a_run_is_mis
     journal = FileJournal(order_for().lease)
     journal.start()
     journal.hand_over("m1")
-    journal.note(RUNPOD, NOW)
+    journal.record_create(RUNPOD, NOW)
     assert [journal.never_handed_over(name) for name in ("m1", "m2")] == [False, True]
-    journal.missed_a_run()
-    assert (journal.never_handed_over("m2"), journal.doubts()) == (False, {GCP: 0, RUNPOD: NOW})
+    journal.record_unseen_run()
+    assert (journal.never_handed_over("m2"), journal.unconfirmed_creates()) == (False, {GCP: 0, RUNPOD: NOW})
 
 
 @pytest.mark.parametrize("text", [None, "", '{"doubts": {"run'])
 def test_without_a_readable_journal_every_site_is_in_doubt(stored, text):
     if text is not None:
         stored(JOURNAL, text)
-    assert set(FileJournal(order_for().lease).doubts()) == {GCP, RUNPOD}
+    assert set(FileJournal(order_for().lease).unconfirmed_creates()) == {GCP, RUNPOD}
 
 
 def test_a_run_waits_for_an_earlier_one_but_not_for_ever():
     journal, clock = FileJournal(order_for().lease), FakeClock()
     clock.sleep = lambda _: FakeClock.sleep(clock, 60)
-    with journal.hold(clock), pytest.raises(LockedError, match="earlier run"), journal.hold(clock):
+    with journal.lock(clock), pytest.raises(LockedError, match="earlier run"), journal.lock(clock):
         pass
 
 

@@ -27,16 +27,16 @@ class FakeCloud:
         self.lane, self.now, self._call = lane, now, call
         self.rented, self.count = {}, 0
 
-    def enrol(self):
+    def verify_account(self):
         return {}
 
     def checks(self, rungs, settings):
         return []
 
-    def seat(self, rung, order):
+    def login_and_workspace(self, rung, order):
         return "root", "/workspace"
 
-    def tidy(self, token):
+    def delete_leftovers(self, token):
         pass
 
     def find(self, token):
@@ -57,7 +57,7 @@ class FakeCloud:
         self._call()
         return made
 
-    def await_arrival(self, machine, rung, order):
+    def await_start(self, machine, rung, order):
         if (live := self.describe(machine)).status != "running":
             raise TryElsewhereError("bad-host", "no SSH")
         return live
@@ -74,7 +74,7 @@ class FakeCloud:
         self._call()
         self.set_status(machine.id, "running")
 
-    def rearm(self, machine, claim, start):
+    def rewrite_startup_script(self, machine, claim, start):
         self._call()
         self.rented[machine.id] = replace(self.rented[machine.id], start=start)
         self._call()
@@ -112,7 +112,7 @@ class FakeCloud:
         return None
 
     def run_watchdogs(self, saved):
-        """The rules of providers/watchdog.sh, which itself runs in the stories on the real engine."""
+        """The rules of remote/scripts/watchdog.sh, which itself runs in the stories on the real engine."""
         for machine_id, held in list(self.rented.items()):
             start = held.start
             on_disk = held.terms and held.serial >= start.serial and parse_terms_line(held.terms)

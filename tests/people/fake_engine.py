@@ -5,10 +5,10 @@ import json
 
 from gpuladder.core.burn import cap_of
 from gpuladder.core.errors import REPORTED
-from gpuladder.core.existing_machine import check_kept
 from gpuladder.core.records import Claim, Presence
-from gpuladder.core.terms import asked_terms, hold_in
+from gpuladder.core.terms import asked_terms
 from gpuladder.engine.state import parse_state
+from gpuladder.lanes.ladder import check_machine_fits
 from providers.deadline import DeadlineProvider
 from providers.lease import LeaseProvider, lease_inputs
 from providers.machine import MachineProvider, Power
@@ -18,11 +18,9 @@ from tests.people.story import RESOURCES
 STACK = "issue-156"
 
 
-class PodProvider(MachineProvider):
-    likely_cause = ""
-
-
-PROVIDERS = dict(zip(RESOURCES, (LeaseProvider(), PlacementProvider(), PodProvider(), DeadlineProvider()), strict=True))
+PROVIDERS = dict(
+    zip(RESOURCES, (LeaseProvider(), PlacementProvider(), MachineProvider(), DeadlineProvider()), strict=True)
+)
 _ERRORS = {kind.__name__: kind for kind in REPORTED}
 
 
@@ -58,14 +56,14 @@ class FakeEngine:
     def __init__(self, call):
         self.state, self._call, self.updating = Snapshot(), call, False
 
-    def up(self, request, environ, now, replace=()):
+    def up(self, request, hold, now, replace=()):
         """The program, as far as the Deadline. Returns the outputs."""
-        self.updating, settings, hold = True, request.settings, hold_in(environ)
+        self.updating, settings = True, request.settings
         lease = self._register("Lease", lease_inputs(request, True), replace)
         order = {"request": request.to_json(), "lease": lease["record"], "privateKey": lease["privateKey"]}
         placement = self._register("Placement", order, replace)
         claim = Claim.model_validate(placement["claim"])
-        check_kept(claim, settings, now, hold.expires if hold else None)
+        check_machine_fits(claim, settings, now, hold.expires if hold else None)
         power = Power(stopped=settings.stopped, boot_seconds=60, cap=cap_of(settings)).dump()
         given = {"claim": placement["claim"], "privateKey": placement["privateKey"]}
         machine = self._register("machine", given | {"power": power}, replace)

@@ -7,22 +7,24 @@ from functools import cache, lru_cache
 from types import SimpleNamespace
 
 from gpuladder.api import ending, lifecycle, reap
-from gpuladder.config.parsing import parse_settings
-from gpuladder.core.duplicates import ADOPT_VARIABLE
+from gpuladder.api.context import Context
+from gpuladder.config.instructions import DOCUMENT_VARIABLE, Instructions
+from gpuladder.core import clock
 from gpuladder.core.errors import GpuladderError, GuardError, SettingsError
 from gpuladder.core.expiry import rfc3339
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.names import parse_stack
-from gpuladder.core.order import Request, request_for
-from gpuladder.core.saved_state import JUDGED_VARIABLE
+from gpuladder.lanes.ladder import Request, request_for
+from gpuladder.lanes.settings import parse_settings
 from gpuladder.local.journal import Entries, FileJournal
-from providers.lease import LOOKED_FOR_TWINS
+from providers.lease import CHECKED_FOR_DUPLICATES
 from tests.people.fake_cloud import FakeCloud
 from tests.people.fake_engine import STACK, FakeEngine, Snapshot
 from tests.people.story import RESOURCES, Said
 from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, NOW, Killed, MemoryLedger
 
 NAME = parse_stack(STACK)
+NO_INSTRUCTIONS = Instructions()
 TTL_DAYS = {"short": "1", "long": "3"}
 _ON = {
     "runpod": {"lanes": "runpod"},
@@ -42,14 +44,15 @@ class Clone:
 
 
 @cache
-def _settings(lane, items, variables=()):
+def _settings(lane, items, instructions=NO_INSTRUCTIONS):
     common = {"owner": "ada", "gpuType": "H100", "maxTtlDays": 200}
-    return parse_settings(common | _ON[lane] | dict(items), BOTH_CLOUDS | dict(variables), "ada")
+    return parse_settings(common | _ON[lane] | dict(items), BOTH_CLOUDS, "ada", instructions)
 
 
 @lru_cache(4096)
-def _request(lane, items, variables):
-    return request_for(STACK, _settings(lane, items, variables), BOTH_CLOUDS | dict(variables))
+def _request(lane, items, stopped, keep_machine):
+    instructions = Instructions(stopped=stopped, keep_machine=keep_machine)
+    return request_for(STACK, _settings(lane, items, instructions), BOTH_CLOUDS, instructions=instructions)
 
 
 class Simulation:
@@ -61,7 +64,7 @@ class Simulation:
 
     def __init__(self, story):
         Simulation.current = self
-        LOOKED_FOR_TWINS.clear()
+        CHECKED_FOR_DUPLICATES.clear()
         self.lane, self.time, self.saved = story.lane, float(NOW), set()
         self.cloud, self.engine = FakeCloud(story.lane, self.now, self._call), FakeEngine(self._call)
         self.committed = {"intent": "eval", "ttlDays": TTL_DAYS["short"]} | (
@@ -100,37 +103,40 @@ class Simulation:
         lease = self.engine.state.parsed(False).lease
         for machine in self.cloud.find(None):
             if lease and lease.token == machine.token:
-                self._run(lambda: ending.terminate(NAME, True, True, True, self.clock))
+                self._run(lambda: ending.terminate(self._context(), NAME, True, True))
             else:
-                self._run(lambda machine=machine: reap.delete_orphan(machine.id, True, False, self.clock))
+                self._run(lambda machine=machine: reap.delete_orphan(self._context(), machine.id, False))
         ended = not self.cloud.rented
         self.cloud.rented, self.engine.state, self.lock, self.clone.journals, self.time = before
         return ended
 
     # What people do.
 
+    def _context(self):
+        return Context(Project(self), self.clock)
+
     def _do(self, kind, given):
-        out, config, machine = self.clock, self.clone.config, next(iter(self.cloud.rented), None)
+        context, config, machine = self._context(), self.clone.config, next(iter(self.cloud.rented), None)
         match kind:
             case "provision":
-                lifecycle.provision(NAME, {"ttlDays": TTL_DAYS[given]} if given else {}, False, None, out)
+                lifecycle.provision(context, NAME, {"ttlDays": TTL_DAYS[given]} if given else {})
             case "adopt":
-                lifecycle.provision(NAME, {}, False, machine or "none", out)
+                lifecycle.provision(context, NAME, {}, adopt=machine or "none")
             case "up" | "replace":
-                Runs(self).up(replace=[given])
+                PulumiRunner(self).up(NO_INSTRUCTIONS, [given])
             case "extend":
-                lifecycle.extend(NAME, 2, None, out)
+                lifecycle.extend(context, NAME, 2, None)
             case "stop":
-                ending.stop(NAME, out)
+                ending.stop(context, NAME)
                 self.expires = None
             case "resume":
-                lifecycle.resume(NAME, out)
+                lifecycle.resume(context, NAME)
             case "terminate":
-                ending.terminate(NAME, True, bool(given), False, out)
+                ending.terminate(context, NAME, bool(given), False)
             case "reap" | "reap against extend":
                 if given:
                     self.countdown, self.interrupt = given, self._extend_from_the_other_clone
-                reap.reap(False, 1, out)
+                reap.reap(context, False, 1)
             case "set ttl":
                 config["ttlDays"] = TTL_DAYS[given]
             case "set guard":
@@ -164,14 +170,14 @@ class Simulation:
         self.cloud.run_watchdogs(self.saved)
 
     def _extend_from_the_other_clone(self):
-        reapers = self.handicap, self.engine.updating, os.environ.pop(JUDGED_VARIABLE, None)
+        reapers = self.handicap, self.engine.updating, os.environ.pop(DOCUMENT_VARIABLE, None)
         # The state is in one folder, so a full disk is everybody's.
         self.clone, self.other = self.other, self.clone
         self.handicap = self.handicap if self.handicap == "full disk" else None
-        self._run(lambda: lifecycle.extend(NAME, 2, None, self.clock))
+        self._run(lambda: lifecycle.extend(self._context(), NAME, 2, None))
         self.clone, self.other = self.other, self.clone
-        self.handicap, self.engine.updating, judged = reapers
-        os.environ.update({JUDGED_VARIABLE: judged} if judged else {})
+        self.handicap, self.engine.updating, instructions = reapers
+        os.environ.update({DOCUMENT_VARIABLE: instructions} if instructions else {})
 
     def _run(self, command):
         try:
@@ -207,10 +213,8 @@ def _kill():
     raise Killed
 
 
-class Clock:
+class Clock(clock.Clock):
     """This computer's clock, which may be wrong, and its terminal."""
-
-    as_json = False
 
     def __init__(self, world):
         self._world = world
@@ -221,18 +225,11 @@ class Clock:
     def sleep(self, seconds):
         self._world.time += seconds
 
-    def say(self, line):
-        self._world.lines.append(line)
+    def raise_if_cancelled(self):
+        pass
 
-    def report(self, data, *lines, failure=None):
-        if failure:
-            raise failure
-
-    def confirm(self, question, yes):
-        assert yes
-
-    def working(self, what):
-        return nullcontext()
+    def emit(self, event):
+        self._world.lines.append(event.line)
 
 
 class Project:
@@ -263,7 +260,7 @@ class Project:
 
 
 class Backend:
-    def __init__(self, project):
+    def __init__(self, project, clock):
         self.project, self._world = project, Simulation.current
 
     def find(self, stack):
@@ -300,15 +297,15 @@ class Backend:
     def locked(self, stack):
         return self._world.locked()
 
-    def check_room(self, stack):
+    def require_disk_space(self, stack):
         if self._world.handicap == "full disk":
             raise GpuladderError("No space left on device")
 
-    def mend(self, stack):
+    def repair_state_file(self, stack):
         pass
 
 
-class Runs:
+class PulumiRunner:
     def __init__(self, project, *_, **__):
         self._world, self._bare, self.began = Simulation.current, project == "bare", False
 
@@ -316,7 +313,7 @@ class Runs:
         self._world.clone.config = self._world.clone.config | changes
 
     @contextmanager
-    def trying(self, changes):
+    def configured_unless_refused(self, changes):
         before = self._world.clone.config
         self.configure(changes)
         try:
@@ -325,42 +322,45 @@ class Runs:
             self._world.clone.config = before
             raise
 
-    def up(self, env=None, replace=()):
-        world, env = self._world, env or {}
-        with self._running(env):
-            variables = tuple((name, value) for name, value in env.items() if name.endswith(("STOPPED", "MACHINE")))
-            request = _request(world.lane, tuple(world.clone.config.items()), variables)
+    def up(self, instructions, replace=()):
+        world = self._world
+        with self._running(instructions):
+            config = tuple(world.clone.config.items())
+            request = _request(world.lane, config, instructions.stopped, instructions.keep_machine)
             world.longest = max(world.longest, request.settings.ttl_days * DAY + 1)
-            claim, presence, world.expires = world.engine.up(request, env, world.time, replace)
-        outputs = {"name": NAME.machine, "expiresAt": rfc3339(world.expires), "ssh": presence.address, "ready": True}
-        return outputs | {"lane": world.lane, "gpuType": "H100", "gpuCount": claim.rung.gpu_count, "costPerHour": 1}
+            claim, presence, world.expires = world.engine.up(request, instructions.held_terms, world.time, replace)
+        outputs = {"name": NAME.machine, "lane": world.lane, "rung": claim.rung.name, "machineId": claim.machine.id}
+        outputs |= {"gpuType": "H100", "gpuCount": claim.rung.gpu_count, "costPerHour": 1, "selection": claim.selection}
+        outputs |= {"host": "", "port": 0, "user": "", "ssh": "ssh" if presence.address else "", "commit": ""}
+        return outputs | {"expiresAt": rfc3339(world.expires), "ready": True}
 
-    def destroy(self, judged=None):
+    def destroy(self, fingerprint=None):
         self._world._call()
-        with self._running({JUDGED_VARIABLE: judged.model_dump_json()} if judged else {}):
-            self._world.engine.destroy(refresh=bool(judged))
+        with self._running(Instructions(fingerprint=fingerprint)):
+            self._world.engine.destroy(refresh=bool(fingerprint))
 
     @contextmanager
-    def _running(self, env):
+    def _running(self, instructions):
         world = self._world
         if world.handicap in ("no passphrase", "full disk") or (world.clone.broken and not self._bare):
             raise SettingsError("Pulumi cannot run")
         if world.lock and (world.lock[0], world.lock[2]) != (world.clone.name, False):
             raise StackLockedError(STACK, [Lock(*world.lock[:2])])
         world.lock, self.began = None, True
-        read_by_providers = {name: env[name] for name in (JUDGED_VARIABLE, ADOPT_VARIABLE) if name in env}
-        os.environ.update(read_by_providers)
+        os.environ.update(instructions.as_environment())
         try:
             with world.locked():
                 yield
         finally:
-            for name in read_by_providers:
-                del os.environ[name]
+            del os.environ[DOCUMENT_VARIABLE]
 
 
 class _Lanes:
-    def __init__(self, clock=None):
+    def __init__(self, clock=None, project=None):
         self.clock = clock
+
+    def from_here(self, claim, saved):
+        return saved
 
     def __call__(self, site):
         world = Simulation.current
@@ -395,7 +395,9 @@ def _run_guard(state, command, lanes):
 
 
 def _read_journal(journal):
-    return Simulation.current.clone.journals.get(journal._lease.token) or Entries(doubts=journal._everywhere())
+    return Simulation.current.clone.journals.get(journal._lease.token) or Entries(
+        unconfirmed_creates=journal._everywhere()
+    )
 
 
 def _write_journal(journal, entries):
@@ -406,13 +408,10 @@ def install(monkeypatch):
     """Every door to the outside, and nothing else."""
     cloud, nothing = _Current("cloud"), lambda *_, **__: None
     everywhere = {
-        ("gpuladder.api.lifecycle", "gpuladder.api.ending", "gpuladder.api.reap"): {
-            "Backend": Backend,
-            "Lanes": _Lanes,
-            "find_project": lambda: Project(Simulation.current),
-        },
-        ("gpuladder.api.lifecycle", "gpuladder.api.gated_stack"): {"Runs": Runs},
-        ("gpuladder.api.lifecycle",): {"inputs_for": nothing, "read_payload": nothing},
+        ("gpuladder.api.context",): {"Backend": Backend, "Lanes": _Lanes},
+        ("gpuladder.api.owned_stack", "gpuladder.api.gated_stack"): {"PulumiRunner": PulumiRunner},
+        ("gpuladder.api.owned_stack",): {"inputs_for": nothing},
+        ("gpuladder.api.lifecycle",): {"read_payload": nothing},
         ("gpuladder.api.gated_stack",): {"run_guard": _run_guard},
         ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks"): {"ThreadPoolExecutor": _OneThread},
         ("gpuladder.api.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
@@ -422,7 +421,7 @@ def install(monkeypatch):
         },
         ("providers.lease", "providers.machine"): {"is_update": lambda: Simulation.current.engine.updating},
         ("providers.lease",): {"new_key": lambda: ("private", "public"), "public_half": lambda _: "public"},
-        ("providers.placement",): {"FileLedger": lambda *_: MemoryLedger(8)},
+        ("providers.placement",): {"ledger_for": lambda *_: MemoryLedger(8)},
         ("providers.machine",): {"reach": cloud.reach, "try_login": cloud.try_login},
         ("providers.deadline",): {"write_terms": cloud.write_terms},
         ("gpuladder.local.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuladder.config.instructions import Instructions
 from gpuladder.core.errors import GpuladderError
 from tests.people import simulation
 from tests.people.real_world import RealWorld
@@ -43,6 +44,10 @@ def refuse(*_):
     raise GpuladderError("only the engine deletes")
 
 
+def without_held_terms(held_terms, **others):
+    return Instructions(**others)
+
+
 def by_the_local_clock(world, story, begin=simulation.Simulation.__init__):
     begin(world, story)
     world.cloud.now = world.clock.now
@@ -51,24 +56,33 @@ def by_the_local_clock(world, story, begin=simulation.Simulation.__init__):
 EARLY, UNGUARDED = "before its expiry", "past a failing guard"
 # What is taken out, by what it is replaced, and the promise that must then break.
 MECHANISMS = {
-    "the state holds the terms": ({"gpuladder.api.lifecycle.HOLD_VARIABLE": "UNREAD"}, f"{EARLY}|{UNGUARDED}"),
+    "the state holds the terms": (
+        {"gpuladder.api.owned_stack.Instructions": without_held_terms},
+        f"{EARLY}|{UNGUARDED}",
+    ),
     "the gate": ({"gpuladder.core.gate.Gate._guard_fault": nothing}, UNGUARDED),
-    "ending without the engine": ({"gpuladder.api.gated_stack.GatedStack.clear_away": refuse}, "no one command ends"),
-    "true exit codes": ({"gpuladder.api.reap.summed_up": nothing}, "reap exited 0"),
+    "ending without the engine": (
+        {"gpuladder.api.gated_stack.GatedStack.delete_everything": refuse},
+        "no one command ends",
+    ),
+    "true exit codes": ({"gpuladder.api.reap.combined_error": nothing}, "reap exited 0"),
 }
 PARTS = {
-    "the warnings": ({"providers.deadline.weakenings": lambda *_: []}, f"{EARLY}|{UNGUARDED}"),
-    "rearming a stopped machine": ({"providers.deadline._rearm": nothing}, f"{EARLY}|{UNGUARDED}"),
+    "the warnings": ({"providers.deadline.weaker_terms_warnings": lambda *_: []}, f"{EARLY}|{UNGUARDED}"),
+    "rearming a stopped machine": ({"providers.deadline._rewrite_startup_script": nothing}, f"{EARLY}|{UNGUARDED}"),
     "the cloud's clock": ({"tests.people.simulation.Simulation.__init__": by_the_local_clock}, EARLY),
-    "the check under the lock": ({"providers.deadline.check_judged": nothing}, EARLY),
-    "the lease's memory": ({"gpuladder.core.terms.Memory.after": lambda memory, _: memory}, f"{EARLY}|{UNGUARDED}"),
+    "the check under the lock": ({"providers.deadline.require_unchanged_state": nothing}, EARLY),
+    "the history in the lease": (
+        {"gpuladder.core.terms.LeaseHistory.after": lambda history, _: history},
+        f"{EARLY}|{UNGUARDED}",
+    ),
     "guards that are not applied": (
         {"gpuladder.api.gated_stack.GatedStack.guards_in_settings": lambda _: []},
         UNGUARDED,
     ),
     "telling up from destroy": ({"providers.machine.is_update": nothing}, f"{EARLY}|{UNGUARDED}"),
     "the record of the hand-over": ({"gpuladder.local.journal.FileJournal.hand_over": nothing}, f"{EARLY}|{UNGUARDED}"),
-    "looking for twins": ({"providers.lease.refuse_twins": nothing}, "two machines"),
+    "looking for duplicates": ({"providers.lease.refuse_duplicates": nothing}, "two machines"),
 }
 
 

@@ -1,12 +1,12 @@
-"""The bootstrap scripts, and our own SSH client, against OpenSSH's real sshd."""
+"""The bootstrap scripts, through Host, against OpenSSH's real sshd."""
 
 import time
 
 from gpuladder.core.records import Address, Terms, WatchdogStart
+from gpuladder.lanes.registry import spec_of
+from gpuladder.remote.host import Host
 from gpuladder.remote.login import try_login
-from gpuladder.remote.openssh import run_script
-from gpuladder.remote.steps import result_in, step_script, step_text
-from gpuladder.remote.watchdog import watchdog
+from gpuladder.remote.steps import ScriptReport, step_script, step_text
 from sandbox import credentials
 from tests.support import sshd
 
@@ -18,11 +18,13 @@ def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
         assert address.host_key.split() == server.host_key.split()[:2]
         workspace, repo = "my work$pace's", world.box.defaults["repo"]
         terms = Terms(expires=int(time.time()) + 3600, grace_seconds=0)
-        (server.home / "watchdog").write_text(watchdog(WatchdogStart(terms, "", terms.expires, 1), "slurm", workspace))
+        (server.home / "watchdog").write_text(
+            spec_of("slurm").startup_script(WatchdogStart(terms, "", terms.expires, 1), workspace)
+        )
         server.run("cd; nohup bash watchdog >/dev/null 2>&1 &")
         steps = {
             "tools": {"workspace": workspace, "folder": "sample", "session": step_text("session")}
-            | {"uv_installer": server.uv_installer_url},
+            | {"uv_installer": server.uv_installer_url, "container": "", "credentials": ""},
             "credentials": {"has_env": "yes", "dotenv": "A='b'\n", "exports": "export A=b\n", "env_masks": ""}
             | {"auth": "token", "origin": world.box.url, "token": credentials.GITHUB_TOKEN}
             | {"git_name": "O'Name", "git_email": "name@example.invalid"},
@@ -35,9 +37,10 @@ def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
         for _ in range(2):
             results = {}
             for step, given in steps.items():
-                result = run_script(address, server.private_key, step_script(step, given, 60, "failed"))
+                with Host(address, server.private_key) as host:
+                    result = host.run_script(step_script(step, given, 60, "failed"))
                 assert result.status == 0, result.output
-                results[step] = result_in(result.output)
+                results[step] = ScriptReport.from_output(result.output).result
             assert results["checkout"] == world.commit_of("feature")
         shell = server.run("uv run python train.py && git config user.name && git fetch")
         assert (shell.returncode, shell.stdout.splitlines()[-1]) == (0, "O'Name")

@@ -3,11 +3,13 @@
 import time
 from dataclasses import dataclass
 
-from gpuladder.config.parsing import parse_settings
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import AbandonedError, CloudError, CouldNotAskError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.order import Order, request_for
+from gpuladder.core.order import Order
 from gpuladder.core.records import LeaseRecord, Machine, Marker
 from gpuladder.core.walk import Walk
+from gpuladder.lanes.ladder import request_for
+from gpuladder.lanes.settings import parse_settings
 
 NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
 DAY = 86400
@@ -57,7 +59,7 @@ def claim_for(lane, now=NOW, **config):
     return world.up()
 
 
-class FakeClock:
+class FakeClock(Clock):
     """Sleeping moves the time. `pace` yields that much real time, for a stand-in that has a thread of its own."""
 
     def __init__(self, now=NOW, pace=0):
@@ -73,11 +75,14 @@ class FakeClock:
         self.sleeps.append(seconds)
         if self.pace and seconds:
             time.sleep(self.pace)
+        self.raise_if_cancelled()
+
+    def raise_if_cancelled(self):
         if self.abandoned:
             raise AbandonedError("The engine has gone.")
 
-    def say(self, line):
-        self.lines.append(line)
+    def emit(self, event):
+        self.lines.append(event.line)
 
 
 @dataclass
@@ -96,9 +101,9 @@ class MemoryLedger:
 
 
 class MemoryJournal:
-    def __init__(self, doubts=()):
-        """With doubts, it is that of a computer which has not seen the earlier runs."""
-        self._doubts, self._handed_over = dict(doubts), None if doubts else set()
+    def __init__(self, unconfirmed_creates=()):
+        """With unconfirmed creates, it is that of a computer which has not seen the earlier runs."""
+        self._unconfirmed, self._handed_over = dict(unconfirmed_creates), None if unconfirmed_creates else set()
 
     def hand_over(self, machine_id):
         if self._handed_over is not None:
@@ -107,14 +112,14 @@ class MemoryJournal:
     def never_handed_over(self, machine_id):
         return self._handed_over is not None and machine_id not in self._handed_over
 
-    def doubts(self):
-        return dict(self._doubts)
+    def unconfirmed_creates(self):
+        return dict(self._unconfirmed)
 
-    def note(self, site, asked):
+    def record_create(self, site, asked):
         if asked is None:
-            self._doubts.pop(site, None)
+            self._unconfirmed.pop(site, None)
         else:
-            self._doubts[site] = asked
+            self._unconfirmed[site] = asked
 
 
 class Killed(BaseException):
@@ -153,7 +158,7 @@ class FakeLane:
         self.machines, self.listed_at, self.script = {}, {}, {}
         self.refusal, self.down = None, False
         self.create_seconds = 0
-        self.tidied = []
+        self.cleaned_up = []
 
     def add(self, held):
         self.machines[held.id] = held
@@ -199,16 +204,16 @@ class FakeLane:
 
         return self._call("claim", create)
 
-    def await_arrival(self, wanted, rung, order):
+    def await_start(self, wanted, rung, order):
         def arrive(fault):
             self.world.clock.sleep(max(0, self.listed_at.get(wanted.id, 0) - self.world.clock.now()))
             if fault == "bad-host" or wanted.id not in self.machines:
                 raise TryElsewhereError("bad-host", "no SSH")
             return self._set(wanted, status="running")
 
-        return self._call("await_arrival", arrive)
+        return self._call("await_start", arrive)
 
-    def seat(self, rung, order):
+    def login_and_workspace(self, rung, order):
         return "root", "/workspace"
 
     def stop(self, wanted):
@@ -230,8 +235,8 @@ class FakeLane:
 
         self._call("delete", remove)
 
-    def tidy(self, token):
-        self._call("tidy", lambda _: self.tidied.append(token))
+    def delete_leftovers(self, token):
+        self._call("delete_leftovers", lambda _: self.cleaned_up.append(token))
 
     def _set(self, wanted, **fields):
         self.world.touched.append(wanted.id)

@@ -4,6 +4,7 @@ import os
 import uuid
 from typing import Any
 
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import (
     AbandonedError,
     CloudError,
@@ -12,7 +13,6 @@ from gpuladder.core.errors import (
     GpuladderError,
     OutcomeUnknownError,
 )
-from gpuladder.core.lane import Clock, poll
 from gpuladder.core.records import Record, Rung
 from gpuladder.lanes.gcp.credentials import Tokens
 from gpuladder.lanes.gcp.refusals import Fault, NameTakenError, TokenRefusedError, TooOftenError, refusal

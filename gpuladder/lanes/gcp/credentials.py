@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gpuladder.core.checks import CheckWarning
 from gpuladder.core.errors import CouldNotAskError, CredentialsError
+from gpuladder.lanes.gcp.spec import KEY_VARIABLES
 from gpuladder.local.http import Session
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-KEY_VARIABLES = ("GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON")
 FIX = "Run `gcloud auth application-default login`, or export GOOGLE_CREDENTIALS; or leave gcp out of `lanes`."
 FOR_THE_REAPER = (
     "An unattended `gpuladder reap` needs a service account's key in GOOGLE_CREDENTIALS, or a workload identity."
@@ -36,12 +37,12 @@ class Tokens:
             if error.retryable or isinstance(error, exceptions.TransportError):
                 raise CouldNotAskError("Google's token service did not answer") from None
             if isinstance(error, exceptions.RefreshError):
-                lapsed = f" A person's own login expires. {FOR_THE_REAPER}" if self.expire() else ""
+                lapsed = f" A person's own login expires. {FOR_THE_REAPER}" if self.will_expire() else ""
                 raise CredentialsError(f"Google refused the credentials: {error.args[0]}. {FIX}{lapsed}") from None
             raise CredentialsError(f"No usable Google credentials were found. {FIX}") from None
         return str(self._credentials.token)
 
-    def expire(self) -> bool:
+    def will_expire(self) -> bool:
         """Whether they are a bare token, good for an hour, or a person's login, which an organisation may end daily."""
         if self._given:
             return True
@@ -68,6 +69,34 @@ class Tokens:
         value = os.environ[name].strip()
         try:
             key = json.loads(value if value.startswith("{") else Path(value).expanduser().read_bytes())
-            return google.auth.load_credentials_from_dict(key, SCOPES)[0]
-        except (OSError, ValueError, google.auth.exceptions.DefaultCredentialsError):
+            return _from_key(key)
+        except (OSError, ValueError, LookupError, TypeError, google.auth.exceptions.GoogleAuthError):
             raise CredentialsError(f"{name} is neither a Google key in JSON nor the path of one.") from None
+
+
+def check_credentials_last() -> str:
+    """Warns of credentials that an unattended reaper could not go on using."""
+    if Tokens().will_expire():
+        raise CheckWarning(f"they are a person's login or a bare token, and will expire. {FOR_THE_REAPER}")
+    return "they renew themselves"
+
+
+def _from_key(key: dict[str, Any]) -> Any:
+    """google-auth has deprecated its loader for a key of any type, and asks for the type's own."""
+    from google.auth import aws, external_account_authorized_user, identity_pool, impersonated_credentials, pluggable
+    from google.oauth2 import credentials, service_account
+
+    match key["type"]:
+        case "service_account":
+            return service_account.Credentials.from_service_account_info(key, scopes=SCOPES)
+        case "authorized_user":
+            return credentials.Credentials.from_authorized_user_info(key, SCOPES)
+        case "impersonated_service_account":
+            return impersonated_credentials.Credentials.from_impersonated_service_account_info(key, SCOPES)
+        case "external_account_authorized_user":
+            return external_account_authorized_user.Credentials.from_info(key)
+        case "external_account":
+            source = key["credential_source"]
+            module = aws if "environment_id" in source else pluggable if "executable" in source else identity_pool
+            return module.Credentials.from_info(key, scopes=SCOPES)
+    raise ValueError("the key is of an unknown type")

@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from gpuladder.config.settings import DAY
-from gpuladder.core.gpus import SHAPES, region_of
 from gpuladder.core.names import as_label
 from gpuladder.core.order import Order
+from gpuladder.core.policy import DAY
 from gpuladder.core.records import Machine, Marker, Record, Rung, Status, WatchdogStart
 from gpuladder.lanes.gcp.networks import network_of
-from gpuladder.remote.watchdog import watchdog
+from gpuladder.lanes.gcp.settings import GcpSettings
+from gpuladder.lanes.gcp.shapes import SHAPES, region_of
+from gpuladder.lanes.gcp.spec import SPEC
 
 USER = "gpuladder"
 MARKER_PREFIX = "gpuladder-"
@@ -38,7 +39,7 @@ def network_path(project: str | None, network: str) -> str:
 
 
 def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, workspace: str) -> dict[str, Any]:
-    settings, model = order.settings, rung.options["model"]
+    settings, model = GcpSettings.of(order.settings), rung.options["model"]
     shape = SHAPES[rung.options["machineType"]]
     network = network_of(settings.gcp_project or "", settings.gcp_network, settings.gcp_subnetwork)
     interface: dict[str, Any] = {
@@ -89,7 +90,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
 
 
 def startup_script(start: WatchdogStart, workspace: str) -> str:
-    return watchdog(start, "gcp", workspace, login=USER)
+    return SPEC.startup_script(start, workspace, login=USER)
 
 
 class _Duration(Record):

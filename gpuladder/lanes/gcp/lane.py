@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from gpuladder.config.settings import Settings
 from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.lane import Clock, poll
 from gpuladder.core.order import Order
+from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Record, Rung, Site, WatchdogStart
 from gpuladder.lanes.gcp.compute import Compute
 from gpuladder.lanes.gcp.credentials import Tokens
@@ -79,7 +79,7 @@ class GceLane:
         self._compute = Compute(self._project, clock, self._tokens)
         self._network_compute = Compute(self._network_project, clock, self._tokens)
 
-    def enrol(self) -> dict[str, str]:
+    def verify_account(self) -> dict[str, str]:
         """The project is named in every call, so no other can ever answer for it."""
         with suppress(CouldNotAskError):
             self._compute.get(_Page, "aggregated/instances", maxResults="1")
@@ -93,7 +93,7 @@ class GceLane:
     def find(self, token: str | None) -> list[Machine]:
         label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
         found = []
-        for page in self._pages(self._compute, _Instances, "aggregated/instances", filter=label):
+        for page in _pages(self._compute, _Instances, "aggregated/instances", filter=label):
             silent = [name for name, scope in page.items.items() if scope.warning.get("code") == "UNREACHABLE"]
             if silent or page.unreachables:
                 raise CouldNotAskError(f"GCP could not list {', '.join(silent or page.unreachables)}")
@@ -105,18 +105,18 @@ class GceLane:
         live = self._named(machine.zone, machine.name)
         return live if live and live.id == machine.id else None
 
-    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+    def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         run = partial(check_permissions, self._project, self._network_project, self._tokens, self._clock)
         return [Check("gcp-permissions", run, self._site_key)]
 
-    def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
+    def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         return rung, f"{rung.options['machineType']} in {', '.join(rung.zones)}"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
-        usual = order.request.name.machine
+        usual = order.request.machine_name
         # Another owner in the project may be on the same issue.
         for name in (usual, f"{usual}-{marker.token[:8]}"):
-            body = insert_body(name, rung, zone, order, marker, self.seat(rung, order)[1])
+            body = insert_body(name, rung, zone, order, marker, self.login_and_workspace(rung, order)[1])
             made = True
             try:
                 seconds = order.settings.boot_minutes * 60
@@ -133,7 +133,7 @@ class GceLane:
                 raise OutcomeUnknownError("GCP reported a new VM but does not show it")
         raise TryElsewhereError("name-taken", f"VMs that are not ours hold the name {usual}")
 
-    def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+    def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         """Only until RUNNING: SSH needs the firewall rule, which comes next."""
         seconds = order.settings.boot_minutes * 60
         for waited in poll(self._clock, f"{machine.name} to run", seconds):
@@ -144,7 +144,7 @@ class GceLane:
                 return live
         raise TryElsewhereError("no-capacity", f"still pending after {seconds:.0f} s; check the preemptible GPU quota")
 
-    def seat(self, rung: Rung, order: Order) -> tuple[str, str]:
+    def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
         return USER, order.settings.workspace or "workspace"
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
@@ -162,7 +162,7 @@ class GceLane:
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         self._compute.change("POST", f"{_path(machine)}/start", rung=claim.rung)
 
-    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+    def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         metadata = self._compute.get(_WithMetadata, _path(machine)).metadata
         values = {item.key: item.value for item in metadata.items}
         values["startup-script"] = startup_script(start, claim.workspace)
@@ -173,9 +173,9 @@ class GceLane:
         with suppress(NotFoundError):
             self._compute.change("DELETE", _path(machine))
 
-    def tidy(self, token: str) -> None:
+    def delete_leftovers(self, token: str) -> None:
         """A firewall rule whose creation Pulumi never saved."""
-        pages = list(self._pages(self._network_compute, _Firewalls, "global/firewalls"))
+        pages = list(_pages(self._network_compute, _Firewalls, "global/firewalls"))
         for rule in (rule for page in pages for rule in page.items):
             if rule.target_tags == [network_tag(token)]:
                 with suppress(NotFoundError):
@@ -200,13 +200,14 @@ class GceLane:
                 raise CloudError(f"{error}. Check `gcp:project`.") from None
             return None
 
-    def _pages(self, compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
-        page = compute.get(model, path, **params)
-        yield page
-        while page.next_page_token:
-            page = compute.get(model, path, pageToken=page.next_page_token, **params)
-            yield page
-
 
 def _path(machine: Machine) -> str:
     return f"zones/{machine.zone}/instances/{machine.name}"
+
+
+def _pages(compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
+    page = compute.get(model, path, **params)
+    yield page
+    while page.next_page_token:
+        page = compute.get(model, path, pageToken=page.next_page_token, **params)
+        yield page

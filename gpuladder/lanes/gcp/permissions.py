@@ -2,8 +2,8 @@
 
 import os
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CouldNotAskError, CredentialsError
-from gpuladder.core.lane import Clock
 from gpuladder.core.records import Record
 from gpuladder.lanes.gcp.credentials import Tokens
 from gpuladder.local.http import Http

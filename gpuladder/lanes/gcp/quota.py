@@ -1,11 +1,14 @@
 """A project's quota, as `gpuladder doctor` reads it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
-from gpuladder.core.gpus import DISK_METRIC, card_named, quota_metric, region_of
-from gpuladder.core.records import Record, Rung
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import CloudError
+from gpuladder.core.gpus import card_named
+from gpuladder.core.records import Record, Rung, Site
 from gpuladder.lanes.gcp.compute import Compute
+from gpuladder.lanes.gcp.shapes import DISK_METRIC, FAMILY_METRIC, quota_metric, region_of
 
 
 class _Quota(Record):
@@ -46,3 +49,16 @@ def shortfalls(compute: Compute, rungs: Iterable[Rung], disk_gb: int = 0) -> dic
         elif all(short):
             found[rung.name] = ", ".join(filter(None, short))
     return found
+
+
+def check_quota(site: Site, rungs: Sequence[Rung], disk_gb: int, clock: Clock) -> str:
+    """Fails only where no rung has room."""
+    short = shortfalls(Compute(site.access["project"], clock), rungs, disk_gb)
+    detail = "; ".join(f"{rung} lacks {what}" for rung, what in short.items())
+    if rungs and len(short) == len(rungs):
+        raise CloudError(f"{detail}. Ask for more on the project's Quotas page, or set other `gcpZones`.")
+    unlisted = [
+        rung.name for rung in rungs if quota_metric(card_named(rung.gpu_type), rung.options["model"]) == FAMILY_METRIC
+    ]
+    notes = [detail, f"Google does not list the GPU quota of {', '.join(unlisted)}" if unlisted else ""]
+    return "; ".join(filter(None, [f"{len(rungs) - len(short)} of {len(rungs)} rungs have room", *notes]))

@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.gpus import DISK_METRIC, card_named, quota_metric, region_of
+from gpuladder.core.gpus import card_named
 from gpuladder.core.records import Record, Rung
 from gpuladder.lanes.gcp.credentials import FIX
+from gpuladder.lanes.gcp.shapes import DISK_METRIC, quota_metric, region_of
 from gpuladder.local.http import ThrottledError
 
 _STOCKOUT = (

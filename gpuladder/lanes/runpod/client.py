@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CredentialsError
-from gpuladder.core.lane import Clock
 from gpuladder.lanes.runpod.api import FIX_KEY, Access, RetiredError, Transport
 from gpuladder.lanes.runpod.graphql import GraphQl
 from gpuladder.lanes.runpod.rest import Rest
@@ -42,5 +42,5 @@ class Client:
                     raise
                 if self._base not in _retired:
                     _retired.add(self._base)
-                    self._clock.say(f"warning: {error.reason}; using REST v2 (`runpodApi: rest`)")
+                    self._clock.warn(f"{error.reason}; using REST v2 (`runpodApi: rest`)")
         return action(self.rest)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from gpuladder.config.parsing import nearest
-from gpuladder.config.settings import Settings
 from gpuladder.core.burn import Burn, Cap, ahead_of, cap_of
 from gpuladder.core.checks import Check
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import (
     BurnCapError,
     CouldNotAskError,
@@ -19,19 +19,19 @@ from gpuladder.core.errors import (
     SettingsError,
     TryElsewhereError,
 )
-from gpuladder.core.gpus import CARDS, holds
-from gpuladder.core.intents import untranslated
-from gpuladder.core.lane import Clock
+from gpuladder.core.gpus import CARDS, has_enough_memory
+from gpuladder.core.intents import untranslated_gpus
 from gpuladder.core.order import Order
+from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
 from gpuladder.core.walk import BAD_HOST
-from gpuladder.lanes.ladder import translated_intent
 from gpuladder.lanes.runpod.api import MARKER_PREFIX, GpuType, NoSuchPodError, PodSpec, UnknownRefusalError
 from gpuladder.lanes.runpod.checks import check_balance, check_key
 from gpuladder.lanes.runpod.client import Client, access_from_environment
+from gpuladder.lanes.runpod.settings import RunPodSettings
+from gpuladder.lanes.runpod.spec import SPEC
 from gpuladder.local.files import locked
 from gpuladder.remote.login import NoLoginError, await_login
-from gpuladder.remote.watchdog import watchdog
 
 USER = "root"
 WATCHDOG_VARIABLE = "GPULADDER_WATCHDOG"
@@ -50,7 +50,7 @@ class RunPodLane:
         self._same_account = not site.identity or site.identity.items() >= self._credential().items()
         self._warned = False
 
-    def enrol(self) -> dict[str, str]:
+    def verify_account(self) -> dict[str, str]:
         """The key's digest needs no answer from RunPod. The user's id lets the key be rotated later."""
         user = None
         with suppress(CouldNotAskError):
@@ -78,7 +78,7 @@ class RunPodLane:
             self._same_account = True
         return pod
 
-    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
+    def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         def balance() -> str:
             # The walk itself reports a card that RunPod does not know, if it gets that far.
             with suppress(SettingsError):
@@ -91,26 +91,28 @@ class RunPodLane:
             Check("runpod-balance", balance, self._site.key),
         ]
 
-    def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
+    def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         priced = self._priced(rung, settings)
         burn = Burn.of(self._pods(), cap_of(settings))
         burn.admit(priced.price or 0)
         return priced, f"burn check passes: {burn.summary(priced.price or 0)}"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
-        with self._turn():
+        with self._burn_lock():
             try:
                 spec = self._spec(rung, order, marker)
                 self._check_account()
-                self._admit(self._priced(rung, order.settings).price or 0, cap_of(order.settings), self._pods())
+                self._check_burn_cap(
+                    self._priced(rung, order.settings).price or 0, cap_of(order.settings), self._pods()
+                )
             except CouldNotAskError as error:
                 # Nothing has been asked for yet, so no outcome is unknown.
                 raise CouldNotAskError(str(error)) from None
-            self._clock.sleep(0)
+            self._clock.raise_if_cancelled()
             pod = self._call(lambda api: api.create(spec), renting=True)
         return pod.model_copy(update={"marker": marker})
 
-    def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+    def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         settings = order.settings
         running_since: float | None = None
 
@@ -120,7 +122,7 @@ class RunPodLane:
                 running_since = running_since or self._clock.now()
                 if self._clock.now() - running_since >= PUBLIC_PORT_SECONDS:
                     raise NoLoginError(f"{pod.label} got no public IP address; `cloudType: SECURE` always does")
-            return _direct(pod)
+            return _public_address(pod)
 
         try:
             pod = await_login(
@@ -135,16 +137,16 @@ class RunPodLane:
         except NoLoginError as error:
             raise TryElsewhereError(BAD_HOST, str(error)) from None
         try:
-            self._admit(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._pods()))
+            self._check_burn_cap(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._pods()))
         except BurnCapError as error:
             raise TryElsewhereError("burn-cap", str(error)) from None
         return pod.model_copy(update={"gpu_memory_gb": self._gpu(rung).memory_gb})
 
-    def seat(self, rung: Rung, order: Order) -> tuple[str, str]:
+    def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
         return USER, order.settings.workspace or "/workspace"
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
-        return _direct(machine)
+        return _public_address(machine)
 
     def stop(self, machine: Machine) -> None:
         try:
@@ -160,12 +162,12 @@ class RunPodLane:
             ) from None
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
-        with self._turn(), suppress(NoSuchPodError):
-            self._admit(claim.cost_per_hour, cap, [pod for pod in self._pods() if pod.id != machine.id])
-            self._clock.sleep(0)
+        with self._burn_lock(), suppress(NoSuchPodError):
+            self._check_burn_cap(claim.cost_per_hour, cap, [pod for pod in self._pods() if pod.id != machine.id])
+            self._clock.raise_if_cancelled()
             self._call(lambda api: api.resume(machine.id, claim.rung.gpu_count))
 
-    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+    def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         script = self._watchdog(start, claim.workspace)
         self._call(lambda api: api.set_variable(machine.id, WATCHDOG_VARIABLE, script))
 
@@ -173,37 +175,38 @@ class RunPodLane:
         with suppress(NoSuchPodError):
             self._call(lambda api: api.terminate(machine.id))
 
-    def tidy(self, token: str) -> None:
+    def delete_leftovers(self, token: str) -> None:
         """A pod is all there is."""
 
     def _pods(self) -> list[Machine]:
         return self._call(lambda api: api.pods())
 
-    def _turn(self) -> AbstractContextManager[None]:
+    def _burn_lock(self) -> AbstractContextManager[None]:
         """Runs on one computer take turns from the burn check to the create."""
         return locked("runpod-burn", "another run's burn check", self._clock)
 
-    def _admit(self, price: float, cap: Cap, pods: list[Machine]) -> None:
+    def _check_burn_cap(self, price: float, cap: Cap, pods: list[Machine]) -> None:
         burn = Burn.of(pods, cap)
         if burn.warning and not self._warned:
             self._warned = True
-            self._clock.say(f"warning: {burn.warning}")
+            self._clock.warn(f"{burn.warning}")
         burn.admit(price)
 
-    def _priced(self, rung: Rung, settings: Settings) -> Rung:
+    def _priced(self, rung: Rung, settings: Policy) -> Rung:
         """RunPod answers a mistyped GPU id as it does a shortage, so the id is checked first."""
         gpu, prices = self._gpu(rung), self._prices(rung, settings)
         if not prices:
-            raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {settings.cloud_type}")
+            cloud_type = RunPodSettings.of(settings).cloud_type
+            raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {cloud_type}")
         self._check_translation(gpu, settings)
-        if not holds(gpu.memory_gb, settings.min_gpu_memory_gb):
+        if not has_enough_memory(gpu.memory_gb, settings.min_gpu_memory_gb):
             raise TryElsewhereError("skipped", f"{gpu.id} has {gpu.memory_gb:g} GB, less than minGpuMemoryGb")
         return rung.model_copy(update={"price": max(prices)})
 
-    def _check_translation(self, given: GpuType, settings: Settings) -> None:
-        if not (target := translated_intent(settings)):
+    def _check_translation(self, given: GpuType, settings: Policy) -> None:
+        if not (target := RunPodSettings.of(settings).translated_intent):
             return
-        asked = untranslated(settings.intent, settings.all_intents).card
+        asked = untranslated_gpus(settings.intent, settings.all_intents).card
         needed = asked.memory_gb or self._gpu_named(asked.name).memory_gb
         if given.memory_gb and needed and given.memory_gb < needed:
             raise SettingsError(
@@ -211,10 +214,10 @@ class RunPodLane:
                 f"({needed:g} GB of {asked.name} to {given.memory_gb:g} GB of {given.id})."
             )
 
-    def _prices(self, rung: Rung, settings: Settings) -> list[float]:
+    def _prices(self, rung: Rung, settings: Policy) -> list[float]:
         """An hour of the whole pod, in each cloud that it may land in."""
-        offers = self._gpu(rung).prices.items()
-        return [round(price * rung.gpu_count, 2) for cloud, price in offers if settings.cloud_type in (cloud, "ALL")]
+        offers, cloud_type = self._gpu(rung).prices.items(), RunPodSettings.of(settings).cloud_type
+        return [round(price * rung.gpu_count, 2) for cloud, price in offers if cloud_type in (cloud, "ALL")]
 
     def _gpu(self, rung: Rung) -> GpuType:
         return self._gpu_named(rung.options["gpuId"])
@@ -230,10 +233,10 @@ class RunPodLane:
         return self._catalog[wanted.lower()]
 
     def _spec(self, rung: Rung, order: Order, marker: Marker) -> PodSpec:
-        settings = order.settings
-        _, workspace = self.seat(rung, order)
+        settings = RunPodSettings.of(order.settings)
+        _, workspace = self.login_and_workspace(rung, order)
         return PodSpec(
-            name=order.request.name.machine,
+            name=order.request.machine_name,
             gpu_id=self._gpu(rung).id,
             gpu_count=rung.gpu_count,
             cloud=settings.cloud_type,
@@ -252,7 +255,7 @@ class RunPodLane:
         )
 
     def _watchdog(self, start: WatchdogStart, workspace: str) -> str:
-        script = watchdog(start, "runpod", workspace, api=self._access.base_url)
+        script = SPEC.startup_script(start, workspace, api=self._access.base_url)
         return base64.b64encode(gzip.compress(script.encode())).decode()
 
     def _credential(self) -> dict[str, str]:
@@ -272,6 +275,6 @@ class RunPodLane:
             )
 
 
-def _direct(pod: Machine) -> Address | None:
+def _public_address(pod: Machine) -> Address | None:
     """RunPod's SSH proxy drops commands, so only the pod's own port will do. RunPod offers no host key."""
     return Address(host=pod.host, port=pod.port, user=USER) if pod.host and pod.port else None

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.lane import Clock
 from gpuladder.core.records import Machine, Record, Status
 from gpuladder.lanes.runpod.api import (
     FIX_KEY,

@@ -8,17 +8,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from gpuladder.config.settings import DAY, Cluster, Settings
 from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
+from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, OutcomeUnknownError, SettingsError, TryElsewhereError
-from gpuladder.core.lane import Clock, poll
 from gpuladder.core.order import Order
+from gpuladder.core.policy import DAY, Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
 from gpuladder.lanes.slurm.login_node import LoginNode
 from gpuladder.lanes.slurm.queue import FORMAT, comment, parse_limit, parse_queue
+from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
+from gpuladder.lanes.slurm.spec import SPEC
 from gpuladder.remote.shell import script
-from gpuladder.remote.watchdog import watchdog
 
 T = TypeVar("T")
 
@@ -38,9 +39,9 @@ class SlurmLane:
     def __init__(self, site: Site, clock: Clock) -> None:
         self._site_key, self._login, self._clock = site.key, LoginNode(site, clock), clock
 
-    def enrol(self) -> dict[str, str]:
+    def verify_account(self) -> dict[str, str]:
         self._login.run("true")
-        return {"hostKey": self._login.connect().host_key}
+        return {"hostKey": self._login.connect().connection.host_key}
 
     def now(self) -> float:
         if self._login.clock_offset is None:
@@ -59,19 +60,19 @@ class SlurmLane:
     def describe(self, machine: Machine) -> Machine | None:
         return self._job(machine)[0]
 
-    def checks(self, rungs: Sequence[Rung], settings: Settings) -> list[Check]:
-        return [Check("host-key", self._check_host_key, self._site_key)] if settings.bootstrap else []
+    def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
+        return [Check("host-key", self._check_host_key, self._site_key)] if SlurmSettings.of(settings).bootstrap else []
 
     def _check_host_key(self) -> str:
         self._login.run("true")
-        if not (key := self._login.connect().host_key_for_steps()):
+        if not (key := self._login.connect().connection.host_key_for_steps()):
             raise SettingsError(
                 f"{self._login.address.host} has only an RSA host key, which Pulumi's command plugin cannot verify. "
                 "Ask the cluster's administrators for an ed25519 or ECDSA one, or take it out of `clusters`."
             )
         return f"{self._login.address.host} has a key of the kind {key.split()[0]}"
 
-    def survey(self, rung: Rung, settings: Settings) -> tuple[Rung, str]:
+    def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         cluster = _cluster(rung, settings)
         return (
             rung,
@@ -79,8 +80,8 @@ class SlurmLane:
         )
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
-        cluster, name = _cluster(rung, order.settings), order.request.name.machine
-        _, workspace = self.seat(rung, order)
+        cluster, name = _cluster(rung, order.settings), order.request.machine_name
+        _, workspace = self.login_and_workspace(rung, order)
         options = {
             "job-name": name,
             "comment": comment(marker, rung),
@@ -96,9 +97,9 @@ class SlurmLane:
         values = {
             "workspace": workspace,
             "public_key": order.lease.public_key,
-            "watchdog": watchdog(order.watchdog_start(marker), "slurm", workspace),
+            "watchdog": SPEC.startup_script(order.watchdog_start(marker), workspace),
         }
-        self._clock.sleep(0)
+        self._clock.raise_if_cancelled()
         result = self._login.run(
             *("sbatch", "--parsable", "--no-requeue"),
             *(f"--{key}={value}" for key, value in options.items() if value),
@@ -113,9 +114,9 @@ class SlurmLane:
             raise TryElsewhereError("no-capacity", " ".join(result.output.split()))
         raise SettingsError(f"Cluster {cluster.name} refused the job: {result.output}. Check its entry in `clusters`.")
 
-    def await_arrival(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+    def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         seconds, reason = _cluster(rung, order.settings).queue_minutes * 60, ""
-        home = _home(self.seat(rung, order)[1], machine)
+        home = _home(self.login_and_workspace(rung, order)[1], machine)
         for waited in poll(self._clock, f"job {machine.id} in the queue", seconds, every=0.5):
             job, reason = self._job(machine)
             if job is None or not job.active:
@@ -126,9 +127,9 @@ class SlurmLane:
             self._clock.sleep(max(0, min(waited / 10, 10, seconds - waited - 0.5)))
         raise TryElsewhereError("queue-timeout", f"not started in {seconds:.0f} s ({reason})")
 
-    def seat(self, rung: Rung, order: Order) -> tuple[str, str]:
+    def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
         cluster = _cluster(rung, order.settings)
-        return cluster.user, posixpath.join(cluster.scratch, f"{order.request.name.machine}-{order.token[:8]}")
+        return cluster.user, posixpath.join(cluster.scratch, f"{order.request.machine_name}-{order.token[:8]}")
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         if machine.status != "running":
@@ -143,7 +144,7 @@ class SlurmLane:
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         raise SettingsError(CANNOT_STOP)
 
-    def rearm(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+    def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         """A job that has ended never starts again."""
 
     def delete(self, machine: Machine) -> None:
@@ -152,7 +153,7 @@ class SlurmLane:
         if result.status:
             raise OutcomeUnknownError(f"scancel failed: {result.output[:200]}")
 
-    def tidy(self, token: str) -> None:
+    def delete_leftovers(self, token: str) -> None:
         """The scratch folder holds the user's work, and is theirs to delete."""
 
     def _job(self, machine: Machine) -> tuple[Machine | None, str]:
@@ -173,7 +174,7 @@ class SlurmLane:
         words = ("squeue", "--noheader", "--all", "--states=all", f"--user={self._login.address.user}")
         return self._read(parse_queue, *words, f"--format={FORMAT}")
 
-    def _minutes(self, cluster: Cluster, settings: Settings) -> int:
+    def _minutes(self, cluster: Cluster, settings: Policy) -> int:
         """A job that asks for more than the partition's maximum is accepted, and then never starts."""
         most = self._read(parse_limit, "scontrol", "show", "partition", cluster.partition) or math.inf
         if settings.ttl_days * DAY + settings.grace_minutes * 60 > most:
@@ -198,8 +199,8 @@ class SlurmLane:
         raise CouldNotAskError(reason)
 
 
-def _cluster(rung: Rung, settings: Settings) -> Cluster:
-    return next(cluster for cluster in settings.clusters if cluster.name == rung.options["cluster"])
+def _cluster(rung: Rung, settings: Policy) -> Cluster:
+    return next(cluster for cluster in SlurmSettings.of(settings).clusters if cluster.name == rung.options["cluster"])
 
 
 def _home(workspace: str, job: Machine) -> str:

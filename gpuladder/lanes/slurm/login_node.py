@@ -3,17 +3,17 @@
 import re
 import shlex
 import threading
+from pathlib import Path
 
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
 from gpuladder.core.expiry import clock_offset
-from gpuladder.core.lane import Clock
 from gpuladder.core.records import Address, Site
-from gpuladder.remote.openssh import Connection, LoginRefusedError, Result
-from gpuladder.remote.shell import assignments
+from gpuladder.remote.host import Host
+from gpuladder.remote.openssh import LoginRefusedError, Result
+from gpuladder.remote.shell import script
 
 _FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+) (\d+)>", re.DOTALL)
-# A user's own SBATCH_ or SQUEUE_ defaults would change what we ask for, or hide our job.
-_PRELUDE = 'unset "${!SBATCH_@}" "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SINFO_@}"; export SLURM_TIME_FORMAT=%s\n'
 
 
 class LoginNode:
@@ -28,30 +28,24 @@ class LoginNode:
             key_file=access["key"],
             host_key=access["hostKey"] or site.identity.get("hostKey"),
         )
-        self._connection: Connection | None = None
+        self._host: Host | None = None
         self._connecting = threading.Lock()
 
-    def connect(self) -> Connection:
+    def connect(self) -> Host:
         """One login serves the whole run, since clusters limit their rate."""
         with self._connecting:
-            if self._connection is None or not self._connection.alive:
+            if self._host is None or not self._host.connection.alive:
                 try:
-                    self._connection = Connection(self.address)
+                    self._host = Host(self.address)
                 except LoginRefusedError as error:
                     raise CredentialsError(f"{error}. Check the cluster's `user` and `key`.") from None
-            return self._connection
+            return self._host
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
-        command = shlex.join(["timeout", "100", *words])
-        if folder:
-            command = f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && {command}"
-        script = (
-            f"{_PRELUDE}{assignments({'input': stdin})}"
-            f"echo '<gpuladder>'; {{ {command}; }} <<<\"$input\" 2>&1; "
-            "printf '\\n</gpuladder %s %s>\\n' $? \"$(date +%s)\"\n"
-        )
+        values = {"command": shlex.join(words), "input": stdin, "folder": folder}
+        framed_command = script(Path(__file__).with_name("command.sh"), values)
         sent = self._clock.now()
-        output = self.connect().run("bash -s", script, seconds=120).output
+        output = self.connect().run("bash -s", stdin=framed_command, seconds=120).output
         if framed := _FRAME.search(output):
             self.clock_offset = clock_offset(sent, self._clock.now(), int(framed[3]))
             return Result(int(framed[2]), framed[1].strip())

@@ -11,10 +11,11 @@ save_image_env() {
   done
   [[ -r /proc/$pid/environ ]] || return 0
   while IFS= read -rd '' entry; do
+    [[ " ${credentials-} " != *" ${entry%%=*} "* ]] || continue
     case ${entry%%=*} in
       '' | [0-9]* | *[!A-Za-z0-9_]*) ;;
       _ | HOME | USER | PWD | OLDPWD | SHLVL | SHELLOPTS | BASH* | UID | EUID | PPID | HOSTNAME | TERM) ;;
-      PUBLIC_KEY | RUNPOD_API_KEY | GPULADDER_*) ;;
+      PUBLIC_KEY | GPULADDER_*) ;;
       PATH) printf 'gpuladder_first_on_path %q\n' "${entry#*=}" ;;
       *) printf 'export %q\n' "$entry" ;;
     esac
@@ -43,7 +44,7 @@ if ! grep -qxF "$hook" .bashrc; then
   cat .gpuladder/bashrc.new >.bashrc
   rm .gpuladder/bashrc.new
 fi
-# Last in the file too, for interactive shells. RunPod's images append a line that would undo our variables, perhaps
+# Last in the file too, for interactive shells. Some images append a line that would undo our variables, perhaps
 # after this step, unless they find its words there already.
 hook+=' # again, after any "source /etc/rp_environment"'
 grep -qxF "$hook" .bashrc || printf '\n%s\n' "$hook" >>.bashrc

@@ -1,14 +1,19 @@
 # shellcheck shell=bash disable=SC2016
-# Ends GPU billing with no manager alive. There is no `set -e`: whatever fails, it tries again.
-: "${lane:?}" "${workspace:?}" "${login?}" "${api?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
+# The watchdog ends a machine's GPU billing when it expires or goes idle, with no other computer involved.
+# There is no `set -e`: whatever fails, it tries again.
+#
+# Each lane's own watchdog.sh comes before this file, and defines:
+#   end stop|terminate   stops or deletes this machine, as far as the lane can
+#   api_works            only if `end` calls an API: whether that API answers
+: "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
 
 # On a VM this runs as root, while the files and the guard are the login's.
 as_login() {
   if [[ -n $login ]]; then sudo -n -H -u "$login" "$@"; else "$@"; fi
 }
 
-# Reports our health, and prints whether an SSH session has been open since the last visit, and the terms.
-visit() {
+# Reports our health, and prints whether an SSH session has been open since the last call, and the terms.
+report_and_read() {
   as_login timeout -k 5 20 bash --norc -c '
     cd || exit
     mkdir -p .gpuladder/sessions
@@ -21,7 +26,7 @@ visit() {
     done
     # The extras are written last and read first, so the terms are never older than their number.
     echo "$seen|$(cat -- "$1/.gpuladder/terms-extras" 2>/dev/null)|$(cat -- "$1/.gpuladder/terms" 2>/dev/null)"
-  ' visit "$workspace" "$$ $(date +%s) $tick $api_state"
+  ' report_and_read "$workspace" "$$ $(date +%s) $tick $api_state"
 }
 
 # The bootstrap's session.sh does this too, but a bare machine has none and a restarted pod has lost its own.
@@ -64,36 +69,6 @@ gpu_in_use() {
   [[ ${use//[[:space:]0]/} ]]
 }
 
-# The key goes in on stdin, to stay out of the process list. Prints the body, then the status.
-http() {
-  printf 'header = "Authorization: Bearer %s"\n' "$RUNPOD_API_KEY" |
-    curl -sS -m 20 -K - -A gpuladder-watchdog/1 -H 'Content-Type: application/json' -w ' %{http_code}' "$@"
-}
-
-runpod() {
-  local query reply pod=$api/v2/pods/$RUNPOD_POD_ID
-  case $1 in
-    read) query='query($input: PodFilter!) { pod(input: $input) { id } }' ;;
-    stop) query='mutation($input: PodStopInput!) { podStop(input: $input) { id } }' ;;
-    terminate) query='mutation($input: PodTerminateInput!) { podTerminate(input: $input) }' ;;
-  esac
-  reply=$(http "$api/graphql" -d "{\"query\":\"$query\",\"variables\":{\"input\":{\"podId\":\"$RUNPOD_POD_ID\"}}}")
-  if [[ $reply == *' 410' ]]; then
-    if [[ $1 == read ]]; then reply=$(http "$pod"); else reply=$(http "$pod/action" -d "{\"action\":\"$1\"}"); fi
-  fi
-  [[ $reply == *' 20'[04] && $reply != *'"errors"'* && ($1 != read || $reply == *"$RUNPOD_POD_ID"*) ]]
-}
-
-# A VM's disk and a cluster's scratch folder outlive this, so only a pod has two ways to end.
-# A pod's own key may not be allowed to delete it. Stopped, it at least no longer bills for its GPUs.
-end() {
-  case $lane in
-    runpod) runpod "$1" || { [[ $1 == terminate ]] && runpod stop; } ;;
-    gcp) sudo shutdown -h now ;;
-    slurm) exit 0 ;;
-  esac
-}
-
 # The grace also follows each boot, so that a resumed machine can be given its new deadline.
 overdue() {
   (($(date +%s) >= (expires > booted ? expires : booted) + grace))
@@ -103,9 +78,9 @@ unused() {
   ((idle > 0 && $(date +%s) - active > idle))
 }
 
-look() {
+read_state() {
   local seen extras terms
-  IFS='|' read -r seen extras terms <<<"$(visit)"
+  IFS='|' read -r seen extras terms <<<"$(report_and_read)"
   take_terms "$extras" "$terms"
   if [[ $seen == session ]] || ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
 }
@@ -115,10 +90,10 @@ gate() {
   local judged=$guard how=stop passed=
   guard_passes && how=$2 passed=yes
   # While the guard ran, the machine may have been extended, given another guard, or put to use.
-  look
+  read_state
   "$1" && [[ $guard == "$judged" ]] || return 0
-  if [[ $lane == slurm && $1 == unused && -z $passed ]]; then
-    # A job cannot be stopped, so it gets another spell.
+  if [[ -z $can_stop && $1 == unused && -z $passed ]]; then
+    # Its only end would be a deletion, which the guard forbids. So it gets another idle period.
     active=$(date +%s)
   else
     end "$how"
@@ -126,21 +101,21 @@ gate() {
 }
 
 main() {
-  local booted active counting turn=0 api_state=ok
-  [[ $lane != runpod ]] || api_state=unasked
+  local booted active counting uses_api turn=0 api_state=ok
+  declare -F api_works >/dev/null && uses_api=yes api_state=unasked
   booted=$(date +%s) active=$booted
   take_terms "$first_extras" "$first_terms"
   count_sessions && counting=yes
   # Before the first call, which may be slow: the bootstrap finds the container's variables through our pid.
-  look
+  read_state
   while :; do
-    if [[ $lane == runpod ]] && [[ $api_state != ok || $((++turn % 30)) == 0 ]]; then
+    if [[ ${uses_api-} ]] && [[ $api_state != ok || $((++turn % 30)) == 0 ]]; then
       api_state=unreachable
-      runpod read && api_state=ok
+      api_works && api_state=ok
     fi
     # On a VM's first boot, the login may not have existed yet.
     [[ ${counting-} ]] || { count_sessions && counting=yes; }
-    look
+    read_state
     if overdue; then
       gate overdue terminate
     elif unused; then

@@ -17,7 +17,7 @@ from gpuladder.core.errors import (
     GpuladderError,
     NoComputeAvailableError,
 )
-from gpuladder.core.ownership import release, sweep
+from gpuladder.core.ownership import delete_on_all_sites, release
 from sandbox.situations import DATA
 from tests.support.fakes import DAY, OTHER_TOKEN, TOKEN, machine
 
@@ -65,7 +65,7 @@ def up(cloud, **config):
 
 
 def sweep_gcp(cloud, **config):
-    return sweep([cloud.site("gcp", **config)], cloud.open, TOKEN, cloud.clock, {})
+    return delete_on_all_sites([cloud.site("gcp", **config)], cloud.open, TOKEN, cloud.clock, {})
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_a_refusal_of_the_resend_does_not_settle_the_first_insert(cloud, refusal
     with suppress(GpuladderError):
         up(cloud, gcpZones=ZONES)
     assert len(cloud.machines()) == 1
-    assert cloud.journal.doubts()
+    assert cloud.journal.unconfirmed_creates()
 
 
 def test_an_engine_that_dies_during_an_insert_leaves_the_doubt_standing(cloud, monkeypatch):
@@ -157,7 +157,7 @@ def test_an_engine_that_dies_during_an_insert_leaves_the_doubt_standing(cloud, m
     with suppress(AbandonedError):
         up(cloud)
     assert len(cloud.machines()) == 1
-    assert cloud.journal.doubts()
+    assert cloud.journal.unconfirmed_creates()
 
 
 @pytest.mark.parametrize(("guard", "action"), [(None, "DELETE"), ("test -e done", "STOP")])
@@ -252,7 +252,7 @@ def test_a_broken_key_is_named_but_not_shown(cloud, value, monkeypatch):
     monkeypatch.delenv("GOOGLE_OAUTH_ACCESS_TOKEN")
     monkeypatch.setenv("GOOGLE_CREDENTIALS", value)
     with pytest.raises(CredentialsError, match="GOOGLE_CREDENTIALS") as caught:
-        cloud.lane("gcp").enrol()
+        cloud.lane("gcp").verify_account()
     assert "hunter2" not in str(caught.value)
 
 

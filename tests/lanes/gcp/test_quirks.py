@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuladder.core.errors import CredentialsError, NoComputeAvailableError
-from gpuladder.core.ownership import sweep
+from gpuladder.core.ownership import delete_on_all_sites
 from gpuladder.lanes.gcp.compute import Compute
 from gpuladder.lanes.gcp.quota import shortfalls
 from gpuladder.lanes.opened import Lanes
@@ -105,7 +105,7 @@ def test_a_shared_vpc_is_joined_and_a_rule_left_in_its_host_project_is_swept(clo
     assert interface["network"] == SHARED
     rule = {"name": "left", "network": SHARED, "allowed": [{"IPProtocol": "tcp"}], "targetTags": [f"gpuladder-{TOKEN}"]}
     Compute(GOOGLE_HOST_PROJECT, cloud.clock).change("POST", "global/firewalls", rule)
-    assert sweep([cloud.site("gcp", **config)], cloud.open, TOKEN, cloud.clock, {}) == {}
+    assert delete_on_all_sites([cloud.site("gcp", **config)], cloud.open, TOKEN, cloud.clock, {}) == {}
     assert (cloud.machines(), cloud.box.state()["firewalls"]) == ([], [])
 
 

@@ -83,7 +83,7 @@ def api(request):
 
 def enrolled(cloud, api="auto"):
     site = cloud.site("runpod", runpodApi=api)
-    return site.model_copy(update={"identity": cloud.open(site).enrol()})
+    return site.model_copy(update={"identity": cloud.open(site).verify_account()})
 
 
 def test_every_situation_whose_reply_is_known_has_a_row():

@@ -101,6 +101,6 @@ def test_a_pod_in_error_bills_and_is_never_called_stopped(cloud, api):
 
 def test_a_key_that_may_not_read_the_account_still_rents(cloud):
     cloud.scenario("runpod", scopes=["pods:read", "pods:write", "catalog:read"])
-    assert "user" not in cloud.lane("runpod", runpodApi="rest").enrol()
+    assert "user" not in cloud.lane("runpod", runpodApi="rest").verify_account()
     cloud.rent("runpod", runpodApi="rest")
     assert len(cloud.machines()) == 1

@@ -1,6 +1,7 @@
 """Reading what a cluster prints. Its login is a local shell here, and SLURM's commands are scripts."""
 
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,7 +21,7 @@ def row(state, name="epm-issue-156", token=TOKEN):
 class Login:
     def __init__(self, folder):
         self.folder = folder
-        self.alive = True
+        self.connection = SimpleNamespace(alive=True)
         self.shell = "echo 'Welcome!'; echo 4242; bash -s; echo 9999"
         for command in ("sbatch", "squeue", "scancel"):
             self.answers(command, "exit 0")
@@ -50,7 +51,7 @@ class Login:
 @pytest.fixture
 def login(tmp_path, monkeypatch):
     login = Login(tmp_path)
-    monkeypatch.setattr("gpuladder.lanes.slurm.login_node.Connection", lambda address: login)
+    monkeypatch.setattr("gpuladder.lanes.slurm.login_node.Host", lambda address: login)
     return login
 
 

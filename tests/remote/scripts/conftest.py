@@ -7,7 +7,7 @@ import pytest
 
 from gpuladder.config.envfile import as_dotenv, as_exports, as_masks
 from gpuladder.local.upload_archive import write_archive
-from gpuladder.remote.steps import notes_in, result_in, step_script, step_text
+from gpuladder.remote.steps import ScriptReport, step_script, step_text
 from sandbox import credentials
 from sandbox.machines.image import SYSTEM_PATH, install_commands
 from sandbox.machines.machine import loopback_only
@@ -18,7 +18,8 @@ from tests.support.repos import SAMPLE, Repos
 class Step:
     def __init__(self, done):
         self.code, self.stdout, self.said = done.returncode, done.stdout.decode(), done.stderr.decode()
-        self.result, self.notes = result_in(self.stdout), " ".join(notes_in(self.stdout))
+        report = ScriptReport.from_output(self.stdout)
+        self.result, self.notes = report.result, " ".join(report.notes)
 
     def ok(self):
         assert self.code == 0, self.said
@@ -42,6 +43,7 @@ class Machine:
         self.env |= loopback_only(box.url) | {"SANDBOX_MARKER": box.env["SANDBOX_MARKER"]}
         self.checkout = self.home / "workspace" / "sample"
         tools = {"workspace": "workspace", "folder": "sample", "session": step_text("session")}
+        tools |= {"container": "", "credentials": ""}
         self.step("tools", tools | {"uv_installer": box.defaults["uvInstallerUrl"]}).ok()
         self.give()
 

@@ -1,45 +1,33 @@
-"""The stack's outputs."""
+"""Builds and exports the stack's outputs, which MachineInfo describes."""
 
 import operator
 import shlex
-from typing import Any
+from typing import Any, Protocol
 
 import pulumi
 
-from components.machine import MachineComponent
 from gpuladder.core.expiry import rfc3339
-from gpuladder.core.names import parse_stack
-from gpuladder.core.records import Address, Claim, Presence
-from gpuladder.engine.program import refusing
+from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.records import Address, Claim, Presence, Terms
+from gpuladder.engine.program import fails_without_traceback
 from gpuladder.local import ssh_config
 
 Outputs = dict[str, Any]
 
-NAMES = (
-    *(
-        "name",
-        "lane",
-        "rung",
-        "machineId",
-        "gpuType",
-        "gpuCount",
-        "costPerHour",
-        "host",
-        "port",
-        "user",
-        "ssh",
-    ),
-    *("commit", "expiresAt", "ready", "selection"),
-)
+NAMES = tuple(field.alias or name for name, field in MachineInfo.model_fields.items())
 
 
-def outputs_of(
-    machine: MachineComponent, claim: Claim, presence: Presence, commit: pulumi.Output[str] | None
-) -> Outputs:
-    """`commit` is the bootstrap's last word, so `ready` can only be true behind the last step."""
+class _Machine(Protocol):
+    private_key: pulumi.Output[str]
+    terms: pulumi.Output[Terms]
+
+
+def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulumi.Output[str] | None) -> Outputs:
+    """`commit` is known only once the last bootstrap step has passed, so `ready` cannot be true before that. It is None
+    where there is no bootstrap."""
     address = presence.address
     return {
-        "name": parse_stack(claim.marker.stack).machine,
+        "name": claim.name,
         "lane": claim.site.lane,
         "rung": claim.rung.name,
         "machineId": claim.machine.id,
@@ -62,9 +50,10 @@ def export(outputs: pulumi.Output[Outputs]) -> None:
         pulumi.export(name, pulumi.Output.unsecret(outputs.apply(operator.itemgetter(name))))
 
 
-@refusing
+@fails_without_traceback
 def _ssh(claim: Claim, address: Address | None, private_key: str) -> str:
-    """Written on every run, from the state, so that any clone can log in, and also when a step then fails."""
+    """Writes the machine's SSH config, and returns the command that uses it. This happens on every run, so that any
+    clone can log in, even after a step fails."""
     if not pulumi.runtime.is_dry_run():
         if address:
             ssh_config.remember(claim, address, private_key)

@@ -1,0 +1,66 @@
+"""Ladder: the first machine that the capacity ladder supplies, bootstrapped and ready."""
+
+import pulumi
+import pulumi_command
+
+from components.bootstrap import Bootstrap, BootstrapArgs
+from components.machine import MachineArgs, MachineComponent, component_for
+from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.records import Claim, Presence, Record
+from gpuladder.engine.inputs import Inputs
+from gpuladder.engine.outputs import Outputs, outputs_of
+from gpuladder.engine.preview import preview_ladder
+from gpuladder.engine.program import component_inputs, fails_without_traceback
+from gpuladder.lanes.settings import Settings
+from providers.lease import Lease
+from providers.placement import Placement
+from providers.resource import Props
+
+
+class LadderArgs(Record):
+    settings: Settings
+
+
+class Ladder(pulumi.ComponentResource):
+    """For anybody's stack. Each one in a stack gets a machine of its own."""
+
+    machine: pulumi.Output[MachineInfo]
+
+    def __init__(self, name: str, args: LadderArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuladder:index:Ladder", name, None, opts)
+        inputs, child = component_inputs(name, "Ladder", opts, args.settings), pulumi.ResourceOptions(parent=self)
+        lease = Lease(f"{name}-lease", inputs.request, opts=child)
+        placement = Placement(f"{name}-placement", inputs.request, lease, child)
+        preview_ladder(inputs, placement)
+        outputs = run_and_bootstrap(inputs, placement, f"{name}-", self)
+        resolved: pulumi.Output[Props] = outputs.apply(lambda values: pulumi.Output.all(**values))
+        known = pulumi.Output.unsecret(resolved)
+        self.machine = known.apply(MachineInfo.model_validate)
+        self.register_outputs({"machine": known})
+
+
+def run_and_bootstrap(
+    inputs: Inputs, placement: Placement, prefix: str = "", parent: pulumi.Resource | None = None
+) -> pulumi.Output[Outputs]:
+    """Once the placement has a machine, declares its lane's component, and then its bootstrap if it is running."""
+    settings, child = inputs.request.settings, pulumi.ResourceOptions(parent=parent)
+    # Declared now, so that its plugin starts during the walk and not while the machine bills.
+    commands = pulumi_command.Provider(f"{prefix}commands", opts=child)
+
+    @fails_without_traceback
+    def run(claimed: Props) -> pulumi.Output[Outputs]:
+        claim = Claim.model_validate(claimed).reached_as(inputs.request.sites)
+        args = MachineArgs(settings=settings, claim=claim, private_key=placement.privateKey)
+        machine = component_for(claim.site.lane)(f"{prefix}machine", args, child)
+        return machine.presence.apply(lambda presence: bootstrap(machine, claim, presence))
+
+    def bootstrap(machine: MachineComponent, claim: Claim, presence: Presence) -> Outputs:
+        if presence.address is None or not settings.bootstrap:
+            return outputs_of(machine, claim, presence, None)
+        args = BootstrapArgs(
+            claim=claim, presence=presence, private_key=machine.private_key, settings=settings, payload=inputs.payload
+        )
+        after = pulumi.ResourceOptions(parent=parent, depends_on=[machine.machine], providers=[commands])
+        return outputs_of(machine, claim, presence, Bootstrap(f"{prefix}bootstrap", args, after).commit)
+
+    return placement.claim.apply(run)

@@ -1,0 +1,74 @@
+"""Runs `pulumi up` on a stack for its owner, with some settings changed."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuladder.api.context import Context
+from gpuladder.config.instructions import Instructions
+from gpuladder.core import power
+from gpuladder.core.errors import GpuladderError
+from gpuladder.core.existing_machine import check_owner
+from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.names import StackName
+from gpuladder.core.terms import HeldTerms
+from gpuladder.engine.inputs import inputs_for
+from gpuladder.engine.operations import PulumiRunner
+from gpuladder.engine.state import StackState
+from gpuladder.lanes.settings import Settings
+
+# By key, the new value of a setting, or None to remove it.
+SettingChanges = Mapping[str, str | None]
+
+
+class OwnedStack:
+    """Making one reads the stack's state, and refuses another owner's."""
+
+    def __init__(self, context: Context, name: StackName, *, create: bool = False) -> None:
+        self.context, self.name = context, name
+        self.is_new = create and not context.backend.find(name.stack)
+        self.state = StackState(name.stack) if self.is_new else context.backend.existing(name)
+        if self.state.lease:
+            check_owner(self.state.lease, context.project.owner(name.stack))
+
+    def runner(self) -> PulumiRunner:
+        self.context.backend.require_disk_space(self.state.stack)
+        return PulumiRunner(self.context.project, self.state.stack, self.context.clock, create=self.is_new)
+
+    def up(
+        self, changes: SettingChanges, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str
+    ) -> MachineInfo:
+        """Whatever can be refused is refused before a setting is written or a stack is made."""
+        project, stack = self.context.project, self.name.stack
+        own = project.own(stack)
+        changes = {key: value for key, value in changes.items() if value is not None or key in own}
+        if changes or self.is_new:
+            inputs_for(stack, project.config(stack, changes), project.folder, instructions)
+        if self.state.lease and self.state.claim:
+            check_owner(self.state.lease, project.owner(stack), bool(own))
+        runner = self.runner()
+        if changes and "intent" not in own:
+            # This stays whatever becomes of the changes: a file emptied again would look like one that a clone lacks.
+            runner.configure({"intent": str(project.config().get("intent") or Settings().intent)})
+        try:
+            with runner.configured_unless_refused(changes):
+                self.context.started(self.name.machine)
+                return MachineInfo.model_validate(runner.up(instructions, replace, **variables))
+        except GpuladderError:
+            self.context.backend.repair_state_file(self.state.stack)
+            raise
+
+    def up_without_renting(
+        self,
+        changes: SettingChanges | None = None,
+        stopped: bool | None = None,
+        replace: Sequence[str] = (),
+        held: HeldTerms | None = None,
+    ) -> MachineInfo:
+        """An `up` on the machine that is there. It keeps the state's expiry and guard, unless `held` has others."""
+        claim = self.state.claimed()
+        power.describe_ours(self.context.lanes(claim.site), claim)
+        held = held or HeldTerms(expires=self.state.expires or 0, guard=self.state.guard)
+        return self.up(changes or {}, Instructions(keep_machine=True, stopped=stopped, held_terms=held), replace)
+
+    def require_running(self) -> None:
+        claim = self.state.claimed()
+        power.describe_running(self.context.lanes(claim.site), claim)

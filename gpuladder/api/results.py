@@ -1,0 +1,146 @@
+"""What the API returns. Each is frozen, and `--json` prints its fields in camelCase."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from gpuladder.core.policy import BurnScope
+from gpuladder.core.records import Record, Rung, Status
+
+# What a machine's cloud says of it. "unknown" is where the cloud could not be asked.
+State = Status | Literal["gone", "unknown"]
+
+
+class MachineState(Record):
+    """From `stop`, `terminate` and `refresh`."""
+
+    name: str
+    state: State
+    expires_at: datetime | None = None
+    ready: bool | None = None
+
+
+class ListedMachine(Record):
+    name: str
+    stack: str
+    machine_id: str
+    lane: str
+    owner: str
+    state: State
+    # It has gpuladder's marker, but no stack in this backend.
+    orphan: bool
+    gpu_type: str
+    gpu_count: int
+    age_seconds: int
+    expires_at: datetime | None
+    seconds_left: int | None
+    cost_per_hour: float
+    # An upper bound, since no cloud says for how long a machine was stopped, or when it went.
+    cost_so_far: float
+
+
+class DeletedOrphan(ListedMachine):
+    # False after a dry run.
+    deleted: bool
+
+
+class AccountBurn(Record):
+    """What a shared account costs an hour, in dollars."""
+
+    lane_title: str = Field(exclude=True)
+    noun: str = Field(exclude=True)
+    # The part that counts against the cap.
+    counted: float = Field(exclude=True)
+    managed: float
+    foreign: float
+    foreign_pods: int
+    cap: float
+    scope: BurnScope
+
+
+class Listing(Record):
+    machines: tuple[ListedMachine, ...]
+    burn: AccountBurn | None
+    # Why any stack or site could not be asked.
+    errors: Mapping[str, str]
+
+
+class ReapedStack(Record):
+    stack: str
+    action: Literal["destroyed", "would-destroy", "kept", "guarded", "locked", "failed"]
+    detail: str
+
+
+class ReapReport(Record):
+    # Those that had expired, of the `checked` that have a lease.
+    stacks: tuple[ReapedStack, ...]
+    checked: int = Field(exclude=True)
+    orphans: tuple[ListedMachine, ...]
+    errors: Mapping[str, str]
+    dry_run: bool
+
+
+class MachineCheck(Record):
+    name: str
+    state: State
+    machine_id: str | None = None
+    expires_at: datetime | None = None
+    ok: bool
+    detail: str
+
+
+class MachineChecks(Record):
+    """From `health` and `keys`."""
+
+    ok: bool
+    machines: tuple[MachineCheck, ...]
+
+
+class DoctorCheck(Record):
+    check: str
+    ok: bool
+    warning: bool
+    detail: str
+
+
+class DoctorReport(Record):
+    ok: bool
+    checks: tuple[DoctorCheck, ...]
+
+
+class PlannedRung(Rung):
+    note: str
+
+
+class Plan(Record):
+    """The ladder that `provision` would walk, in order."""
+
+    rungs: tuple[PlannedRung, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+class IntentInfo(Record):
+    intent: str
+    # By lane, the GPUs that it gets there, if any.
+    gpus: Mapping[str, str | None]
+    # What else the lanes say of it, such as a machine type.
+    details: Mapping[str, str | None]
+    translated_intent: str | None
+
+
+class Intents(Record):
+    intents: tuple[IntentInfo, ...]
+    # By lane, as a person writes it.
+    lane_titles: Mapping[str, str]
+
+
+class SshInclude(Record):
+    """The line that makes plain `ssh epm-issue-156` work, and the file at whose top it belongs."""
+
+    line: str
+    path: Path
+    installed: bool

@@ -1,0 +1,158 @@
+"""Stack: one machine, from renting it to deleting it.
+
+Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
+
+from collections.abc import Callable
+from typing import TypedDict, Unpack
+
+from pydantic.alias_generators import to_camel
+
+from gpuladder.api.calls import OnEvent, api_call
+from gpuladder.api.context import Context
+from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, Plan
+from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.names import StackName
+from gpuladder.engine.project import ProjectFolder
+from gpuladder.local.clock import CallbackClock
+from gpuladder.remote.host import Host
+
+
+class Wanted(TypedDict, total=False):
+    """The settings that `provision` and `plan` take as arguments. None leaves one as it is."""
+
+    intent: str | None
+    ttl_days: float | str | None
+    gpu_type: str | None
+    gpu_count: int | str | None
+    volume_gb: int | str | None
+    container_disk_gb: int | str | None
+    ref: str | None
+
+
+class Stack:
+    """Get one from `Project.stack`. It keeps no state, so every call reads the stack afresh.
+
+    A method that returns has done what was asked. Otherwise it raises a GpuladderError."""
+
+    def __init__(self, project: ProjectFolder, name: StackName, on_event: OnEvent | None = None) -> None:
+        self._project, self._name, self._on_event = project, name, on_event
+
+    def __repr__(self) -> str:
+        return f"Stack({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        """As Pulumi knows it, such as issue-156."""
+        return self._name.stack
+
+    @api_call
+    def provision(
+        self,
+        *,
+        wait_for_capacity: bool = False,
+        bootstrap: bool = True,
+        adopt: str | None = None,
+        **wanted: Unpack[Wanted],
+    ) -> MachineInfo:
+        """Rents a machine if the stack has none, and makes it ready. `wanted` is saved as the stack's settings.
+
+        `adopt` is the id of a machine whose state was lost, to take back in place of renting."""
+        from gpuladder.api.lifecycle import provision
+
+        return provision(self._context(), self._name, _changes(wanted, bootstrap), wait_for_capacity, adopt)
+
+    @api_call
+    def plan(self, *, bootstrap: bool = True, **wanted: Unpack[Wanted]) -> Plan:
+        """Makes the checks that `provision` would, and returns the rungs with their prices. It changes nothing."""
+        from gpuladder.api.planning import plan_provision
+
+        return plan_provision(self._context(), self._name, _changes(wanted, bootstrap))
+
+    @api_call
+    def bootstrap(self) -> MachineInfo:
+        """Runs every bootstrap step again. Work in the checkout is kept."""
+        from gpuladder.api.lifecycle import bootstrap
+
+        return bootstrap(self._context(), self._name)
+
+    @api_call
+    def connect(self) -> Host:
+        """Logs in, for running commands and moving files. Use the result in a `with` block."""
+        from gpuladder.api.access import connect
+
+        return connect(self._context(), self._name)
+
+    @api_call
+    def ssh_command(self, *command: str) -> list[str]:
+        """The arguments of an `ssh` that opens a shell there, or runs the command. One word is a shell line."""
+        from gpuladder.api.access import ssh_command
+
+        return ssh_command(self._context(), self._name, command)
+
+    @api_call
+    def stop(self) -> MachineState:
+        """Stops paying for the GPUs, and keeps the disk."""
+        from gpuladder.api.ending import stop
+
+        return stop(self._context(), self._name)
+
+    @api_call
+    def resume(self) -> MachineInfo:
+        """Starts a stopped machine, and makes it ready again. It never rents another."""
+        from gpuladder.api.lifecycle import resume
+
+        return resume(self._context(), self._name)
+
+    @api_call
+    def extend(self, days: float | None = None, *, ttl_days: float | None = None) -> MachineInfo:
+        """Adds `days` to the expiry, or sets the whole life since the claim. With neither, it adds one day."""
+        from gpuladder.api.lifecycle import extend
+
+        return extend(self._context(), self._name, days, ttl_days)
+
+    @api_call
+    def terminate(
+        self, *, skip_guard: bool = False, ignore_lock: bool = False, confirm: Callable[[str], bool] | None = None
+    ) -> MachineState:
+        """Runs the guard, and then deletes the machine with its disk. `confirm`, if given, is asked first."""
+        from gpuladder.api.ending import terminate
+
+        return terminate(self._context(), self._name, skip_guard, ignore_lock, confirm)
+
+    @api_call
+    def refresh(self) -> MachineState:
+        """Brings the stack's state and outputs up to date with its cloud."""
+        from gpuladder.api.lifecycle import refresh
+
+        return refresh(self._context(), self._name)
+
+    @api_call
+    def health(self) -> MachineChecks:
+        """Checks SSH, the GPUs, the disk, the .env and the watchdog."""
+        from gpuladder.api.health import health
+
+        return health(self._context(), self._name)
+
+    @api_call
+    def keys(self, *, push: bool = False) -> MachineChecks:
+        """Checks that the machine's .env matches the project's. With `push`, it is sent first."""
+        from gpuladder.api.keys import keys
+
+        return keys(self._context(), self._name, push)
+
+    @api_call
+    def doctor(self) -> DoctorReport:
+        """As `Project.doctor`, with this stack's settings."""
+        from gpuladder.api.doctor import doctor
+
+        return doctor(self._context(), self._name)
+
+    def _context(self) -> Context:
+        return Context(self._project, CallbackClock(self._on_event).about(self.name))
+
+
+def _changes(wanted: Wanted, bootstrap: bool) -> dict[str, str | None]:
+    if unknown := sorted(wanted.keys() - Wanted.__optional_keys__):
+        raise TypeError(f"Unexpected argument {unknown[0]!r}. Other settings go in the stack's Pulumi config.")
+    changes: dict[str, str | None] = {to_camel(name): str(value) for name, value in wanted.items() if value is not None}
+    return changes | {"bootstrap": None if bootstrap else "false"}

@@ -1,0 +1,166 @@
+"""Each of the API's results as text for a person, and as the document that --json prints."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+from gpuladder.api.results import (
+    DeletedOrphan,
+    DoctorReport,
+    Intents,
+    ListedMachine,
+    Listing,
+    MachineChecks,
+    MachineState,
+    Plan,
+    ReapReport,
+    SshInclude,
+)
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.names import parse_name
+from gpuladder.core.records import Record
+from gpuladder.core.tables import QUOTE_HEADER, dollars, quote_row
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Styled:
+    line: str
+    style: str
+
+
+Part = str | Styled | Table
+
+
+def as_json(result: Record) -> dict[str, Any]:
+    match result:
+        case Intents():
+            rows = [
+                {"intent": row.intent, **row.details, **row.gpus, "translatedIntent": row.translated_intent}
+                for row in result.intents
+            ]
+            return {"intents": rows}
+        case MachineState() | MachineChecks() | Plan():
+            return result.dump()
+    return result.model_dump(mode="json", by_alias=True)
+
+
+@singledispatch
+def as_text(result: Record) -> Iterator[Part]:
+    raise TypeError(f"{type(result).__name__} has no view")
+
+
+@as_text.register
+def _machine(machine: MachineInfo) -> Iterator[Part]:
+    expires = machine.expires_at.timestamp()
+    expiry = f"expires {rfc3339(expires)} (in {span(expires - time.time())})"
+    status = "stopped" if not machine.ssh else "ready" if machine.ready else "running, not bootstrapped"
+    yield f"{machine.name} is {status}: {machine.gpu_count} x {machine.gpu_type} on {machine.lane}"
+    if machine.ssh:
+        yield machine.ssh
+        yield f"{dollars(machine.cost_per_hour)} an hour; {expiry}"
+    else:
+        yield f"`gpuladder resume {parse_name(machine.name).short}` starts it; {expiry}"
+
+
+@as_text.register
+def _state(machine: MachineState) -> Iterator[Part]:
+    if machine.ready is not None:
+        yield f"{machine.name} is {machine.state}, and {'ready' if machine.ready else 'not ready'}."
+    elif machine.expires_at:
+        expires = rfc3339(machine.expires_at.timestamp())
+        yield f"{machine.name} is {machine.state}. Its disk is kept, and billed, until it expires at {expires}."
+    else:
+        yield f"{machine.name} is {machine.state}. Nothing of it is billing."
+
+
+@as_text.register
+def _listing(listing: Listing) -> Iterator[Part]:
+    if listing.machines:
+        header = ("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far")
+        yield Table(header, [_cells(row) for row in listing.machines])
+    elif not listing.errors:
+        yield "No machines."
+    yield from (f"* {orphan_note(row)}" for row in listing.machines if row.orphan)
+    if burn := listing.burn:
+        yield f"{burn.lane_title} burn: {dollars(burn.counted)} an hour of a {dollars(burn.cap)} cap ({burn.scope})"
+        yield f"Other people's {burn.noun}s: {burn.foreign_pods}, burning {dollars(burn.foreign)} an hour"
+
+
+@as_text.register
+def _reaped(report: ReapReport) -> Iterator[Part]:
+    """Each stack has had its line already, as an event."""
+    if not report.stacks:
+        yield f"No stack has expired ({report.checked} checked)."
+    yield from (f"orphan: {orphan_note(row)}" for row in report.orphans)
+
+
+@as_text.register
+def _deleted(row: DeletedOrphan) -> Iterator[Part]:
+    yield f"{row.name} ({row.machine_id}) {'is gone' if row.deleted else 'would be deleted'}."
+
+
+@as_text.register
+def _checked(report: MachineChecks) -> Iterator[Part]:
+    lines = [f"{row.name}: {'ok' if row.ok else 'FAILED'}, {row.state}: {row.detail}" for row in report.machines]
+    yield from lines or ["No machines."]
+
+
+@as_text.register
+def _doctor(report: DoctorReport) -> Iterator[Part]:
+    for row in report.checks:
+        verdict, style = ("FAILED", "red") if not row.ok else ("warn", "yellow") if row.warning else ("ok", "")
+        yield Styled(f"{verdict:6} {row.check}: {row.detail}", style)
+
+
+@as_text.register
+def _plan(plan: Plan) -> Iterator[Part]:
+    yield Table(QUOTE_HEADER, [quote_row(rung, rung.note) for rung in plan.rungs])
+    yield from plan.notes
+    yield from (Styled(f"warning: {warning}", "yellow") for warning in plan.warnings)
+
+
+@as_text.register
+def _intents(found: Intents) -> Iterator[Part]:
+    rows = [[cell or "-" for cell in (row.intent, *row.gpus.values(), row.translated_intent)] for row in found.intents]
+    yield Table(("intent", *found.lane_titles.values(), "translated to"), rows)
+
+
+@as_text.register
+def _include(include: SshInclude) -> Iterator[Part]:
+    yield f"{include.path} includes gpuladder's hosts." if include.installed else include.line
+
+
+def orphan_note(row: ListedMachine) -> str:
+    return (
+        f"{row.name} ({row.lane}, owner {row.owner or 'unknown'}) has no stack here and may be a teammate's. "
+        f"To delete it: gpuladder reap --delete {row.machine_id}"
+    )
+
+
+def span(seconds: float) -> str:
+    minutes = int(abs(seconds)) // 60
+    days, hours = minutes // 1440, minutes // 60 % 24
+    return f"{days}d{hours}h" if days else f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m"
+
+
+def _cells(row: ListedMachine) -> list[str]:
+    left = row.seconds_left
+    return [
+        row.name + ("*" if row.orphan else ""),
+        row.lane,
+        row.state,
+        f"{row.gpu_count}x{row.gpu_type}",
+        span(row.age_seconds),
+        "-" if left is None else "expired" if left <= 0 else span(left),
+        f"{row.cost_per_hour:.2f}",
+        f"{'<' if row.state in ('stopped', 'gone') else '~'}{dollars(row.cost_so_far)}",
+    ]

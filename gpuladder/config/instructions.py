@@ -1,0 +1,63 @@
+"""What one run of Pulumi is told beyond its settings, so that a command need not edit a settings file.
+
+The API sends it as one JSON document, in one environment variable, to the program and the providers."""
+
+from collections.abc import Mapping
+
+from pydantic import Field, ValidationError
+
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.records import Record
+from gpuladder.core.saved_state import StateFingerprint
+from gpuladder.core.terms import HeldTerms
+
+DOCUMENT_VARIABLE = "GPULADDER_INSTRUCTIONS"
+# For users of plain `pulumi`, who set one field at a time.
+STOPPED_VARIABLE = "GPULADDER_STOPPED"
+KEEP_VARIABLE = "GPULADDER_KEEP_MACHINE"
+WAIT_VARIABLE = "GPULADDER_WAIT_MINUTES"
+ADOPT_VARIABLE = "GPULADDER_ADOPT"
+_BY_HAND = {
+    "stopped": (STOPPED_VARIABLE, "true or false"),
+    "keep_machine": (KEEP_VARIABLE, "true or false"),
+    "wait_minutes": (WAIT_VARIABLE, "a number of minutes up to 10080"),
+    "adopt": (ADOPT_VARIABLE, "a machine's id"),
+}
+
+
+class Instructions(Record):
+    # In place of the setting `stopped`.
+    stopped: bool | None = None
+    # Used where the setting `waitMinutes` is 0.
+    wait_minutes: float | None = Field(None, ge=0, le=10080)
+    # Fail rather than rent, if the stack's machine is gone.
+    keep_machine: bool = False
+    # The id of a machine whose state is lost, for a new lease to take over.
+    adopt: str | None = None
+    # The expiry and guard to use in place of those in the settings.
+    held_terms: HeldTerms | None = None
+    # For `destroy --refresh`: delete nothing unless the locked state still matches this.
+    fingerprint: StateFingerprint | None = None
+    # Report progress and errors as JSON for the API to read, and not as lines for a person.
+    json_events: bool = False
+
+    def as_environment(self) -> dict[str, str]:
+        return {DOCUMENT_VARIABLE: self.model_dump_json(by_alias=True, exclude_defaults=True)}
+
+
+def document_in(environ: Mapping[str, str]) -> Instructions:
+    """What the API has sent, if anything. It reads nothing that a user types, so a slip cannot fail a destroy."""
+    return Instructions.model_validate_json(text) if (text := environ.get(DOCUMENT_VARIABLE)) else Instructions()
+
+
+def instructions_in(environ: Mapping[str, str]) -> Instructions:
+    """What the API has sent, or else what the user has set by hand."""
+    if environ.get(DOCUMENT_VARIABLE):
+        return document_in(environ)
+    typed = {name: value for name, (variable, _) in _BY_HAND.items() if (value := environ.get(variable, "").strip())}
+    try:
+        return Instructions.model_validate(typed)
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        variable, expected = _BY_HAND[name]
+        raise SettingsError(f"{variable} is {typed[name][:100]!r}. Set it to {expected}.") from None

@@ -1,0 +1,64 @@
+"""What gpuladder reports while it works. The Python API hands these to its caller, and the command prints them."""
+
+from typing import Literal
+
+from gpuladder.core.records import Attempt, Record
+
+
+class Event(Record):
+    # One line for a person to read.
+    text: str
+    # The stack that it is about, or nothing where it is about the whole project.
+    stack: str = ""
+
+    @property
+    def line(self) -> str:
+        return self.text
+
+
+class Progress(Event):
+    """A remark on what is happening, such as how long a wait has lasted."""
+
+    kind: Literal["progress"] = "progress"
+
+
+class Warned(Event):
+    """Something is amiss, and the work goes on."""
+
+    kind: Literal["warning"] = "warning"
+
+    @property
+    def line(self) -> str:
+        return f"warning: {self.text}"
+
+
+class Started(Event):
+    """A part of the work begins that may take minutes. It lasts until the next one, or until the call returns."""
+
+    kind: Literal["started"] = "started"
+
+
+class RungTried(Event):
+    """The walk has an answer from one rung, in one zone."""
+
+    kind: Literal["rung-tried"] = "rung-tried"
+    attempt: Attempt
+
+
+class StepStarted(Event):
+    kind: Literal["step-started"] = "step-started"
+    step: str
+
+
+class StepFinished(Event):
+    kind: Literal["step-finished"] = "step-finished"
+    step: str
+    seconds: float
+
+
+class StackReaped(Event):
+    """The reaper has dealt with one expired stack."""
+
+    kind: Literal["stack-reaped"] = "stack-reaped"
+    action: str
+    detail: str

@@ -1,0 +1,108 @@
+"""The settings that the rules read: which machine to get, what it may cost, and how long it lives."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from gpuladder.core.gpus import Gpus, card_named
+from gpuladder.core.intents import INTENTS, TRANSLATIONS, Intent, general_gpus
+from gpuladder.core.options import Command, GpuCount, Line, Lower, Options, Structured, Word
+
+DAY = 86400
+
+IntentName = Annotated[Word, Lower]
+BurnScope = Literal["managed", "all"]
+
+
+class Policy(Options):
+    """The base of all settings. config/settings.py adds those of the bootstrap, and each lane adds its own."""
+
+    intent: IntentName = Field("eval", description="the kind of work; `gpuladder provision --list-intents`")
+    intents: Annotated[Mapping[IntentName, Intent], Structured] = Field({}, description="more intents")
+    gpu_type: Line | None = Field(
+        None, description="on every lane: L4, A100-40, A100, H100, H200, B200, L40S, or a lane's own id for a card"
+    )
+    gpu_count: GpuCount | None = Field(None, description="on every lane; one that cannot comply is skipped")
+    min_gpu_memory_gb: float | None = Field(None, gt=0, description="skip cards with less memory")
+    hours: float | None = Field(None, gt=0, description="how long the work takes; up to 2 GPU-hours allows spot")
+    spot: bool | None = Field(None, description="allow or forbid spot VMs, whatever `hours` says")
+    lanes: tuple[str, ...] | None = None
+    wait_minutes: float = Field(0, ge=0, le=10080, description="keep walking the ladder this long")
+    boot_minutes: float = Field(10, gt=0, le=120, description="how long a machine may take to answer SSH")
+    settle_seconds: float = Field(
+        30, gt=0, le=600, description="how long to look for a machine after a create whose reply was lost"
+    )
+    burn_cap: float = Field(
+        120, ge=0, description="dollars an hour on a shared account; see [the burn cap](ladder.md#the-burn-cap)"
+    )
+    burn_scope: Annotated[BurnScope, Lower] = Field("managed", description="whose pods count, `managed` or `all`")
+
+    ttl_days: float = Field(3, gt=0, le=365, description="the machine's life, counted from the claim")
+    max_ttl_days: float | None = Field(
+        None,
+        ge=30 / DAY,
+        le=366,
+        description="when the cloud or cluster itself ends it; unset, the larger of 7 and `ttlDays` + 1",
+    )
+    grace_minutes: float = Field(10, ge=0, le=1440, description="how long after expiry the watchdog acts")
+    guard: Command | None = Field(None, description="a command that must pass before the machine is deleted")
+    guard_minutes: float = Field(10, gt=0, le=1440, description="how long the guard may run before it has failed")
+    idle_minutes: float | None = Field(None, gt=0, description="stop after this long with no GPU use and no SSH")
+    watchdog_seconds: int = Field(10, ge=1, le=60, description="how often the watchdog looks")
+    stopped: bool | None = Field(None, description="force the power state")
+    owner: Line = Field("", description="unset, your login name")
+    workspace: Line | None = Field(
+        None,
+        description="absolute, or below the home; unset, `/workspace` in a container and `~/workspace` on a VM",
+    )
+
+    @classmethod
+    def of(cls, settings: "Policy") -> Self:
+        """The same settings, typed as one lane's."""
+        assert isinstance(settings, cls)
+        return settings
+
+    @property
+    def all_intents(self) -> Mapping[str, Intent]:
+        return {**INTENTS, **self.intents}
+
+    @property
+    def translations(self) -> dict[str, str]:
+        intents = self.all_intents
+        return {source: target for source, target in TRANSLATIONS.items() if not intents[source].gpu_type}
+
+    @property
+    def ceiling_days(self) -> float:
+        """When the cloud or cluster is told to end the machine, should everything of ours fail."""
+        return self.max_ttl_days or max(7, self.ttl_days + 1)
+
+    def with_overrides(self, *choices: Gpus | None) -> tuple[Gpus, ...]:
+        """The GPUs that a lane would take for the intent, best first, as `gpuType` and `gpuCount` change them."""
+        if self.gpu_type:
+            intents = self.all_intents
+            others = intents[self.intent].sized_gpus, general_gpus(self.intent, intents, self.translations)
+            usual = next(gpus for gpus in (*choices, *others) if gpus)
+            choices = (Gpus(card_named(self.gpu_type), usual.count),)
+        return tuple(dict.fromkeys(Gpus(gpus.card, self.gpu_count or gpus.count) for gpus in choices if gpus))
+
+    @field_validator("workspace")
+    @classmethod
+    def _workspace(cls, path: str | None) -> str | None:
+        if path is None:
+            return None
+        path = path.removeprefix("~/").rstrip("/")
+        if not path or path.startswith("~") or {".", ".."} & set(path.split("/")):
+            raise ValueError("name a folder of its own, such as /workspace or ~/workspace")
+        return path
+
+    @model_validator(mode="after")
+    def _intent_and_lifetime_are_possible(self) -> Self:
+        if self.intent not in self.all_intents:
+            raise ValueError(f"`intent` is {self.intent!r}; choose from {', '.join(self.all_intents)}")
+        if self.ttl_days + self.grace_minutes / 1440 > self.ceiling_days:
+            raise ValueError(
+                f"`ttlDays` ({self.ttl_days:g}) plus `graceMinutes` ({self.grace_minutes:g}) must fall "
+                f"before `maxTtlDays` ({self.ceiling_days:g})"
+            )
+        return self

@@ -1,0 +1,98 @@
+"""What the rest of gpuladder knows about the GCP lane."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from gpuladder.core.checks import Check
+from gpuladder.core.clock import Clock
+from gpuladder.core.events import Event, Progress
+from gpuladder.core.gpus import A100_40, Gpus
+from gpuladder.core.lane import Lane
+from gpuladder.core.order import AttemptCap, LanePlan
+from gpuladder.core.records import Rung, Site
+from gpuladder.lanes.gcp.networks import network_of
+from gpuladder.lanes.gcp.rungs import rungs_for
+from gpuladder.lanes.gcp.settings import GcpSettings
+from gpuladder.lanes.spec import LaneSpec
+
+PROJECT_VARIABLES = ("GOOGLE_PROJECT", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
+KEY_VARIABLES = ("GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON")
+
+
+class GcpSpec(LaneSpec[GcpSettings]):
+    name, title, noun = "gcp", "GCP", "VM"
+    settings = GcpSettings
+    fixed_settings = (
+        *("workspace", "gcp_project", "gcp_image", "gcp_disk_gb"),
+        *("gcp_network", "gcp_subnetwork", "gcp_ssh_port"),
+    )
+    default_variables = {"gcp:project": PROJECT_VARIABLES}
+    # A dynamic provider is given no config on destroy, so it would then act as someone else, or as nobody.
+    refused_keys = {
+        "gcp:credentials": "GOOGLE_CREDENTIALS",
+        "gcp:accessToken": "GOOGLE_OAUTH_ACCESS_TOKEN",
+        "gcp:externalCredentials": "GOOGLE_APPLICATION_CREDENTIALS",
+        "gcp:impersonateServiceAccount": "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
+        "gcp:computeCustomEndpoint": "GOOGLE_COMPUTE_CUSTOM_ENDPOINT",
+    }
+    credentials = (
+        *("GOOGLE_OAUTH_ACCESS_TOKEN", *KEY_VARIABLES),
+        *("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_AUTH_ACCESS_TOKEN"),
+    )
+    how_to_set_up = "set `gcp:project` or export GOOGLE_PROJECT"
+    check_names = ("gcp-permissions",)
+    has_spot = True
+    watchdog = Path(__file__).with_name("watchdog.sh")
+    no_login_hint = (
+        "The likely cause is the firewall (`sshSourceRanges` must cover this computer) or an organization policy "
+        "that enforces OS Login."
+    )
+    component = "components.gcp_instance:GcpInstance"
+
+    def sites(self, settings: GcpSettings, environ: Mapping[str, str]) -> list[Site]:
+        if not (project := settings.gcp_project):
+            return []
+        host = network_of(project, settings.gcp_network, settings.gcp_subnetwork).project
+        access = {"project": project} | ({"networkProject": host} if host != project else {})
+        return [Site(key=f"gcp:{project}", lane=self.name, access=access)]
+
+    def gpus(self, settings: GcpSettings) -> tuple[Gpus, ...]:
+        intent = settings.all_intents[settings.intent]
+        sized = intent.sized_gpus
+        return settings.with_overrides(sized, Gpus(A100_40, sized.count) if sized and intent.allow_a100_40 else None)
+
+    def rungs(self, settings: GcpSettings) -> Iterator[Rung]:
+        return rungs_for(self, settings)
+
+    def open(self, site: Site, clock: Clock) -> Lane:
+        from gpuladder.lanes.gcp.lane import GceLane
+
+        return GceLane(site, clock)
+
+    def plan(self, settings: GcpSettings) -> LanePlan:
+        return super().plan(settings).model_copy(update={"ssh_port": settings.gcp_ssh_port})
+
+    def attempt_cap(self, settings: GcpSettings) -> AttemptCap:
+        return AttemptCap(count=settings.gcp_attempts_per_day, setting="gcpAttemptsPerDay")
+
+    def remarks(self, settings: GcpSettings, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
+        if not any(rung.metered for rung in rungs):
+            return []
+        used = f"{attempts_used()} of {settings.gcp_attempts_per_day}"
+        return [Progress(text=f"GCP attempts today: {used}. GCP prices are estimates.")]
+
+    def doctor_checks(self, site: Site, rungs: Sequence[Rung], settings: GcpSettings, clock: Clock) -> list[Check]:
+        from gpuladder.lanes.gcp.credentials import check_credentials_last
+        from gpuladder.lanes.gcp.quota import check_quota
+
+        return [
+            Check("GPU quota", partial(check_quota, site, rungs, settings.gcp_disk_gb, clock), site.key),
+            Check("Google credentials", check_credentials_last, site.key),
+        ]
+
+    def describe_intent(self, settings: GcpSettings) -> dict[str, str | None]:
+        return {"gcpMachineType": settings.all_intents[settings.intent].gcp_machine_type}
+
+
+SPEC = GcpSpec()

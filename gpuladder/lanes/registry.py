@@ -1,0 +1,26 @@
+"""The lanes, in the order in which the ladder tries them. To add one, add its package here."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from gpuladder.core.errors import SettingsError
+from gpuladder.lanes.spec import LaneSpec
+
+PACKAGES = [
+    "gpuladder.lanes.gcp",
+    "gpuladder.lanes.slurm",
+    "gpuladder.lanes.runpod",
+]
+
+
+@cache
+def all_specs() -> dict[str, LaneSpec[Any]]:
+    specs = (import_module(f"{package}.spec").SPEC for package in PACKAGES)
+    return {spec.name: spec for spec in sorted(specs, key=lambda spec: spec.is_last_resort)}
+
+
+def spec_of(lane: str) -> LaneSpec[Any]:
+    if lane not in all_specs():
+        raise SettingsError(f"This gpuladder has no lane {lane!r}. If a newer one made the stack, upgrade.")
+    return all_specs()[lane]

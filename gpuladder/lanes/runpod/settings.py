@@ -1,0 +1,47 @@
+"""The settings of the RunPod lane."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gpuladder.config.settings import CommonSettings
+from gpuladder.core.intents import translation_fault
+from gpuladder.core.options import Lower, Structured, Upper, Word
+from gpuladder.core.policy import IntentName
+
+
+class RunPodSettings(CommonSettings):
+    runpod_intents: Annotated[dict[IntentName, IntentName], Structured] = Field(
+        {}, description="more translations: `{INTENT-WITH-NO-GPUTYPE: INTENT}`"
+    )
+    cloud_type: Annotated[Literal["ALL", "SECURE", "COMMUNITY"], Upper] = Field(
+        "ALL", description="RunPod's `ALL`, `SECURE` or `COMMUNITY`"
+    )
+    runpod_api: Annotated[Literal["auto", "graphql", "rest"], Lower] = Field(
+        "auto", description="`graphql`, `rest`, or `auto`: GraphQL until it answers 410"
+    )
+    runpod_image: Word = Field("runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", description="the pod's image")
+    min_cuda_version: str = Field("12.8", pattern=r"^\d+\.\d+$", description="what that image needs of a host")
+    pod_start_command: str = Field(
+        "/start.sh",
+        pattern=r"^[\w./=: -]{1,200}$",
+        description="the image's own start command, without quotes",
+    )
+    volume_gb: int = Field(200, ge=10, le=65536, description="the pod's workspace disk")
+    container_disk_gb: int = Field(50, ge=5, le=65536, description="the pod's root disk, which a stop erases")
+
+    @property
+    def translations(self) -> dict[str, str]:
+        return super().translations | self.runpod_intents
+
+    @property
+    def translated_intent(self) -> str | None:
+        """The intent whose GPUs a pod gets, where that is not `intent` itself."""
+        return None if self.gpu_type else self.translations.get(self.intent)
+
+    @model_validator(mode="after")
+    def _translations_are_safe(self) -> Self:
+        for source, target in self.translations.items():
+            if fault := translation_fault(source, target, self.all_intents):
+                raise ValueError(f"`runpodIntents` translates {source!r} to {target!r}, but {fault}")
+        return self

@@ -1,0 +1,73 @@
+"""What the rest of gpuladder knows about the RunPod lane."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import CredentialsError
+from gpuladder.core.events import Event, Progress, Warned
+from gpuladder.core.gpus import Gpus
+from gpuladder.core.intents import general_gpus
+from gpuladder.core.lane import Lane
+from gpuladder.core.order import LanePlan
+from gpuladder.core.records import Claim, Rung, Site
+from gpuladder.lanes.runpod.settings import RunPodSettings
+from gpuladder.lanes.spec import LaneSpec
+
+
+class RunPodSpec(LaneSpec[RunPodSettings]):
+    name, title, noun = "runpod", "RunPod", "pod"
+    settings = RunPodSettings
+    fixed_settings = ("workspace", "runpod_image", "volume_gb", "container_disk_gb", "cloud_type", "pod_start_command")
+    default_variables = {"burnCap": ("RUNPOD_ACCOUNT_HOURLY_CAP",), "burnScope": ("EPM_RUNPOD_BURN_SCOPE",)}
+    credentials = ("RUNPOD_API_KEY",)
+    how_to_set_up = "export RUNPOD_API_KEY"
+    not_set_up_error = CredentialsError
+    check_names = ("runpod-key", "runpod-balance")
+    has_burn_cap = is_last_resort = is_container = True
+    watchdog = Path(__file__).with_name("watchdog.sh")
+    no_login_hint = "Its host may be failing; `gpuladder stop` and `gpuladder resume` restart the container."
+    component = "components.runpod_pod:RunPodPod"
+
+    def sites(self, settings: RunPodSettings, environ: Mapping[str, str]) -> list[Site]:
+        if not environ.get("RUNPOD_API_KEY", "").strip():
+            return []
+        return [Site(key=self.name, lane=self.name, access={"api": settings.runpod_api})]
+
+    def gpus(self, settings: RunPodSettings) -> tuple[Gpus, ...]:
+        return settings.with_overrides(general_gpus(settings.intent, settings.all_intents, settings.translations))
+
+    def rungs(self, settings: RunPodSettings) -> Iterator[Rung]:
+        if not (choices := self.gpus(settings)):
+            yield self.skipped(
+                f"intent {settings.intent} has no `gpuType` and no `runpodIntents` entry; add one with "
+                f"`pulumi config set --path runpodIntents.{settings.intent} eval`"
+            )
+        elif (card := choices[0].card).full_name is None:
+            yield self.skipped(f"RunPod sells no {card.name}")
+        else:
+            yield self.rung(self.name, self.name, choices[0], options={"gpuId": card.full_name})
+
+    def open(self, site: Site, clock: Clock) -> Lane:
+        from gpuladder.lanes.runpod.lane import RunPodLane
+
+        return RunPodLane(site, clock)
+
+    def plan(self, settings: RunPodSettings) -> LanePlan:
+        return super().plan(settings).model_copy(update={"translated_intent": settings.translated_intent})
+
+    def remarks(self, settings: RunPodSettings, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
+        if not self.gpus(settings):
+            return [Warned(text=f"There is no fallback to RunPod: {rungs[0].skip}.")]
+        if translated := settings.translated_intent:
+            return [Progress(text=f"On RunPod, {settings.intent} is translated to {translated}.")]
+        return []
+
+    def describe_intent(self, settings: RunPodSettings) -> dict[str, str | None]:
+        return {}
+
+    def workspace_limit_gb(self, claim: Claim) -> int | None:
+        return int(size) if (size := claim.shape.get("volumeGb")) else None
+
+
+SPEC = RunPodSpec()

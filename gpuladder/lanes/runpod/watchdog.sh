@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2016
+# The RunPod part of the watchdog. RunPod gives each pod its id, and a key that works on that pod alone.
+: "${api:?}"
+
+# The key goes in on stdin, to stay out of the process list. Prints the body, then the status.
+http() {
+  printf 'header = "Authorization: Bearer %s"\n' "$RUNPOD_API_KEY" |
+    curl -sS -m 20 -K - -A gpuladder-watchdog/1 -H 'Content-Type: application/json' -w ' %{http_code}' "$@"
+}
+
+runpod() {
+  local query reply pod=$api/v2/pods/$RUNPOD_POD_ID
+  case $1 in
+    read) query='query($input: PodFilter!) { pod(input: $input) { id } }' ;;
+    stop) query='mutation($input: PodStopInput!) { podStop(input: $input) { id } }' ;;
+    terminate) query='mutation($input: PodTerminateInput!) { podTerminate(input: $input) }' ;;
+  esac
+  reply=$(http "$api/graphql" -d "{\"query\":\"$query\",\"variables\":{\"input\":{\"podId\":\"$RUNPOD_POD_ID\"}}}")
+  if [[ $reply == *' 410' ]]; then
+    if [[ $1 == read ]]; then reply=$(http "$pod"); else reply=$(http "$pod/action" -d "{\"action\":\"$1\"}"); fi
+  fi
+  [[ $reply == *' 20'[04] && $reply != *'"errors"'* && ($1 != read || $reply == *"$RUNPOD_POD_ID"*) ]]
+}
+
+api_works() { runpod read; }
+
+# A pod's own key may not be allowed to delete it. Stopped, it at least no longer bills for its GPUs.
+end() {
+  runpod "$1" || { [[ $1 == terminate ]] && runpod stop; }
+}

@@ -1,0 +1,121 @@
+"""LaneSpec: all that the rest of gpuladder knows about a lane."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from gpuladder.config.settings import CommonSettings
+from gpuladder.core.checks import Check
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import GpuladderError, SettingsError
+from gpuladder.core.events import Event
+from gpuladder.core.gpus import Gpus
+from gpuladder.core.lane import Lane
+from gpuladder.core.order import AttemptCap, LanePlan
+from gpuladder.core.records import Claim, Rung, Site, WatchdogStart
+from gpuladder.remote.watchdog import watchdog
+
+S = TypeVar("S", bound=CommonSettings)
+
+
+class LaneSpec(ABC, Generic[S]):
+    """Each lane's package has a module `spec` whose `SPEC` is one of these.
+
+    Every command imports every spec, so a spec imports its lane's API client only inside `open`."""
+
+    # As in the setting `lanes`, and as a person writes it.
+    name: str
+    title: str
+    # What its users call a machine.
+    noun = "machine"
+
+    # Its settings, which are added to everybody's `Settings`.
+    settings: type[S]
+    # The fields among them that only a new machine could change.
+    fixed_settings: tuple[str, ...] = ()
+    # For each key, the environment variables that give it a value where the settings do not.
+    default_variables: Mapping[str, tuple[str, ...]] = {}
+    # Keys that may not be in Pulumi config, each with the environment variable to use instead.
+    refused_keys: Mapping[str, str] = {}
+    # The environment variables that hold its credentials. They never go to a machine.
+    credentials: tuple[str, ...] = ()
+    # What makes `sites` return one, and the error for a user who lists the lane without that.
+    how_to_set_up: str
+    not_set_up_error: type[GpuladderError] = SettingsError
+    # The names of its checks before renting, which `skipChecks` may list.
+    check_names: tuple[str, ...] = ()
+
+    # Whether a machine can be stopped with its disk, and whether `spot` changes the rungs.
+    can_stop = True
+    has_spot = False
+    # Whether the account is shared with other people, so that `burnCap` applies and `list` shows the burn.
+    has_burn_cap = False
+    # Whether it must come after every other lane.
+    is_last_resort = False
+    # Whether a machine is a container, whose image's variables sshd would not pass on to a session.
+    is_container = False
+
+    # A shell file that defines `end` for the watchdog: see remote/scripts/watchdog.sh.
+    watchdog: Path
+    # What to look at when a machine runs but no login works.
+    no_login_hint = ""
+    # "module:Class" of a Pulumi component, for a lane that needs more resources than MachineComponent declares.
+    component: str | None = None
+
+    @abstractmethod
+    def sites(self, settings: S, environ: Mapping[str, str]) -> list[Site]:
+        """The places that the user has set up on this lane."""
+
+    @abstractmethod
+    def gpus(self, settings: S) -> tuple[Gpus, ...]:
+        """The GPUs that the intent accepts here, best first. Pass the choices through `settings.with_overrides`."""
+
+    @abstractmethod
+    def rungs(self, settings: S) -> Iterator[Rung]:
+        """What the lane offers for these settings, in the order to try. With nothing, one rung that says why."""
+
+    @abstractmethod
+    def open(self, site: Site, clock: Clock) -> Lane:
+        """The API calls of one site."""
+
+    def plan(self, settings: S) -> LanePlan:
+        fields = type(settings).model_fields
+        fixed = {fields[name].alias or name: str(getattr(settings, name)) for name in self.fixed_settings}
+        return LanePlan(fixed_settings=fixed)
+
+    def attempt_cap(self, settings: S) -> AttemptCap | None:
+        """For a lane whose rungs are `metered`."""
+        return None
+
+    def remarks(self, settings: S, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
+        """What a preview says below its table about these rungs, where the lane is set up."""
+        return []
+
+    def doctor_checks(self, site: Site, rungs: Sequence[Rung], settings: S, clock: Clock) -> list[Check]:
+        """What `doctor` checks beyond `Lane.checks`."""
+        return []
+
+    def describe_intent(self, settings: S) -> dict[str, str | None] | None:
+        """More keys for this intent's row in `--list-intents`. None gives the lane no column there."""
+        return None
+
+    def local_site(self, site: Site, project: Path) -> Site:
+        """The site as this computer reaches it, which may differ from how the state recorded it."""
+        return site
+
+    def workspace_limit_gb(self, claim: Claim) -> int | None:
+        """The size of the workspace, where `df` on the machine would show a larger disk that holds it."""
+        return None
+
+    def rung(self, name: str, site: str, gpus: Gpus, **more: Any) -> Rung:
+        card = gpus.card
+        size = {"gpu_type": card.name, "gpu_count": gpus.count, "gpu_memory_gb": card.memory_gb}
+        return Rung.model_validate({"name": name, "lane": self.name, "site": site} | size | more)
+
+    def skipped(self, reason: str, name: str = "") -> Rung:
+        return Rung(name=name or self.name, lane=self.name, skip=reason)
+
+    def startup_script(self, start: WatchdogStart, workspace: str, login: str = "", **values: str) -> str:
+        """The watchdog with this lane's part in it, which reads `values` as variables."""
+        return watchdog(start, self.watchdog, workspace, login=login, can_stop=self.can_stop, values=values)
