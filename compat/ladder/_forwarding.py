@@ -90,4 +90,5 @@ def add_names(kind: type, **names: str) -> None:
 
 
 def add_lane_names(kind: type) -> None:
-    add_names(kind, **{release: today for today, release in _LANE.items()})
+    for today, release in _LANE.items():
+        setattr(kind, release, getattr(kind, today))

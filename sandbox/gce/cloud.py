@@ -31,7 +31,7 @@ class ComputeCloud:
         self.vms: dict[str, Vm] = {}
         self.operations = Operations(site)
         self.firewalls_of = {
-            project: Firewalls(project, self.operations, self.ssh_port, self._apply_firewalls)
+            project: Firewalls(self.operations, self.ssh_port, self._apply_firewalls, project)
             for project in (GOOGLE_PROJECT, GOOGLE_HOST_PROJECT)
         }
         self.firewalls = self.firewalls_of[GOOGLE_PROJECT]

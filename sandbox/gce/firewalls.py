@@ -60,7 +60,9 @@ def network_link(network: str, project: str = GOOGLE_PROJECT) -> str:
 class Firewalls:
     """The rules of one project, which govern that project's networks alone."""
 
-    def __init__(self, project: str, operations: Operations, ssh_port: int, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, operations: Operations, ssh_port: int, on_change: Callable[[], None], project: str = GOOGLE_PROJECT
+    ) -> None:
         self._project = project
         self._operations = operations
         self._ssh_port = ssh_port
@@ -74,7 +76,7 @@ class Firewalls:
             rule = _Rule.model_validate(body | {"allowed": allowed})
             self._resources.setdefault(seed.name, _resource(rule, self._project))
 
-    def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool) -> bool:
+    def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool = False) -> bool:
         """`default_rule` is the one that Google puts on a new project's default network, default-allow-ssh."""
         every = [_Rule.model_validate(resource) for resource in self._resources.values()]
         if default_rule:

@@ -6,7 +6,7 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from sandbox.gce.catalog import SHAPES, Shape, region_of
+from sandbox.gce.catalog import SHAPES, Shape, metric_of, region_of
 from sandbox.gce.errors import LINK, Json, link_of, project_in
 from sandbox.gce.firewalls import network_link
 from sandbox.gce.operations import numeric_id
@@ -48,6 +48,10 @@ class Vm:
         return SHAPES[self.spec.type_name]
 
     @property
+    def metric(self) -> str:
+        return metric_of(self.shape.card, preemptible=self.spec.scheduling.provisioning_model != "STANDARD")
+
+    @property
     def disk_gb(self) -> int:
         return self.spec.disks[0].initialize_params.disk_size_gb
 
@@ -61,9 +65,9 @@ class Vm:
             self._publish_host_key(machine)
             machine.sshd.renew_host_key()
 
-    def run_guest(self, machine: Machine, scenario: Gcp) -> None:
+    def run_guest(self, machine: Machine, scenario: Gcp | None = None) -> None:
         """What the guest agent does on each boot. The startup script is a service of its own, which sshd ignores."""
-        metadata = self._metadata
+        metadata, scenario = self._metadata, scenario or Gcp()
         self.booted = True
         if metadata.get("enable-oslogin", "").upper() == "FALSE":
             blocked = metadata.get("block-project-ssh-keys", "").upper() == "TRUE"

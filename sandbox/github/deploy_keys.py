@@ -42,7 +42,7 @@ class DeployKeys:
     def find(self, key: asyncssh.SSHKey) -> Json | None:
         return next((entry for entry in self.keys if entry["key"] == public_text(key)), None)
 
-    def add(self, key: asyncssh.SSHKey, title: str, token: str, *, read_only: bool) -> Json:
+    def add(self, key: asyncssh.SSHKey, title: str, token: str = "", *, read_only: bool) -> Json:
         entry: Json = {
             "id": next(self._ids),
             "key": public_text(key),

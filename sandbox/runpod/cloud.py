@@ -64,11 +64,12 @@ class Order:
     gpu_count: int
     clouds: list[str]
     settings: Settings
-    # GraphQL can ask for a public address. REST cannot, and gets whatever the host has.
-    needs_public_ip: bool = False
-    may_get_public_ip: bool = True
+    # Whether a Community host may give it a public address.
+    community_public_ip: bool = True
     min_cuda: str | None = None
     allowed_cuda: list[str] = field(default_factory=list)
+    # GraphQL can ask for a public address. REST cannot, and gets whatever the host has.
+    needs_public_ip: bool = False
 
 
 class RunPodCloud:
@@ -165,7 +166,7 @@ class RunPodCloud:
             team=caller.team,
             cloud=cloud,
             cuda_version=cuda,
-            public_ip=cloud == "SECURE" or (scenario.community_public_ip and order.may_get_public_ip),
+            public_ip=cloud == "SECURE" or (scenario.community_public_ip and order.community_public_ip),
             bad_host=self._bad_hosts > 0,
             visible_at=time.time() + scenario.list_delay_seconds,
         )

@@ -63,7 +63,7 @@ class Root:
             clouds=["SECURE", "COMMUNITY"] if cloud == "ALL" else [cloud],
             settings=_settings(given),
             needs_public_ip=given.get("supportPublicIp", False),
-            may_get_public_ip=given.get("supportPublicIp", False),
+            community_public_ip=given.get("supportPublicIp", False),
             min_cuda=given.get("minCudaVersion"),
             allowed_cuda=given.get("allowedCudaVersions", []),
         )
