@@ -66,7 +66,7 @@ class Bootstrap(pulumi.ComponentResource):
         self.register_outputs({"commit": self.commit})
 
     def _source(self, public_key: pulumi.Output[str]) -> dict[str, object]:
-        """Where the checkout comes from, with the resource that each way in needs first."""
+        """Where the checkout comes from, and the deploy key or upload that must exist first."""
         claim, settings = self._args.claim, self._args.settings
         request = f"{claim.machine.id} {settings.ref or 'HEAD'}"
         values: dict[str, object] = dict.fromkeys(("known_hosts", "commit", "branch"))

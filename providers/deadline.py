@@ -26,7 +26,7 @@ class DeadlineProvider(Provider):
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:
-        return CreateResult("deadline", _deliver(None, props))
+        return CreateResult("deadline", _send_to_machine(None, props))
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         """It warns here so that a preview does too."""
@@ -39,7 +39,7 @@ class DeadlineProvider(Provider):
 
     @plain_errors
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
-        return UpdateResult(_deliver(olds, news))
+        return UpdateResult(_send_to_machine(olds, news))
 
     @plain_errors
     def read(self, id_: str, props: Props) -> ReadResult:
@@ -61,16 +61,16 @@ def _terms_in(props: Props) -> GuardedTerms:
 
 
 def _to_save(olds: Props | None, news: Props) -> GuardedTerms:
-    """A refresh compares with the saved inputs, and the first release's have no `holding`."""
+    """The terms after this run. `holding` says that the inputs are held terms; the first release's inputs lack it."""
     return terms_to_save(_terms_in(olds) if olds else None, _terms_in(news), news.get("holding", False))
 
 
-def _warn(claim: Claim, expired: int, old_guard: str, after: GuardedTerms) -> None:
-    for warning in weaker_terms_warnings(claim.machine.name, expired, old_guard, after):
+def _warn(claim: Claim, old_expiry: int, old_guard: str, after: GuardedTerms) -> None:
+    for warning in weaker_terms_warnings(claim.machine.name, old_expiry, old_guard, after):
         CLOCK.warn(warning)
 
 
-def _deliver(olds: Props | None, news: Props) -> Props:
+def _send_to_machine(olds: Props | None, news: Props) -> Props:
     claim = Claim.model_validate(news["claim"])
     presence = LANES.from_here(claim, Presence.model_validate(news["presence"]))
     before, after = _terms_in(olds) if olds else None, _to_save(olds, news)
@@ -80,7 +80,7 @@ def _deliver(olds: Props | None, news: Props) -> Props:
         if presence.address:
             lines = terms_line(after.terms, after.guard), extras_line(after.terms, serial)
             write = partial(write_terms, presence.address, news["privateKey"], claim.workspace, *lines)
-            # Where the state has no terms, the machine may: it is they that a warning must come before.
+            # If the machine has terms that the state has lost, warn before replacing them.
             if (had := write(replace=before is not None)) is not None:
                 if known := parse_terms_line(had):
                     _warn(claim, *known, after)
@@ -102,7 +102,7 @@ def _deliver(olds: Props | None, news: Props) -> Props:
 
 
 def _rewrite_startup_script(claim: Claim, start: WatchdogStart) -> None:
-    """For a stopped machine. Its next start may be from the cloud's console, with none of our code at hand."""
+    """Gives a stopped machine its terms, since it may next be started from the cloud's console."""
     lane = LANES(claim.site)
     live = power.describe_ours(lane, claim)
     if live.active:

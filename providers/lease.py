@@ -30,11 +30,11 @@ CHECKED_FOR_DUPLICATES: set[tuple[str, str]] = set()
 
 class LeaseProvider(Provider):
     def check(self, olds: Props, news: Props) -> CheckResult:
-        """The engine saves what this returns even when nothing else changes, so it can carry a memory of all runs."""
-        memory = LeaseHistory.model_validate(news).after(LeaseHistory.model_validate(olds))
+        """The engine saves what this returns even when nothing else changes, so it carries the LeaseHistory."""
+        history = LeaseHistory.model_validate(news).after(LeaseHistory.model_validate(olds))
         computer = this_computer()
         moved = bool(olds) and olds.get("computer") != computer
-        return CheckResult(news | memory.dump() | {"computer": computer, "moved": moved}, [])
+        return CheckResult(news | history.dump() | {"computer": computer, "moved": moved}, [])
 
     @plain_errors
     def create(self, props: Props) -> CreateResult:
@@ -49,13 +49,13 @@ class LeaseProvider(Provider):
             expires=expiry_of(int(CLOCK.now()), request.settings),
             settle_seconds=request.settings.settle_seconds,
         )
-        lease = _covering(blank, props)
+        lease = _with_requested_sites(blank, props)
         # Here and not only in the walk, so that replacing a lease fails before the old one is up for deletion.
         duplicates = _find_duplicates(lease)
         wanted = instructions_in(os.environ).adopt
         # Several components of one stack are all given the id, and it is for one of them.
         if wanted and (duplicates or not lease.component):
-            lease, private_key = _adopting(lease, duplicates, wanted)
+            lease, private_key = _adopt(lease, duplicates, wanted)
             FileJournal(lease).record_unseen_run()
         else:
             refuse_duplicates(duplicates)
@@ -67,22 +67,22 @@ class LeaseProvider(Provider):
         lease = LeaseRecord.model_validate(olds["record"])
         journal = FileJournal(lease)
         # Without a machine there is nothing that default settings could harm.
-        settled = news["hasSettings"] or not journal.unconfirmed_creates()
-        check_owner(lease, Request.model_validate_json(news["request"]).settings.owner or lease.owner, settled)
+        settings_ok = news["hasSettings"] or not journal.unconfirmed_creates()
+        check_owner(lease, Request.model_validate_json(news["request"]).settings.owner or lease.owner, settings_ok)
         if news.get("moved"):
             journal.record_unseen_run()
-        return DiffResult(changes=_covering(lease, news) != lease)
+        return DiffResult(changes=_with_requested_sites(lease, news) != lease)
 
     @plain_errors
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
-        lease = _covering(LeaseRecord.model_validate(olds["record"]), news)
+        lease = _with_requested_sites(LeaseRecord.model_validate(olds["record"]), news)
         return UpdateResult({"record": lease.dump(), "privateKey": olds["privateKey"]})
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
         lease = LeaseRecord.model_validate(props["record"])
         if is_update():
-            _refuse_if_held(lease)
+            _refuse_if_it_has_machines(lease)
         CLOCK.raise_if_cancelled()
         delete_everything(lease, LANES, CLOCK)
 
@@ -108,8 +108,8 @@ class Lease(Resource, module="gpuladder", name="Lease"):
 
 
 def lease_inputs(request: Request, has_settings: bool) -> Props:
-    memory = LeaseHistory(longest_life_seconds=expiry_of(0, request.settings), last_guard=request.settings.guard or "")
-    return memory.dump() | {
+    history = LeaseHistory(longest_life_seconds=expiry_of(0, request.settings), last_guard=request.settings.guard or "")
+    return history.dump() | {
         "request": request.to_json(),
         "hasSettings": has_settings,
         "record": None,
@@ -117,7 +117,7 @@ def lease_inputs(request: Request, has_settings: bool) -> Props:
     }
 
 
-def _refuse_if_held(lease: LeaseRecord) -> None:
+def _refuse_if_it_has_machines(lease: LeaseRecord) -> None:
     for site in lease.sites:
         for machine in [] if assumed_empty(site.key) else LANES(site).find(lease.token):
             raise MachineError(
@@ -135,8 +135,8 @@ def _find_duplicates(lease: LeaseRecord) -> list[Machine]:
     return found
 
 
-def _adopting(lease: LeaseRecord, duplicates: list[Machine], wanted: str) -> tuple[LeaseRecord, str]:
-    """The lease as that machine's, and its SSH key."""
+def _adopt(lease: LeaseRecord, duplicates: list[Machine], wanted: str) -> tuple[LeaseRecord, str]:
+    """The lease with the wanted machine's token, and that machine's SSH key."""
     machine = next((found for found in duplicates if found.id == wanted), None)
     if machine is None or machine.token is None:
         raise MachineError(f"No lane shows a machine {wanted[:80]!r} that {lease.owner} rented as {lease.stack}.")
@@ -149,8 +149,8 @@ def _adopting(lease: LeaseRecord, duplicates: list[Machine], wanted: str) -> tup
     return lease.model_copy(update=changes), private_key
 
 
-def _covering(lease: LeaseRecord, props: Props) -> LeaseRecord:
-    """Sites are only ever added. One that cannot be recorded is noted as down, and is not used."""
+def _with_requested_sites(lease: LeaseRecord, props: Props) -> LeaseRecord:
+    """Adds the request's sites, and never removes one. A site that does not answer is recorded as down, and unused."""
     request = Request.model_validate_json(props["request"])
     settings = request.settings
     sites = {site.key: site.reached_as(request.sites) for site in lease.sites}

@@ -69,7 +69,7 @@ class MachineProvider(Provider):
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
-        """In an `up` this resource has been replaced, and its machine is either gone or its successor's."""
+        """Deletes the machine on `destroy`. In an `up`, only the resource is being replaced, and the machine stays."""
         claim = Claim.model_validate(props["claim"])
         if not assumed_empty(claim.site.key):
             if not is_update():

@@ -29,7 +29,7 @@ class Provider(ResourceProvider):
 
 
 def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
-    """Pulumi formats whatever a provider raises as a traceback; this leaves only the message of it."""
+    """Makes Pulumi show an error's message alone. It would format anything that a provider raises as a traceback."""
 
     @functools.wraps(method)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -46,5 +46,5 @@ def plain_errors(method: Callable[P, T]) -> Callable[P, T]:
 
 
 def unknown(value: object) -> bool:
-    """Whether a preview has yet to learn any part of the value."""
+    """Whether any part of the value is still unknown, as happens in a preview."""
     return bool(contains_unknowns(value))

@@ -68,7 +68,7 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
     try:
         settings = backend.project.settings()
     except SettingsError as error:
-        # A slip in the team's defaults must not keep expired machines from being found.
+        # A mistake in the team's defaults must not keep expired machines from being found.
         settings, failures["Pulumi.yaml"] = Settings(), error
     found = Inventory(settings, states, failures=failures)
     sites = {site.key: site for site in more_sites}
@@ -93,14 +93,14 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
         # A stack that was started in the meantime is no orphan.
         by_token = _by_token(backend.states()[0])
     found.entries = [Entry(site, machine, by_token.get(machine.token or "")) for site, machine in marked]
-    _account_for_the_unlisted(found, lanes)
+    _ask_about_unlisted_machines(found, lanes)
     answered = (pair for pair in listed if pair[0].key not in failures)
     found.shared_account = next((pair for pair in answered if spec_of(pair[0].lane).has_burn_cap), None)
     return found
 
 
-def _account_for_the_unlisted(found: Inventory, lanes: Lanes) -> None:
-    """That a listing lacks a stack's machine proves nothing: it may be late, or another account's."""
+def _ask_about_unlisted_machines(found: Inventory, lanes: Lanes) -> None:
+    """A machine missing from a listing may still exist: the listing may lag, or be another account's."""
     listed = {entry.machine.id for entry in found.entries}
     # A stack with no claim may still have a machine. One question shows whether its account is the one that answers.
     unclaimed = {
@@ -112,7 +112,7 @@ def _account_for_the_unlisted(found: Inventory, lanes: Lanes) -> None:
 
     def ask(site: Site, question: Callable[[Lane], object]) -> None:
         try:
-            if site.key not in silent:
+            if site.key not in already_failed:
                 question(lanes(site))
         except GpuladderError as error:
             found.failures[site.key] = error
@@ -123,7 +123,7 @@ def _account_for_the_unlisted(found: Inventory, lanes: Lanes) -> None:
         machine = (live or claim.machine).model_copy(update={"marker": claim.marker})
         found.entries.append(Entry(claim.site, machine, state, gone=live is None))
 
-    silent = set(found.failures)
+    already_failed = set(found.failures)
     for state in found.states:
         if state.claim and state.claim.machine.id not in listed:
             ask(state.claim.site, partial(describe, state))

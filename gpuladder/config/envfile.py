@@ -72,7 +72,7 @@ def _is_misread_path(written: str) -> bool:
 
 
 def token_in(*sources: Mapping[str, str], enterprise: bool = False) -> str:
-    """As for GitHub's own command line, a server of one's own may have a token apart, which goes nowhere else."""
+    """The git token. As in GitHub's own CLI, an Enterprise server may have a separate one, used only there."""
     names = (ENTERPRISE_TOKENS, GIT_TOKENS) if enterprise else (GIT_TOKENS,)
     return next(filter(None, (source.get(n, "").strip() for kind in names for source in sources for n in kind)), "")
 
@@ -92,7 +92,7 @@ def for_machine(
 
 
 def as_dotenv(values: Mapping[str, str]) -> str:
-    """Single quotes where they can do, since every reader of .env files agrees on those."""
+    """The text of a .env file. It uses single quotes where possible, since all readers agree on those."""
     lines = []
     for name, value in values.items():
         if re.search(r"['\r]|\\\\|\\\Z", value):
@@ -109,7 +109,7 @@ def as_exports(values: Mapping[str, str]) -> str:
 
 
 def as_masks(*secrets: str) -> str:
-    """One line for each piece of text to blot out, longest first, so that no secret shows through another."""
+    """The texts to hide in a step's output, one to a line. The longest come first, since one may contain another."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines()}
     # Quoting, as in `cat .env` or `set -x`, breaks a value at these characters.
     lines |= {part for line in lines for part in re.split(r"['\"\\]", line)}

@@ -46,7 +46,7 @@ class Instructions(Record):
 
 
 def document_in(environ: Mapping[str, str]) -> Instructions:
-    """What the API has sent, if anything. It reads nothing that a user types, so a slip cannot fail a destroy."""
+    """What the API has sent, if anything. It reads nothing that a user types, so a typo cannot fail a destroy."""
     return Instructions.model_validate_json(text) if (text := environ.get(DOCUMENT_VARIABLE)) else Instructions()
 
 

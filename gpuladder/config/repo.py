@@ -24,7 +24,8 @@ class Repo:
         return self.host not in ("github.com", "www.github.com")
 
     def api_url(self, named: str = "") -> str:
-        """`named` counts only on the repository's own host: GitHub Actions sets it to its own server's, for one."""
+        """The URL of the host's API. `named` is used only if it is on that host, since GitHub Actions always sets
+        one."""
         host = self.host.removeprefix("www.")
         if urlsplit(named).hostname in (host, f"api.{host}"):
             return named.rstrip("/")

@@ -76,7 +76,7 @@ def config_in(content: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def refuse_misread_values(model: type[Options], project: Path, stack: str | None) -> None:
-    """Refused rather than read as meant, because Pulumi would save its own reading at the next `config set`."""
+    """Refuses values that Pulumi would misread. Correcting them here would not last: `config set` saves its reading."""
     keys = keys_of(model)
     namespaces = (project_file(project).get("name"), *(key.rpartition(":")[0] for key in keys))
     for path in (project / "Pulumi.yaml", *([stack_path(project, stack)] if stack else [])):

@@ -22,6 +22,8 @@ def cap_of(settings: Policy) -> Cap:
 
 @dataclass(frozen=True)
 class Burn:
+    """The running pods of a shared account: those that gpuladder manages, and other people's."""
+
     cap: Cap
     managed: tuple[Machine, ...]
     foreign: tuple[Machine, ...]
@@ -55,17 +57,19 @@ class Burn:
         )
 
     def admit(self, price: float) -> None:
-        """Our own pods expire, so a cap that they fill may clear. One that others fill is not waited on."""
+        """Raises if one more pod at this price would exceed the cap.
+
+        Our own pods expire, so waiting may clear a cap that they fill. It cannot clear one that other people's fill."""
         if round(cost(self.counted) + price, 2) <= self.cap.dollars:
             return
-        dearest = sorted(self.counted, key=lambda pod: -(pod.cost_per_hour or 0))
-        pods = [f"{pod.name} ${pod.cost_per_hour or 0:,.2f}" for pod in dearest[:_LISTED]]
-        if len(dearest) > _LISTED:
-            pods.append(f"{len(dearest) - _LISTED} more")
+        by_cost = sorted(self.counted, key=lambda pod: -(pod.cost_per_hour or 0))
+        pods = [f"{pod.name} ${pod.cost_per_hour or 0:,.2f}" for pod in by_cost[:_LISTED]]
+        if len(by_cost) > _LISTED:
+            pods.append(f"{len(by_cost) - _LISTED} more")
         detail = f"{self.summary(price)}. Pods that count: {', '.join(pods) or 'none'}"
-        beyond_us = cost(self.foreign) if self.cap.scope == "all" else 0
-        if round(beyond_us + price, 2) > self.cap.dollars:
-            fix = "Raise `burnCap`" + (" or set `burnScope: managed`" if beyond_us else "")
+        counted_foreign = cost(self.foreign) if self.cap.scope == "all" else 0
+        if round(counted_foreign + price, 2) > self.cap.dollars:
+            fix = "Raise `burnCap`" + (" or set `burnScope: managed`" if counted_foreign else "")
             raise BurnCapError(f"Over the burn cap, which waiting cannot clear: {detail}. {fix}.")
         raise TryElsewhereError("burn-cap", detail)
 
@@ -75,5 +79,5 @@ def cost(pods: Iterable[Machine]) -> float:
 
 
 def ahead_of(pod: Machine, pods: Iterable[Machine]) -> list[Machine]:
-    """Runs on different computers share no lock, but all see one order: the later pod gives way."""
+    """The pods that started before this one. When two runs rent at once and exceed the cap, the later gives way."""
     return [other for other in pods if other.id != pod.id and (other.started, other.id) < (pod.started, pod.id)]

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class GpuladderError(Exception):
-    """A failure whose message is the whole story: it is shown without a traceback."""
+    """An expected failure. Its message says all that the user needs, so it is shown without a traceback."""
 
     exit_code: ClassVar[int] = 1
     # What the call had found out all the same, as the type that it would have returned.
@@ -86,11 +86,11 @@ class LockedError(GpuladderError):
 
 
 class AbandonedError(GpuladderError):
-    """The engine has died, so nobody awaits a machine."""
+    """The Pulumi engine has exited, so nothing more may be rented or deleted for its run."""
 
 
 class TryElsewhereError(GpuladderError):
-    """This place has no machine for us now; another may."""
+    """This rung cannot supply a machine now, so the walk goes on to the next."""
 
     def __init__(
         self,
@@ -122,15 +122,15 @@ def reported_class(error: GpuladderError) -> type[GpuladderError]:
 
 
 def with_class_name(error: GpuladderError) -> str:
-    """The form in which an error crosses the Pulumi engine, which carries only text."""
+    """The message with its error's name in front, as users of plain `pulumi` see it."""
     return f"{reported_class(error).__name__}: {error}"
 
 
 def local_failure(error: OSError) -> GpuladderError:
     where = f" ({error.filename})" if error.filename else ""
     return GpuladderError(
-        f"A file could not be read or written: {error.strerror or error}{where}. Mend that, and run the command "
-        "again. A machine may be billing: `gpuladder stop` and `gpuladder terminate` work as things are."
+        f"A file could not be read or written: {error.strerror or error}{where}. Fix that, and run the command "
+        "again. A machine may be billing: `gpuladder stop` and `gpuladder terminate` work even with a full disk."
     )
 
 

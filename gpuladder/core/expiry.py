@@ -33,7 +33,9 @@ def current_expiry(machine: Machine, terms: Terms | None, longest_life_seconds: 
 
 
 def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> None:
-    """A restart renews a VM's limit in full, so a stopped one is judged as if it started now."""
+    """Refuses an expiry later than the cloud's own limit on the machine's life.
+
+    A restart renews a VM's limit in full, so for a stopped one the limit counts from now."""
     ceiling = machine.ceiling or (machine.run_limit and int(now) + machine.run_limit)
     if ceiling and terms.expires > claim.marker.expires and terms.expires + terms.grace_seconds > ceiling:
         most = math.floor((ceiling - terms.grace_seconds - claim.marker.claimed) / DAY * 100) / 100

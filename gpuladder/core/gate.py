@@ -1,6 +1,7 @@
-"""The one way in which `terminate` and the reaper end a machine: read the terms again, run the guard, act.
+"""The gate: how `terminate` and the reaper end a machine without losing work.
 
-The watchdog has the same gate, in providers/watchdog.sh."""
+It reads the expiry and the guard from the state, runs the guard, and deletes only if the state is still the same.
+The watchdog follows the same steps on the machine, in remote/scripts/watchdog.sh."""
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
@@ -17,6 +18,7 @@ from gpuladder.core.ownership import release
 from gpuladder.core.records import Found, Machine, Site
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 
+# How often to start again when another run changes the state in the meantime.
 _ROUNDS = 3
 
 
@@ -24,26 +26,28 @@ class Stack(Protocol):
     """One stack's state, settings and engine."""
 
     def read(self) -> SavedState:
-        """Afresh each time. It needs no passphrase, settings or writable disk."""
+        """Reads the state anew. It needs no passphrase, settings or writable disk."""
 
     def saved_guard(self, state: SavedState) -> str:
-        """This and the next raise GuardError where there is a guard that cannot be read."""
+        """The guard that the state holds. Raises GuardError if it cannot be decrypted."""
 
-    def guards_in_settings(self) -> list[str]: ...
+    def guards_in_settings(self) -> list[str]:
+        """The guards in the settings files, applied or not. Raises GuardError if one may be there but unreadable."""
 
     def run_guard(self, state: SavedState, command: str) -> None:
-        """On the claimed machine. Raises GuardError if it fails, hangs or cannot run."""
+        """Runs it on the claimed machine. Raises GuardError if it fails, hangs or cannot run."""
 
-    def never_handed_over(self, machine: Machine) -> bool: ...
+    def never_handed_over(self, machine: Machine) -> bool:
+        """Whether there is proof that nobody was ever given the machine, so that it holds no work."""
 
     def locks(self) -> list[Lock]:
-        """Those of other runs, as far as the backend shows them without being asked to lock."""
+        """Other runs' locks on the stack. Some backends show none until a run tries to take one."""
 
     def locked(self) -> AbstractContextManager[None]:
-        """Keeps runs of the engine out, where that can be done without the engine."""
+        """Locks the stack against Pulumi, on a backend where that can be done without Pulumi."""
 
     def destroy(self, fingerprint: StateFingerprint | None) -> None:
-        """`pulumi destroy`. It deletes nothing if the state that it has locked is not the one that was judged."""
+        """Runs `pulumi destroy`. Given a fingerprint, it deletes nothing unless the locked state matches it."""
 
     def delete_everything(self, state: SavedState) -> None:
         """Deletes what `destroy` would, through the clouds alone."""
@@ -62,46 +66,46 @@ class Gate:
     stack: Stack
     open_lane: Callable[[Site], Lane]
     clock: Clock
-    # The keys of sites that the user vouches are empty.
+    # The keys of sites that are not asked, because the user has said that they are empty.
     assumed_empty: Collection[str] = ()
 
     def terminate(self, *, skip_guard: bool = False, ignore_lock: bool = False) -> None:
         """Raises, with the machine untouched, unless every guard passes."""
         for _ in range(_ROUNDS):
             state = self.stack.read()
-            self._mind(self.stack.locks(), self.clock.now(), ignore_lock)
-            judging = not skip_guard and self._has_guard(state)
-            if judging:
-                machines, unasked = self.machines(state)
-                if fault := self._guard_fault(state, machines):
-                    raise GuardError(fault)
-                if unasked:
-                    raise unasked
-            if self._delete(state, judging, self.clock.now(), ignore_lock=ignore_lock):
+            self._refuse_if_locked(self.stack.locks(), self.clock.now(), ignore_lock)
+            guarded = not skip_guard and self._has_guard(state)
+            if guarded:
+                machines, lookup_error = self.machines(state)
+                if failure := self._guard_failure(state, machines):
+                    raise GuardError(failure)
+                if lookup_error:
+                    raise lookup_error
+            if self._delete(state, guarded, self.clock.now(), ignore_lock=ignore_lock):
                 return
         raise _kept_changing(state)
 
     def reap(self, *, dry_run: bool = False) -> Outcome:
         for _ in range(_ROUNDS):
             state = self.stack.read()
-            machines, unasked = self.machines(state)
-            if unasked and not machines:
-                raise unasked
+            machines, lookup_error = self.machines(state)
+            if lookup_error and not machines:
+                raise lookup_error
             if reason := self._reason_to_keep(state, machines):
                 return Outcome("kept", reason)
             now = self.open_lane(machines[0].site).now() if machines else self.clock.now()
             expiry = state.expiry_of(machines[0].machine) if machines else None
             expired = f"expired at {rfc3339(expiry or state.expires or 0)}"
             try:
-                self._mind(self.stack.locks(), now)
+                self._refuse_if_locked(self.stack.locks(), now)
                 if dry_run:
                     guarded = machines and self._has_guard(state)
                     return Outcome("would-destroy", expired + ("; only if its guard passes" if guarded else ""))
-                fault = self._guard_fault(state, machines)
+                failure = self._guard_failure(state, machines)
                 # A guard can take minutes, in which its owner may have extended the machine.
-                if fault and self._unchanged(state, now):
-                    return self._stop_instead(state, machines, fault)
-                if not fault and self._delete(state, True, now, only=machines, unasked=unasked):
+                if failure and self._unchanged(state, now):
+                    return self._stop_instead(state, machines, failure)
+                if not failure and self._delete(state, True, now, only=machines, lookup_error=lookup_error):
                     return Outcome("destroyed", expired)
             except StackLockedError as error:
                 return Outcome("locked", f"left alone: {error}", error if machines and not dry_run else None)
@@ -114,17 +118,17 @@ class Gate:
         if claim and askable and (live := self.open_lane(claim.site).describe(claim.machine)):
             as_claimed = live.model_copy(update={"marker": claim.marker})
             return [Found(site=claim.site, machine=as_claimed, marker=claim.marker)], None
-        found, unasked = [], None
+        found, lookup_error = [], None
         for site in lease.sites if lease else ():
             try:
                 listed = self.open_lane(site).find(lease.token) if lease and site.key not in self.assumed_empty else []
             except GpuladderError as error:
-                listed, unasked = [], error
+                listed, lookup_error = [], error
             found += [Found(site=site, machine=machine, marker=machine.marker) for machine in listed if machine.marker]
-        return found, unasked
+        return found, lookup_error
 
     def _reason_to_keep(self, state: SavedState, machines: list[Found]) -> str | None:
-        """By each cloud's own clock. A run that crashed may have claimed a younger machine than the state knows of."""
+        """Why the stack has not expired, by each cloud's clock. A crashed run may have left a newer machine."""
         if state.lease is None:
             return "it was destroyed just now"
         if not machines and (state.expires or 0) > self.clock.now():
@@ -137,7 +141,7 @@ class Gate:
 
     def _has_guard(self, state: SavedState) -> bool:
         try:
-            return _terms_are_lost(state) or bool(self._guards(state))
+            return _may_have_lost_terms(state) or bool(self._guards(state))
         except GuardError:
             return True
 
@@ -146,12 +150,12 @@ class Gate:
         saved = self.stack.saved_guard(state) if state.guarded else ""
         return [command for command in dict.fromkeys([saved, *self.stack.guards_in_settings()]) if command]
 
-    def _guard_fault(self, state: SavedState, machines: list[Found]) -> str | None:
+    def _guard_failure(self, state: SavedState, machines: list[Found]) -> str | None:
         claimed = state.claim.machine.id if state.claim else None
         used = [f.machine for f in machines if f.machine.id == claimed or not self.stack.never_handed_over(f.machine)]
         if not used or not self._has_guard(state):
             return None
-        if _terms_are_lost(state) or [machine.id for machine in used] != [claimed]:
+        if _may_have_lost_terms(state) or [machine.id for machine in used] != [claimed]:
             return (
                 f"The guard cannot run: the state lacks part of {used[0].label}, which `gpuladder provision` restores."
             )
@@ -162,71 +166,74 @@ class Gate:
             return str(error)
         return None
 
-    def _stop_instead(self, state: SavedState, machines: list[Found], fault: str) -> Outcome:
+    def _stop_instead(self, state: SavedState, machines: list[Found], failure: str) -> Outcome:
         try:
             for found in machines:
                 power.stop(self.open_lane(found.site), found, self.clock)
-            now = "It is stopped, and its disk is kept and still bills."
+            result = "It is stopped, and its disk is kept and still bills."
         except SettingsError:
-            now = "It cannot be stopped, so its watchdog ends it; its files stay."
-        detail = f"{fault} {now} `gpuladder terminate {machines[0].marker.stack} --skip-guard` gives the work up."
+            result = "It cannot be stopped, so its watchdog ends it; its files stay."
+        detail = (
+            f"{failure} {result} `gpuladder terminate {machines[0].marker.stack} --skip-guard` deletes it all the same."
+        )
         return Outcome("guarded", detail, GuardError(detail))
 
     def _delete(
         self,
         state: SavedState,
-        judged: bool,
+        if_unchanged: bool,
         now: float,
         *,
         ignore_lock: bool = False,
         only: list[Found] | None = None,
-        unasked: GpuladderError | None = None,
+        lookup_error: GpuladderError | None = None,
     ) -> bool:
-        """False, with nothing deleted, if the state is no longer the one that was judged.
+        """Returns False, with nothing deleted, if `if_unchanged` and the state has changed since it was read.
 
-        Where the engine cannot run, the clouds are called directly. The reaper then deletes `only` what it judged
-        unless it could ask every site and no other run can be renting."""
-        if judged and not self._unchanged(state, now, ignore_lock):
+        Where Pulumi cannot run, the clouds are called directly. The reaper passes the machines that have expired as
+        `only`. It deletes no others, unless every site has answered and no other run can be renting."""
+        if if_unchanged and not self._unchanged(state, now, ignore_lock):
             return False
         try:
-            if unasked:
-                raise unasked
-            self.stack.destroy(state.fingerprint if judged else None)
+            if lookup_error:
+                raise lookup_error
+            self.stack.destroy(state.fingerprint if if_unchanged else None)
             return True
         except StackLockedError as error:
-            self._mind(error.locks, now, ignore_lock)
+            self._refuse_if_locked(error.locks, now, ignore_lock)
             if only == []:
                 raise
-            obstacle: GpuladderError = error
+            destroy_error: GpuladderError = error
         except GpuladderError as error:
-            obstacle = error
+            destroy_error = error
         with self.stack.locked():
-            self._mind(self.stack.locks(), now, ignore_lock)
+            self._refuse_if_locked(self.stack.locks(), now, ignore_lock)
             left = self.stack.read()
-            if judged and left.version != state.version and not left.is_what_is_left_of(state):
+            if if_unchanged and left.version != state.version and not left.is_half_destroyed(state):
                 return False
             for found in only or ():
                 release(self.open_lane(found.site), found.machine, found.marker.token, self.clock)
-            if unasked:
-                raise unasked
-            if only is None or not isinstance(obstacle, StackLockedError):
+            if lookup_error:
+                raise lookup_error
+            if only is None or not isinstance(destroy_error, StackLockedError):
                 self.stack.delete_everything(left)
         self.clock.warn(
             f"{state.stack} was ended through its cloud, and its state still lists the machine, since "
-            f"`pulumi destroy` could not run: {obstacle}\nOnce that is mended, `gpuladder terminate` clears the state."
+            f"`pulumi destroy` could not run: {destroy_error}\n"
+            "Once that is fixed, `gpuladder terminate` clears the state."
         )
         return True
 
     def _unchanged(self, state: SavedState, now: float, ignore_lock: bool = False) -> bool:
-        self._mind(self.stack.locks(), now, ignore_lock)
+        self._refuse_if_locked(self.stack.locks(), now, ignore_lock)
         return self.stack.read().version == state.version
 
-    def _mind(self, locks: list[Lock], now: float, ignore_lock: bool = False) -> None:
-        if not ignore_lock and any(lock.stands(now) for lock in locks):
+    def _refuse_if_locked(self, locks: list[Lock], now: float, ignore_lock: bool = False) -> None:
+        if not ignore_lock and any(lock.may_be_live(now) for lock in locks):
             raise StackLockedError(self.stack.read().stack, locks)
 
 
-def _terms_are_lost(state: SavedState) -> bool:
+def _may_have_lost_terms(state: SavedState) -> bool:
     """An adopted machine may have been extended or guarded in the state that was lost."""
     lease, claim = state.lease, state.claim
     return bool(lease and lease.adopted and not state.terms and (not claim or claim.machine.id == lease.adopted))

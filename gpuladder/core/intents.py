@@ -69,7 +69,7 @@ def untranslated_gpus(name: str, intents: Mapping[str, Intent]) -> Gpus:
     return asked
 
 
-def translation_fault(source: str, target: str, intents: Mapping[str, Intent]) -> str | None:
+def translation_error(source: str, target: str, intents: Mapping[str, Intent]) -> str | None:
     """Why `source` may not run as `target`, if it may not: a translation never adds GPUs or lowers their memory.
 
     Only a lane's catalog has the memory of a card outside our table, so the lane checks that part again."""

@@ -1,12 +1,12 @@
-"""Whether a lock on a stack stands in the way of ending its machine."""
+"""Pulumi's lock on a stack, and whether it must be respected when a machine is to be ended."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuladder.core.errors import LockedError
 
-# A run saves new terms within minutes of its start. So one that has held its lock this long is extending nothing,
-# even where nobody can tell whether it is alive.
+# A run saves new terms within minutes of its start. So a run that has held its lock this long is not extending the
+# machine, even if it is still alive.
 STALE_SECONDS = 3600
 
 
@@ -17,7 +17,7 @@ class Lock:
     # Known only of a process on this computer.
     dead: bool = False
 
-    def stands(self, now: float) -> bool:
+    def may_be_live(self, now: float) -> bool:
         return not self.dead and (self.since is None or now - self.since < STALE_SECONDS)
 
 

@@ -61,7 +61,7 @@ def parse_name(text: str, suffix: str | None = None) -> StackName:
 
 
 def looks_managed(name: str) -> bool:
-    """Whether the name is of our kind. That is enough to count a machine's cost, and never proof that it is ours."""
+    """Whether the name looks like one of gpuladder's. That makes its cost count, but never proves that it is ours."""
     return bool(_MANAGED.fullmatch(name))
 
 

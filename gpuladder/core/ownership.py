@@ -1,4 +1,4 @@
-"""Finding and deleting machines, always by token. A name is never proof."""
+"""Finds and deletes machines, always by their token. Anybody's machine could have our name."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,12 +9,14 @@ from gpuladder.core.records import Machine, Site
 
 DELETE_SECONDS = 600
 LONGEST_CREATE_SECONDS = 1800
-_ASKS = 4
-_ASK_AGAIN_SECONDS = 30
+_MAX_REQUESTS = 4
+_REPEAT_SECONDS = 30
 
 
 def listing_deadline(asked: float, now: float, settle_seconds: float) -> float:
-    """When an earlier run's unanswered create must have shown. It may have been sent long after it was noted."""
+    """The time by which a machine from an unanswered create must be listed, if it was made.
+
+    `asked` is when the journal recorded the create, which may have been sent much later."""
     return min(now, asked + LONGEST_CREATE_SECONDS) + settle_seconds
 
 
@@ -28,7 +30,7 @@ def find_when_listed(lane: Lane, token: str, clock: Clock, until: float = 0) -> 
 
 def release(lane: Lane, machine: Machine, token: str, clock: Clock) -> None:
     """The one function that deletes a machine. It returns once the site confirms that it is gone."""
-    asks, ask_at = 0, 0.0
+    requests, request_at = 0, 0.0
     for waited in poll(clock, f"{machine.name} to be deleted", DELETE_SECONDS):
         live = lane.describe(machine)
         if live is None:
@@ -38,15 +40,15 @@ def release(lane: Lane, machine: Machine, token: str, clock: Clock) -> None:
                 f"{live.label} does not carry this stack's token, so it was not deleted and may still bill. "
                 "If it is yours, delete it in the cloud's console and run this again."
             )
-        if waited >= ask_at:
-            asks += 1
+        if waited >= request_at:
+            requests += 1
             try:
                 lane.delete(live)
             except CouldNotAskError as error:
-                if asks >= _ASKS:
+                if requests >= _MAX_REQUESTS:
                     raise CouldNotAskError(f"{live.label} was not deleted and may still bill: {error}") from None
                 continue
-            ask_at = waited + _ASK_AGAIN_SECONDS
+            request_at = waited + _REPEAT_SECONDS
             if lane.describe(machine) is None:
                 return
     raise CloudError(f"{machine.label} still exists {DELETE_SECONDS} s after its deletion, and may still bill.")
@@ -59,7 +61,7 @@ def delete_on_all_sites(
     clock: Clock,
     until: dict[str, float],
 ) -> dict[str, GpuladderError]:
-    """Deletes everything with the token. A site that fails spares no other; its error is returned."""
+    """Deletes everything with the token. If a site fails, the others are still tried. Returns the errors by site."""
     failures = {}
     for site in sites:
         try:

@@ -74,7 +74,8 @@ class Policy(Options):
 
     @property
     def ceiling_days(self) -> float:
-        """When the cloud or cluster is told to end the machine, should everything of ours fail."""
+        """After how many days the cloud or cluster itself ends the machine, in case the watchdog and reaper both
+        fail."""
         return self.max_ttl_days or max(7, self.ttl_days + 1)
 
     def with_overrides(self, *choices: Gpus | None) -> tuple[Gpus, ...]:

@@ -1,4 +1,4 @@
-"""Stopping and resuming, confirmed by looking."""
+"""Stops and resumes a machine, and polls its cloud until that has happened."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from gpuladder.core.lane import Lane
 from gpuladder.core.records import Claim, Found, Machine
 
 POWER_SECONDS = 600
-_ASKS = 4
+_MAX_REQUESTS = 4
 
 
 def gone(claim: Claim | Found) -> GoneError:
@@ -39,12 +39,12 @@ def describe_running(lane: Lane, claim: Claim) -> Machine:
 
 
 def stop(lane: Lane, claim: Claim | Found, clock: Clock) -> Machine:
-    return _reach(lane, claim, clock, "stop", lambda m: m.status == "stopped", lambda m: m.active, lane.stop)
+    return _change_power(lane, claim, clock, "stop", lambda m: m.status == "stopped", lambda m: m.active, lane.stop)
 
 
 def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
     try:
-        live = _reach(
+        live = _change_power(
             lane,
             claim,
             clock,
@@ -64,26 +64,26 @@ def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
     return live
 
 
-def _reach(
+def _change_power(
     lane: Lane,
     claim: Claim | Found,
     clock: Clock,
     verb: str,
-    arrived: Callable[[Machine], bool],
-    needs_asking: Callable[[Machine], bool],
-    ask: Callable[[Machine], None],
+    is_done: Callable[[Machine], bool],
+    needs_request: Callable[[Machine], bool],
+    request: Callable[[Machine], None],
 ) -> Machine:
-    asks, answered = 0, False
+    requests, answered = 0, False
     for _ in poll(clock, f"{claim.machine.name} to {verb}", POWER_SECONDS):
         live = describe_ours(lane, claim)
-        if arrived(live):
+        if is_done(live):
             return live
-        if not answered and needs_asking(live):
-            asks += 1
+        if not answered and needs_request(live):
+            requests += 1
             try:
-                ask(live)
+                request(live)
                 answered = True
             except CouldNotAskError:
-                if asks >= _ASKS:
+                if requests >= _MAX_REQUESTS:
                     raise
     raise MachineError(f"{claim.machine.label} did not {verb} in {POWER_SECONDS} s, and may be billing.")

@@ -28,21 +28,23 @@ class Record(BaseModel):
 
 
 class Site(Record):
-    """One place that can hold machines: a GCP project, a cluster's login, a RunPod account."""
+    """One place that can hold machines, such as a cloud's project or account, or a login on a cluster."""
 
     key: str
     lane: str
     access: dict[str, str] = {}
-    # Who we were to the site when the lease first covered it.
+    # The account or host key that the site showed when the lease first recorded it.
     identity: dict[str, str] = {}
 
     def reached_as(self, current: "tuple[Site, ...]") -> "Site":
-        """This site with today's way in, such as a key file that has moved."""
+        """This saved site, with the access details that the settings give now, such as a key file's new path."""
         access = next((site.access for site in current if site.key == self.key), self.access)
         return self.model_copy(update={"access": access})
 
 
 class Rung(Record):
+    """One offer on the ladder: a number of GPUs of one type, on one site, at one price."""
+
     name: str
     lane: str
     site: str = ""
@@ -51,7 +53,7 @@ class Rung(Record):
     gpu_count: int = 0
     gpu_memory_gb: float | None = None
     price: float | None = None
-    # Whether trying it spends one of the day's attempts.
+    # Whether trying it counts against the day's cap on attempts.
     metered: bool = False
     # Why it is not tried.
     skip: str | None = None
@@ -59,7 +61,7 @@ class Rung(Record):
 
 
 class Marker(Record):
-    """What every machine carries, as GCP labels, pod env or a SLURM comment."""
+    """What every machine of ours carries, in whatever its cloud offers: labels, variables or a comment."""
 
     format: int = FORMAT
     token: str
@@ -76,7 +78,7 @@ class Marker(Record):
 
     @classmethod
     def read(cls, fields: dict[str, str], prefix: str = "") -> "Marker | None":
-        """A marker that someone has edited keeps whatever still makes sense, its token above all."""
+        """Fields that someone has made invalid are dropped. With no token, there is no marker."""
         found = {
             key: value
             for key, info in cls.model_fields.items()
@@ -86,7 +88,7 @@ class Marker(Record):
 
 
 class Machine(Record):
-    """A machine in its cloud's own word."""
+    """A machine as the cloud's API reports it."""
 
     id: str
     name: str
@@ -106,7 +108,7 @@ class Machine(Record):
     # When the cloud itself will end it, and how long a fresh start may run.
     ceiling: int | None = None
     run_limit: int | None = None
-    # True where the cloud vouches that it has not run yet, so that there can be no work on it.
+    # True where the cloud confirms that it has not run yet, so that there can be no work on it.
     never_ran: bool = False
 
     @property
@@ -139,14 +141,17 @@ class Address(Record):
     enter: str = ""
 
     def inside(self, command: str) -> str:
+        """The command line that runs `command` on the machine itself."""
         return f"{self.enter} {command}".lstrip()
 
-    def own(self, command: str) -> str:
-        """As `inside`, for a command of ours: the machine's session.sh then leaves out the user's variables."""
+    def without_user_env(self, command: str) -> str:
+        """As `inside`, but the machine's session.sh leaves out the user's .env. For gpuladder's own scripts."""
         return self.inside(f"GPULADDER_STEP=1 {command}")
 
 
 class Attempt(Record):
+    """What came of trying one rung in one zone."""
+
     rung: str
     zone: str = ""
     outcome: str
@@ -155,6 +160,8 @@ class Attempt(Record):
 
 
 class Selection(Record):
+    """How the machine was chosen."""
+
     intent: str
     translated_intent: str | None = None
     attempts: tuple[Attempt, ...] = ()
@@ -214,7 +221,7 @@ class Presence(Record):
 
 
 class Terms(Record):
-    """What the watchdog and the reaper hold a machine to."""
+    """When a machine expires or counts as idle. The watchdog and the reaper enforce these."""
 
     machine_id: str = ""
     expires: int
@@ -237,6 +244,8 @@ class WatchdogStart:
 
 
 class LeaseRecord(Record):
+    """The token that marks a stack's machines, and every site on which they could be."""
+
     format: int = FORMAT
     token: str
     stack: str

@@ -38,11 +38,11 @@ class SavedState:
 
     @property
     def version(self) -> object:
-        """Equal in two readings only if a decision made on the one holds for the other."""
+        """A value that changes whenever anything changes on which a decision to delete depends."""
         return self.lease and self.lease.token, self.fingerprint, self.guarded, self.longest_life_seconds
 
-    def is_what_is_left_of(self, earlier: "SavedState") -> bool:
-        """Whether a destroy that failed half way is all that has happened since. It takes the Deadline first."""
+    def is_half_destroyed(self, earlier: "SavedState") -> bool:
+        """Whether the only change since `earlier` is a destroy that failed half way, after removing the Deadline."""
         return (
             not self.fingerprint.deadline
             and self.fingerprint.machine_id in ("", earlier.fingerprint.machine_id)

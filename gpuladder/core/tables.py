@@ -1,4 +1,4 @@
-"""Plain-text tables, for the places where only text gets through."""
+"""Plain-text tables, for error messages and Pulumi's log."""
 
 from collections.abc import Iterable, Sequence
 

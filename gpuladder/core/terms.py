@@ -16,7 +16,7 @@ HeldBootstrap = Literal["as set", "as saved", "none"]
 
 
 class HeldTerms(Record):
-    """Given by every command but `provision`, so that its `up` takes no expiry or guard from the settings."""
+    """The state's expiry and guard. Every command but `provision` gives them to its `up` in place of the settings'."""
 
     expires: int
     guard: str = Field("", repr=False)
@@ -29,15 +29,16 @@ class GuardedTerms:
     guard: str = field(repr=False)
 
 
-def asked_terms(claim: Claim, settings: Policy, hold: HeldTerms | None) -> GuardedTerms:
+def asked_terms(claim: Claim, settings: Policy, held: HeldTerms | None) -> GuardedTerms:
+    """The terms that this run asks for: those in the settings, or the held expiry and guard in their place."""
     terms = terms_of(claim.marker, settings, claim.machine.id)
-    if hold is None:
+    if held is None:
         return GuardedTerms(terms, settings.guard or "")
-    return GuardedTerms(terms.model_copy(update={"expires": hold.expires}), hold.guard)
+    return GuardedTerms(terms.model_copy(update={"expires": held.expires}), held.guard)
 
 
 def terms_to_save(saved: GuardedTerms | None, asked: GuardedTerms, holding: bool) -> GuardedTerms:
-    """A hold is read before the stack is locked, so what was saved in the meantime wins over it."""
+    """Held terms were read before the stack was locked, so a later expiry or guard saved since then wins."""
     if not holding or saved is None or saved.terms.machine_id != asked.terms.machine_id:
         return asked
     expires = max(saved.terms.expires, asked.terms.expires)
@@ -56,13 +57,13 @@ def extension(claim: Claim, expires: int, now: float, days: float | None, ttl_da
     return f"{ttl_days:.10g}", max(expires, claimed + round(ttl_days * DAY))
 
 
-def weaker_terms_warnings(name: str, expired: int, old_guard: str, after: GuardedTerms) -> list[str]:
+def weaker_terms_warnings(name: str, old_expiry: int, old_guard: str, after: GuardedTerms) -> list[str]:
     """What a run must say before it changes the terms. A guard is never quoted, since it may be a secret."""
     warnings = []
-    if after.terms.expires < expired:
+    if after.terms.expires < old_expiry:
         warnings.append(
             f"This run shortens the life of {name}, which now expires at {rfc3339(after.terms.expires)} and not at "
-            f"{rfc3339(expired)}. If `ttlDays` is out of date here, `gpuladder extend` moves the expiry back."
+            f"{rfc3339(old_expiry)}. If `ttlDays` is out of date here, `gpuladder extend` moves the expiry back."
         )
     if old_guard and not after.guard:
         warnings.append(f"This run drops the guard of {name}, since the settings here have none.")

@@ -28,7 +28,7 @@ _LOCK_BYTES = 16384
 
 
 @contextmanager
-def _readable(stack: str) -> Iterator[None]:
+def _damage_as_error(stack: str) -> Iterator[None]:
     """A damaged state can be JSON of any shape."""
     try:
         yield
@@ -56,14 +56,14 @@ class Backend:
             return url
 
     def state(self, stack: str) -> StackState:
-        """With its secrets."""
-        with _readable(stack):
+        """The state with its secrets, which needs the passphrase."""
+        with _damage_as_error(stack):
             self._plain_file(stack)
             return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
 
     def plain_state(self, stack: str) -> StackState:
-        """Without its secrets, so it needs no passphrase."""
-        with _readable(stack):
+        """The state without its secrets, which needs no passphrase."""
+        with _damage_as_error(stack):
             return parse_state(stack, self.deployment(stack))
 
     def existing(self, name: StackName) -> StackState:
@@ -82,7 +82,7 @@ class Backend:
         return stack if stack in found else next(iter(found), None)
 
     def deployment(self, stack: str) -> dict[str, Any]:
-        """Without its secrets. A plain file is read directly; any other form is left to the CLI."""
+        """The stack's export, without secrets. A plain file is read directly, and any other form through the CLI."""
         if (stored := self._plain_file(stack)) is not None:
             # The CLI writes these keys in either case.
             checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
@@ -91,7 +91,7 @@ class Backend:
         return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
 
     def _plain_file(self, stack: str) -> dict[str, Any] | None:
-        folder = self._local()
+        folder = self._stacks_folder()
         if not folder or any((folder / f"{stack}{end}").exists() for end in _STATE_FILES[1:]):
             return None
         nobody_is_writing = all(lock.dead for lock in self.locks(stack))
@@ -101,19 +101,19 @@ class Backend:
         return stored
 
     def token_of(self, stack: str) -> str:
-        """Empty for a stack that has no lease, or does not exist."""
+        """The lease's token. It is empty for a stack that has no lease or does not exist."""
         listed = self.find(stack)
         lease = self.plain_state(listed).lease if listed else None
         return lease.token if lease else ""
 
     def names(self) -> list[str]:
-        if folder := self._local():
+        if folder := self._stacks_folder():
             return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
         return [row["name"] for row in self._listing()]
 
     def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         """Every stack that holds a lease, without secrets; and why any stack could not be read."""
-        folder, failures = self._local(), {}
+        folder, failures = self._stacks_folder(), {}
 
         def read(stack: str) -> StackState:
             try:
@@ -128,19 +128,19 @@ class Backend:
         return [state for state in states if state.lease], failures
 
     def repair_state_file(self, stack: str) -> None:
-        """Clears up after a full disk, as any reading does, so that plain `pulumi` can open the stack too."""
+        """Restores a state file that a full disk has cut short, so that plain `pulumi` can open the stack too."""
         with suppress(OSError, ValueError):
             self._plain_file(stack)
 
     def require_disk_space(self, stack: str) -> None:
-        """Pulumi would try for a minute, and leave the state cut short."""
-        folder = self._local()
+        """Raises on a full disk, where Pulumi would retry for a minute and then leave the state cut short."""
+        folder = self._stacks_folder()
         size = sum(path.stat().st_size for path in folder.glob(f"{stack}.json")) if folder else 0
         if folder and shutil.disk_usage(folder).free < 2 * size + _LOCK_BYTES:
             raise local_failure(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)))
 
     def locks(self, stack: str) -> list[Lock]:
-        """A bucket's show only when a run tries to take one."""
+        """Other runs' locks. In a bucket they cannot be seen until a run tries to take one."""
         if folder := self._lock_folder(stack):
             return locks_in_folder(folder)
         if not self.url.startswith(("https://", "http://")):
@@ -153,7 +153,7 @@ class Backend:
 
     def _lock_folder(self, stack: str) -> Path | None:
         locks = self._root(self.url) / ".pulumi" / "locks" / "organization" / self.project.name / stack
-        return locks if self._local() else None
+        return locks if self._stacks_folder() else None
 
     def _listing(self) -> list[dict[str, Any]]:
         return list(self._pulumi("stack", "ls", "--json"))
@@ -161,8 +161,8 @@ class Backend:
     def _root(self, url: str) -> Path:
         return self.project.folder / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
 
-    def _local(self) -> Path | None:
-        """A plain folder is read directly: starting the CLI once for each of 200 stacks takes half a minute."""
+    def _stacks_folder(self) -> Path | None:
+        """The stacks' folder, if the backend is one. Reading it directly saves half a minute for 200 stacks."""
         if not self.url.startswith("file://"):
             return None
         folder = self._root(self.url) / ".pulumi" / "stacks" / self.project.name

@@ -16,13 +16,13 @@ _FIX = "Run `pulumi login`, or `pulumi login --local`, or set PULUMI_BACKEND_URL
 
 
 def require_login(project: Path) -> None:
-    """For before the CLI is started, since even `pulumi whoami` would sign up."""
+    """Call it before starting the CLI, since even `pulumi whoami` would sign up."""
     if not _has_login(project):
         raise SettingsError(f"Pulumi is not logged in to a state backend. {_FIX}")
 
 
 def refuse_temporary_account(project: Path) -> None:
-    """For the program, which plain `pulumi up` starts only after it has signed up."""
+    """Stops the program if plain `pulumi up` has already signed up for such an account."""
     folder = Path(os.environ.get("PULUMI_TEST_AGENT_PULUMI_DIR") or "/tmp/.pulumi")
     if os.access(folder / "credentials.json", os.R_OK) and not _has_login(project):
         raise SettingsError(
@@ -32,7 +32,7 @@ def refuse_temporary_account(project: Path) -> None:
 
 
 def backend_url(project: Path) -> str:
-    """As the CLI chooses it, for when the CLI cannot be asked."""
+    """The backend that the CLI would choose, for when the CLI cannot be asked."""
     backend = project_outline(project).get("backend")
     named = backend.get("url") if isinstance(backend, dict) else None
     return str(os.environ.get("PULUMI_BACKEND_URL") or named or _stored().get("current") or "https://api.pulumi.com")

@@ -24,7 +24,7 @@ from gpuladder.engine.progress import EventRelay
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import WRONG_PASSPHRASE
 from gpuladder.engine.stack_locks import locks_in_message
-from gpuladder.local.files import kept_unless_done
+from gpuladder.local.files import restored_on_failure
 
 
 class _Cli(automation.PulumiCommand):
@@ -67,7 +67,7 @@ class PulumiRunner:
         values = {key: automation.ConfigValue(value) for key, value in changes.items() if value is not None}
         if not changes:
             return
-        with _as_our_errors(), kept_unless_done(stack_path(self._project.folder, self._name)):
+        with _as_our_errors(), restored_on_failure(stack_path(self._project.folder, self._name)):
             if values:
                 self._stack.set_all_config(values)
             for key in changes.keys() - values.keys():

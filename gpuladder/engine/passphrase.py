@@ -25,18 +25,18 @@ def check_passphrase(backend: Backend, stack: str | None) -> str:
     stacks = [stack] if stack else _newest(backend)
     with ThreadPoolExecutor(_MOST_STACKS) as pool:
         salts = dict(zip(stacks, pool.map(lambda name: _salts(backend, name), stacks), strict=True))
-        sealed = {name: found for name, found in salts.items() if found}
+        encrypted = {name: found for name, found in salts.items() if found}
         another_provider = any("secretsprovider" in stack_file(backend.project.folder, name) for name in stacks)
-        if not sealed and (another_provider or backend.url.startswith("https://")):
+        if not encrypted and (another_provider or backend.url.startswith("https://")):
             return "none is needed"
         passphrase = _passphrase()
-        opened = pool.map(lambda found: all(_opens(passphrase, salt) for salt in found), sealed.values())
-        shut = [name for name, opens in zip(sealed, opened, strict=True) if not opens]
-    if shut and len(shut) == len(sealed):
-        raise SettingsError(f"The passphrase does not open {', '.join(shut)}. {WRONG_PASSPHRASE}")
-    if shut:
-        raise CheckWarning(f"it does not open {', '.join(shut)}")
-    return f"opens {', '.join(sealed)}" if sealed else "is set, and will seal a new stack"
+        opened = pool.map(lambda found: all(_opens(passphrase, salt) for salt in found), encrypted.values())
+        not_opened = [name for name, opens in zip(encrypted, opened, strict=True) if not opens]
+    if not_opened and len(not_opened) == len(encrypted):
+        raise SettingsError(f"The passphrase does not open {', '.join(not_opened)}. {WRONG_PASSPHRASE}")
+    if not_opened:
+        raise CheckWarning(f"it does not open {', '.join(not_opened)}")
+    return f"opens {', '.join(encrypted)}" if encrypted else "is set, and will encrypt a new stack"
 
 
 def _newest(backend: Backend) -> list[str]:
@@ -69,11 +69,11 @@ def _passphrase() -> str:
 def _opens(passphrase: str, state: str) -> bool:
     """Pulumi stores v1:SALT:v1:NONCE:CIPHERTEXT, the last being a known word under the key that the two give."""
     try:
-        version, salt, _, nonce, sealed = state.split(":")
+        version, salt, _, nonce, encrypted = state.split(":")
         if version != "v1":
             raise ValueError(version)
         key = hashlib.pbkdf2_hmac("sha256", os.fsencode(passphrase), base64.b64decode(salt), 1_000_000)
-        AESGCM(key).decrypt(base64.b64decode(nonce), base64.b64decode(sealed), None)
+        AESGCM(key).decrypt(base64.b64decode(nonce), base64.b64decode(encrypted), None)
     except InvalidTag:
         return False
     except ValueError:

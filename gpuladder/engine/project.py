@@ -42,14 +42,15 @@ class ProjectFolder:
         return self._team_defaults() | own
 
     def own(self, stack: str) -> dict[str, Any]:
-        """The values in the stack's file, with the encrypted ones left so."""
+        """The values in the stack's own settings file. Secrets stay encrypted."""
         return bare_keys(stack_config(self.folder, stack), self.name)
 
     def settings(self, stack: str | None = None) -> Settings:
         return parse_settings(self.config(stack), os.environ, getpass.getuser())
 
     def owner(self, stack: str) -> str:
-        """Read apart from the rest, so that a bad setting never stands in the way of ending a machine."""
+        """The `owner` setting. It is read by itself, so that another setting's error cannot prevent ending a
+        machine."""
         owner = (self._team_defaults() | self.own(stack)).get("owner", "")
         return str(self._decrypted(stack)["owner"] if _is_encrypted(owner) else owner).strip() or getpass.getuser()
 
@@ -144,7 +145,7 @@ def write_project(folder: Path, defaults: Mapping[str, Any], clock: Clock | None
 
 
 def _pin_toolchain(folder: Path, clock: Clock) -> None:
-    """Unless a toolchain is named, Pulumi 3.227 and later hand .venv over to a lock file in any folder above."""
+    """Names pip as the toolchain. Otherwise Pulumi 3.227 and later would manage .venv by any lock file above it."""
     runtime = project_file(folder).get("runtime")
     if isinstance(runtime, dict) and "toolchain" in (runtime.get("options") or {}):
         return

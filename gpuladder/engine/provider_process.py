@@ -17,8 +17,7 @@ _DESTROYS = ("destroy", "down", "dn")
 
 
 def is_update() -> bool:
-    """Whether the engine is running `up`, as opposed to `destroy`. Both ask for a deletion in the same way, so its
-    command line is read.
+    """Whether the engine is running `up` and not `destroy`. A provider is not told, so this reads its command line.
 
     An engine that has just died has no command line, so call `raise_if_cancelled` before deleting."""
     import psutil

@@ -24,7 +24,7 @@ def locks_in_message(message: str) -> list[Lock]:
 
 
 def locks_in_folder(folder: Path) -> list[Lock]:
-    """Those of other processes."""
+    """The locks of other processes."""
     locks = []
     for path in folder.glob("*.json"):
         try:
@@ -44,7 +44,7 @@ def locks_in_folder(folder: Path) -> list[Lock]:
 
 @contextmanager
 def lock_in_folder(folder: Path) -> Iterator[None]:
-    """A file such as the engine writes. Where that cannot be done, no engine can lock or save the stack either."""
+    """Writes a lock file as Pulumi does. If that fails, Pulumi cannot lock or save the stack either, so go on."""
     path = folder / f"{uuid.uuid4()}.json"
     holder = {"pid": os.getpid(), "username": getpass.getuser(), "hostname": socket.gethostname()}
     with suppress(OSError):

@@ -14,8 +14,8 @@ R = TypeVar("R", bound=Record)
 
 _OURS = "pulumi-python:dynamic/gpuladder:"
 STEP_TYPE = "command:remote:Command"
-# Pulumi seals a secret's JSON with AES-GCM, which adds 16 bytes.
-_SEALED_EMPTY_BYTES = len('""') + 16
+# Pulumi encrypts a secret's JSON with AES-GCM, which adds 16 bytes.
+_ENCRYPTED_EMPTY_BYTES = len('""') + 16
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
     resources = [item for item in (deployment or {}).get("resources") or [] if not item.get("delete")]
     by_kind = {item["type"].removeprefix(_OURS): item for item in resources if item["type"].startswith(_OURS)}
     ours = {kind: item.get("outputs", {}) for kind, item in by_kind.items()}
-    memory = by_kind.get("Lease", {}).get("inputs", {})
+    history = by_kind.get("Lease", {}).get("inputs", {})
 
     def record(model: type[R], key: str, *kinds: str) -> R | None:
         found = next((ours[kind][key] for kind in kinds if key in ours.get(kind, {})), None)
@@ -78,12 +78,12 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
     lease, presence = record(LeaseRecord, "record", "Lease"), record(Presence, "presence", *machines)
     terms = record(Terms, "terms", "Deadline")
     stamp = deadline_stamp(terms, int(ours["Deadline"].get("serial", 0))) if terms else ""
-    # After a re-claim that failed half way, some resources still speak of the machine before.
+    # After a re-claim that failed half way, some resources still describe the previous machine.
     if not claim or not running or running.marker != claim.marker or running.machine.id != claim.machine.id:
         presence = terms = None
     elif terms and terms.machine_id != claim.machine.id:
         terms = None
-    guard = ours["Deadline"].get("guard") if terms else memory.get("lastGuard", ours.get("Placement", {}).get("guard"))
+    guard = ours["Deadline"].get("guard") if terms else history.get("lastGuard", ours.get("Placement", {}).get("guard"))
     steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] == STEP_TYPE}
     return StackState(
         stack=stack,
@@ -91,11 +91,11 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         claim=claim.reached_as(lease.sites) if claim and lease else claim,
         terms=terms,
         guarded=_may_be_set(guard),
-        longest_life_seconds=int(memory.get("longestLifeSeconds", 0)),
+        longest_life_seconds=int(history.get("longestLifeSeconds", 0)),
         fingerprint=StateFingerprint(machine_id=claim.machine.id if claim else "", deadline=stamp),
         presence=presence,
         passed={name: step for name, step in steps.items() if claim and step.boot.startswith(f"{claim.machine.id}/")},
-        computer=memory.get("computer", ""),
+        computer=history.get("computer", ""),
         private_key=_revealed(ours.get("Placement", ours.get("Lease", {})).get("privateKey")) or "",
         guard=_revealed(guard) or "",
     )
@@ -118,8 +118,8 @@ def _revealed(value: Any) -> Any:
 
 
 def _may_be_set(secret: Any) -> bool:
-    """False for a secret text that is empty. Sealed by a passphrase or a KMS key, its length tells."""
+    """False for a secret text that is empty. Under a passphrase or a KMS key, the ciphertext's length shows that."""
     if not isinstance(secret, dict) or "ciphertext" not in secret:
         return bool(_revealed(secret))
     version, _, rest = secret["ciphertext"].partition(":")
-    return version != "v1" or len(base64.b64decode(rest.rpartition(":")[2])) != _SEALED_EMPTY_BYTES
+    return version != "v1" or len(base64.b64decode(rest.rpartition(":")[2])) != _ENCRYPTED_EMPTY_BYTES

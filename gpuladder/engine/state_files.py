@@ -1,4 +1,4 @@
-"""A folder backend's state file. On a full disk Pulumi puts the part that fitted in place of the whole."""
+"""Reads a folder backend's state file. On a full disk, Pulumi replaces it with a truncated one."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from gpuladder.core.clock import Clock
 
 
 def read_state_file(path: Path, may_repair: bool, clock: Clock) -> Any:
-    """One that was cut short is read from Pulumi's newest whole copy, which is also put back if `may_mend`."""
+    """A truncated file is read from Pulumi's newest whole copy instead, which is also restored if `may_repair`."""
     content = path.read_bytes()
     try:
         return json.loads(content)
@@ -39,7 +39,7 @@ def _copies(path: Path) -> list[Path]:
 
 
 def _put_back(copy: Path, path: Path, clock: Clock) -> None:
-    """By a link, which takes no room. Pulumi replaces its files, and never writes into one."""
+    """Restores by a hard link, which needs no disk space. That is safe, since Pulumi never writes into a file."""
     link = _beside(path, f".{os.getpid()}")
     with suppress(OSError):
         try:

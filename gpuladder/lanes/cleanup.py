@@ -16,7 +16,7 @@ ASSUME_EMPTY = "GPULADDER_ASSUME_EMPTY"
 
 
 def sites_assumed_empty() -> list[str]:
-    """The way out when a site can never be asked again, such as a closed account."""
+    """The sites that the user says are empty, for one that can never be asked again, such as a closed account."""
     return os.environ.get(ASSUME_EMPTY, "").replace(",", " ").split()
 
 
@@ -40,7 +40,7 @@ def delete_everything(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clo
             reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())
             refused = any(isinstance(error, CredentialsError) for error in failures.values())
             raise (CredentialsError if refused else CouldNotAskError)(
-                f"A machine of {lease.stack} may still bill, since not every site could be swept:{reasons}\n"
+                f"A machine of {lease.stack} may still bill, since not every site could be cleared:{reasons}\n"
                 f"Fix that and run `pulumi destroy -s {lease.stack}` again. If you have seen for yourself that "
                 f"nothing is there, run it with {ASSUME_EMPTY}={','.join(failures)}."
             )

@@ -24,7 +24,7 @@ def state_path(*parts: str) -> Path:
 
 
 def write_private(path: Path, content: str | bytes) -> None:
-    """Whole or not at all, and readable by its owner alone."""
+    """Writes the file atomically, readable by its owner alone."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -37,7 +37,7 @@ def write_private(path: Path, content: str | bytes) -> None:
 
 
 def replace_content(path: Path, content: bytes) -> None:
-    """For a file of the user's: whole or not at all, with its mode kept, and a link to it still a link."""
+    """Rewrites a file of the user's atomically. Its mode is kept, and a link to it stays a link."""
     target = path.resolve()
     if target.exists() and target.stat().st_nlink > 1:
         target.write_bytes(content)
@@ -50,8 +50,8 @@ def replace_content(path: Path, content: bytes) -> None:
 
 
 @contextmanager
-def kept_unless_done(path: Path) -> Iterator[None]:
-    """For a file that another program rewrites in place, and on a full disk leaves empty. The copy is made first."""
+def restored_on_failure(path: Path) -> Iterator[None]:
+    """Puts the file back if the block fails. Pulumi rewrites files in place, and on a full disk leaves them empty."""
     target = path.resolve()
     if not target.exists():
         yield

@@ -76,7 +76,7 @@ def remote_refs(url: str, token: str) -> list[str]:
 
 
 def submodules(run: Git, commit: str) -> list[Submodule]:
-    """Those that a checkout of the commit gets. .gitmodules may list others, long gone or switched off."""
+    """The submodules that a checkout of the commit gets. .gitmodules may also list removed or disabled ones."""
     listed = run("config", "--null", "--list", "--blob", f"{commit}:.gitmodules").stdout
     settings = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
     found = []

@@ -17,7 +17,7 @@ from gpuladder.local.proxies import is_loopback, proxy_hint
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-# Cloudflare, in front of RunPod, blocks the default names of HTTP libraries.
+# Cloudflare, which stands in front of some clouds' APIs, blocks the default names of HTTP libraries.
 USER_AGENT = "gpuladder/1"
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 60

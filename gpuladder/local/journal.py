@@ -22,11 +22,13 @@ class Entries(Record):
 
 
 def this_computer() -> str:
-    """Tells one keeper of journals from another. A change that is no move only makes a journal vouch for less."""
+    """An id for this computer's journals. If it changes by accident, more machines are kept, and none is lost."""
     return hashlib.sha256(f"{socket.gethostname()} {uuid.getnode()} {state_path()}".encode()).hexdigest()[:16]
 
 
 class FileJournal:
+    """Implements core.lane.Journal, which documents its main methods."""
+
     def __init__(self, lease: LeaseRecord) -> None:
         self._lease = lease
         self._path = state_path("journal", f"{lease.token}.json")
@@ -35,7 +37,7 @@ class FileJournal:
         self._write(Entries(handed_over=()))
 
     def lock(self, clock: Clock) -> AbstractContextManager[None]:
-        """A killed run's provider may still be in the middle of a create."""
+        """Waits for any other run of this lease. A killed run's provider may still be in the middle of a create."""
         return locked(self._lease.token, "an earlier run of this stack to finish its last request", clock)
 
     def unconfirmed_creates(self) -> dict[str, float]:
@@ -57,7 +59,7 @@ class FileJournal:
         return handed_over is not None and machine_id not in handed_over
 
     def record_unseen_run(self) -> None:
-        """Another computer may have rented anywhere, and handed over anything."""
+        """For after a run on another computer, which may have rented on any site and handed over any machine."""
         entries = self._read()
         if entries != (after := Entries(unconfirmed_creates=self._everywhere() | entries.unconfirmed_creates)):
             self._write(after)

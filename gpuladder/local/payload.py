@@ -67,7 +67,7 @@ def _git_token(settings: CommonSettings, env: dict[str, str] | None = None) -> s
 
 
 def check_agent() -> None:
-    """pulumi-command dials the agent even when it is given a key."""
+    """Refuses an SSH_AUTH_SOCK whose agent is gone, since pulumi-command dials it even when it is given a key."""
     if path := os.environ.get("SSH_AUTH_SOCK"):
         with socket.socket(socket.AF_UNIX) as link:
             try:

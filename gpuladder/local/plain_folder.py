@@ -17,7 +17,7 @@ _SIGNATURE = {
 
 
 def is_plain(folder: str) -> bool:
-    """Also for a folder that merely lies within a repository, such as one for dotfiles, which tracks nothing in it."""
+    """Whether git tracks nothing in the folder. It may still lie inside a repository, such as one for dotfiles."""
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise SettingsError(f"`uploadFrom` is {folder}, which is no folder.")
@@ -25,7 +25,7 @@ def is_plain(folder: str) -> bool:
 
 
 def files(folder: str, env_file: str) -> list[str]:
-    """What its .gitignore files leave, as paths below it."""
+    """The relative paths of the files that its .gitignore files do not exclude."""
     root = Path(folder).expanduser()
     excluded = [f"--exclude={pattern}" for pattern in (*_LEFT_OUT, Path(env_file).name)]
     with tempfile.TemporaryDirectory() as empty:

@@ -37,7 +37,7 @@ def remembered_key(token: str) -> str | None:
 
 
 def forget(token: str, machine_id: str | None = None) -> None:
-    """With an id, only while the files are that machine's and not its successor's. A full disk is no reason to fail."""
+    """Removes a stack's SSH files. Given an id, it does so only if they are that machine's. It ignores disk errors."""
     with suppress(OSError), locked("ssh-config", "the SSH config", CallbackClock()):
         config = state_path("ssh", token) / "config"
         if config.exists() and (machine_id is None or config.read_text("utf-8").startswith(_heading(machine_id))):
@@ -46,7 +46,7 @@ def forget(token: str, machine_id: str | None = None) -> None:
 
 
 def _gather() -> None:
-    """Newest first, since ssh takes the first match and two projects may use one name."""
+    """Rewrites the included file. The newest stack comes first, since two projects may use one machine name."""
     configs = sorted(included_file().parent.glob("*/config"), key=lambda path: -path.stat().st_mtime)
     write_private(included_file(), "\n".join(path.read_text("utf-8") for path in configs))
 

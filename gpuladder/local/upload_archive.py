@@ -25,7 +25,7 @@ class _Contents:
 
 
 def check_upload(folder: str, ref: str | None, env_file: str) -> str:
-    """Refuses what `write_archive` would, short of the size of a history, which takes packing it to know."""
+    """Makes the checks of `write_archive`, except for the history's size, which is known only once it is packed."""
     if plain_folder.is_plain(folder):
         files = _files_of(folder, ref, env_file)
         return f"would upload {len(files)} files from {folder}, which is no git repository"

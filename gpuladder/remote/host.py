@@ -76,7 +76,7 @@ class Host:
 
         The script goes on stdin, where no process list shows it. With `data` on stdin, it must hold no secret."""
         if data is None:
-            return self.connection.run(self.address.own("bash -s"), script, seconds)
+            return self.connection.run(self.address.without_user_env("bash -s"), script, seconds)
         return self.connection.run(self._as_ours(script), data, seconds)
 
     def close(self) -> None:
@@ -96,4 +96,4 @@ class Host:
         return self.address.inside(shlex.join(["bash", "-c", f". ~/.bashrc\n{line}"]))
 
     def _as_ours(self, script: str) -> str:
-        return self.address.own(shlex.join(["bash", "-c", script]))
+        return self.address.without_user_env(shlex.join(["bash", "-c", script]))

@@ -42,7 +42,9 @@ def await_login(
     live: Machine | None = None,
     unlisted_seconds: float = 0,
 ) -> Presence:
-    """`live` is a look just taken. A new machine may be missing from reads for `unlisted_seconds`."""
+    """Polls until a login works. `live` is a fresh `describe`, if the caller has one.
+
+    A new machine may be missing from the cloud's answers for `unlisted_seconds`."""
     address, ask_at, dial_at, described_at = None, 0.0, 0.0, 0.0
     reason = "it never got an SSH address"
     unanswered: CouldNotAskError | None = None
@@ -88,7 +90,7 @@ def await_login(
 def reach(
     lanes: OpenLanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
 ) -> Presence:
-    """A login on a claimed machine. A host key holds for as long as the boot on which it was pinned."""
+    """Waits for a login on a claimed machine. A host key pinned earlier is required until the machine reboots."""
     lane = lanes(claim.site)
 
     def locate(machine: Machine) -> Address | None:

@@ -21,7 +21,9 @@ def terms_line(terms: Terms, guard: str | None) -> str:
 
 
 def extras_line(terms: Terms, serial: int) -> str:
-    """In a file of its own, since the first release's watchdog would ignore a longer terms line."""
+    """The terms' serial number and the guard's time limit.
+
+    They have a file of their own, since the first release's watchdog would ignore a longer terms line."""
     return f"{serial} {terms.guard_seconds} end"
 
 

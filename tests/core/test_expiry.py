@@ -5,7 +5,7 @@ from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.expiry import check_ceiling, current_expiry, rfc3339, terms_of
 from gpuladder.core.records import Terms
 from gpuladder.lanes.ladder import check_machine_fits
-from tests.support.fakes import DAY, NOW, claim_for, order_for, settings_for
+from tests.support.fakes import DAY, NOW, TOKEN, claim_for, machine, order_for, settings_for
 
 
 def extend(days, now=NOW + DAY, **live):
@@ -94,3 +94,13 @@ def test_another_owner_or_a_clone_without_the_settings_is_refused(owner, has_set
     check_owner(lease, "ada", True)
     with pytest.raises(SettingsError, match=reason):
         check_owner(lease, owner, has_settings)
+
+
+@pytest.mark.parametrize(("days", "ceiling"), [(3, NOW + DAY), (4, NOW + 4 * DAY + 600)])
+def test_the_ceiling_refuses_neither_the_claims_own_expiry_nor_one_that_just_fits(days, ceiling):
+    assert extend(days, ceiling=ceiling) == NOW + days * DAY
+
+
+@pytest.mark.parametrize("token", [None, TOKEN])
+def test_a_machine_whose_marker_gives_no_expiry_has_none(token):
+    assert current_expiry(machine(token=token), None, DAY) is None

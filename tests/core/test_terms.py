@@ -6,8 +6,16 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import clock_offset, current_expiry
 from gpuladder.core.locks import Lock
 from gpuladder.core.records import Terms
-from gpuladder.core.terms import GuardedTerms, LeaseHistory, extension, terms_to_save, weaker_terms_warnings
-from tests.support.fakes import DAY, NOW, claim_for
+from gpuladder.core.terms import (
+    GuardedTerms,
+    HeldTerms,
+    LeaseHistory,
+    asked_terms,
+    extension,
+    terms_to_save,
+    weaker_terms_warnings,
+)
+from tests.support.fakes import DAY, NOW, claim_for, settings_for
 
 
 def terms(days, guard="", machine="m1"):
@@ -74,4 +82,23 @@ def test_a_clouds_time_overrules_ours_only_where_a_slow_reply_cannot_explain_the
     ],
 )
 def test_a_lock_stands_until_it_is_an_hour_old_or_known_to_be_dead(lock, stands):
-    assert lock.stands(NOW) == stands
+    assert lock.may_be_live(NOW) == stands
+
+
+@pytest.mark.parametrize(
+    ("saved", "asked", "holding", "expected"),
+    [(terms(5, "git push"), terms(1), False, terms(1)), (terms(5), terms(1, "git push"), True, terms(5, "git push"))],
+)
+def test_the_settings_may_weaken_the_terms_and_held_terms_may_add_a_guard(saved, asked, holding, expected):
+    assert terms_to_save(saved, asked, holding) == expected
+
+
+def test_no_guard_is_an_empty_text_and_a_guard_is_in_no_repr():
+    assert asked_terms(claim_for("runpod"), settings_for(), None).guard == ""
+    holders = (terms(1, "hunter2"), HeldTerms(expires=NOW, guard="hunter2"), LeaseHistory(last_guard="hunter2"))
+    assert "hunter2" not in repr(holders)
+
+
+def test_the_tolerances_include_their_bounds():
+    assert clock_offset(NOW, NOW + 1, NOW - 3) == 0
+    assert extension(claim_for("runpod"), NOW + DAY + 1, NOW, None, 1) == ("1", NOW + DAY + 1)

@@ -60,7 +60,7 @@ MECHANISMS = {
         {"gpuladder.api.owned_stack.Instructions": without_held_terms},
         f"{EARLY}|{UNGUARDED}",
     ),
-    "the gate": ({"gpuladder.core.gate.Gate._guard_fault": nothing}, UNGUARDED),
+    "the gate": ({"gpuladder.core.gate.Gate._guard_failure": nothing}, UNGUARDED),
     "ending without the engine": (
         {"gpuladder.api.gated_stack.GatedStack.delete_everything": refuse},
         "no one command ends",

@@ -74,7 +74,7 @@ class Tokens:
             raise CredentialsError(f"{name} is neither a Google key in JSON nor the path of one.") from None
 
 
-def check_credentials_last() -> str:
+def check_credentials_renew() -> str:
     """Warns of credentials that an unattended reaper could not go on using."""
     if Tokens().will_expire():
         raise CheckWarning(f"they are a person's login or a bare token, and will expire. {FOR_THE_REAPER}")

@@ -41,7 +41,7 @@ class TokenRefusedError(CredentialsError):
 
 
 class TooOftenError(CloudError):
-    """The operation failed for its rate, so it may be tried again under a new request id."""
+    """The operation hit a rate limit, so it may be tried again under a new request id."""
 
 
 def refusal(fault: Fault, status: int, rung: Rung | None = None, zone: str = "") -> GpuladderError:

@@ -83,12 +83,12 @@ class GcpSpec(LaneSpec[GcpSettings]):
         return [Progress(text=f"GCP attempts today: {used}. GCP prices are estimates.")]
 
     def doctor_checks(self, site: Site, rungs: Sequence[Rung], settings: GcpSettings, clock: Clock) -> list[Check]:
-        from gpuladder.lanes.gcp.credentials import check_credentials_last
+        from gpuladder.lanes.gcp.credentials import check_credentials_renew
         from gpuladder.lanes.gcp.quota import check_quota
 
         return [
             Check("GPU quota", partial(check_quota, site, rungs, settings.gcp_disk_gb, clock), site.key),
-            Check("Google credentials", check_credentials_last, site.key),
+            Check("Google credentials", check_credentials_renew, site.key),
         ]
 
     def describe_intent(self, settings: GcpSettings) -> dict[str, str | None]:

@@ -110,7 +110,7 @@ FIX_KEY = "Export a RUNPOD_API_KEY that may read and write pods, and read the ca
 
 
 def refusal_in(message: str, access: Access, code: str = "") -> GpuladderError:
-    """Messages decide, since several of RunPod's codes are unknown and two situations share one."""
+    """The error for a refusal. It goes by the message, since some codes are undocumented and two cases share one."""
     text = message.replace(access.key, "[key]")[:400]
     lower = text.lower()
     if code == "SUPPLY_CONSTRAINT" or any(part in lower for part in _NO_CAPACITY):

@@ -32,7 +32,8 @@ class Client:
         self._base, self._api, self._clock = access.base_url, api, clock
 
     def __call__(self, action: Callable[[Transport], T], *, renting: bool = False) -> T:
-        """`runpodApi: graphql` holds only for renting: no stored setting may strand a pod that exists."""
+        """Makes one call. `runpodApi: graphql` applies only to renting, so that an existing pod can always be
+        reached."""
         insist = renting and self._api == "graphql"
         if insist or (self._api != "rest" and self._base not in _retired):
             try:

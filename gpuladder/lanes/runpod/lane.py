@@ -51,7 +51,7 @@ class RunPodLane:
         self._warned = False
 
     def verify_account(self) -> dict[str, str]:
-        """The key's digest needs no answer from RunPod. The user's id lets the key be rotated later."""
+        """Records a digest of the key, which needs no call, and the user's id, which lets the key be rotated later."""
         user = None
         with suppress(CouldNotAskError):
             user = self._call(lambda api: api.account())
@@ -69,7 +69,8 @@ class RunPodLane:
         return pods
 
     def describe(self, machine: Machine) -> Machine | None:
-        """A key that cannot see a pod is told the same as for a deleted one, so absence needs more proof."""
+        """RunPod answers alike for a deleted pod and for one that the key cannot see, so absence needs a second
+        check."""
         pod = self._call(lambda api: api.pod(machine.id))
         pod = pod or next((pod for pod in self._pods() if pod.id == machine.id), None)
         if pod is None:
@@ -176,7 +177,7 @@ class RunPodLane:
             self._call(lambda api: api.terminate(machine.id))
 
     def delete_leftovers(self, token: str) -> None:
-        """A pod is all there is."""
+        """Nothing but the pod is ever created."""
 
     def _pods(self) -> list[Machine]:
         return self._call(lambda api: api.pods())
@@ -193,7 +194,7 @@ class RunPodLane:
         burn.admit(price)
 
     def _priced(self, rung: Rung, settings: Policy) -> Rung:
-        """RunPod answers a mistyped GPU id as it does a shortage, so the id is checked first."""
+        """Looks the GPU up in the catalog first, since RunPod reports a mistyped id as a shortage."""
         gpu, prices = self._gpu(rung), self._prices(rung, settings)
         if not prices:
             cloud_type = RunPodSettings.of(settings).cloud_type
@@ -263,7 +264,7 @@ class RunPodLane:
         return {"keyDigest": digest, "team": self._access.team}
 
     def _check_account(self) -> None:
-        """Another account's "nothing here" proves nothing."""
+        """Refuses to go on under another account or team, whose listings would not show our pods."""
         recorded = self._site.identity
         if not self._same_account and recorded.get("team") == self._access.team and "user" in recorded:
             self._same_account = self._call(lambda api: api.account()) == recorded["user"]

@@ -155,7 +155,7 @@ class Rest:
         return self._get(_Balance, "/billing/balance").balance_amount
 
     def is_invoiced(self) -> bool:
-        """Such an account rents whatever its balance is. GraphQL cannot tell."""
+        """Whether the account is invoiced, and so can rent whatever its balance. Only REST tells this."""
         return self._get(_Balance, "/billing/balance").billing_mode == "POSTPAID"
 
     def gpu_types(self) -> list[GpuType]:
@@ -196,7 +196,7 @@ class Rest:
         return None if pod.status == "TERMINATED" else pod.as_machine()
 
     def create(self, spec: PodSpec) -> Machine:
-        """There is no ALL here, so the clouds are tried in turn."""
+        """REST has no cloud type ALL, so SECURE and COMMUNITY are tried in turn."""
         refusals: list[GpuladderError] = []
         for cloud in ("SECURE", "COMMUNITY") if spec.cloud == "ALL" else (spec.cloud,):
             try:

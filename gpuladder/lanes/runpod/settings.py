@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gpuladder.config.settings import CommonSettings
-from gpuladder.core.intents import translation_fault
+from gpuladder.core.intents import translation_error
 from gpuladder.core.options import Lower, Structured, Upper, Word
 from gpuladder.core.policy import IntentName
 
@@ -42,6 +42,6 @@ class RunPodSettings(CommonSettings):
     @model_validator(mode="after")
     def _translations_are_safe(self) -> Self:
         for source, target in self.translations.items():
-            if fault := translation_fault(source, target, self.all_intents):
+            if fault := translation_error(source, target, self.all_intents):
                 raise ValueError(f"`runpodIntents` translates {source!r} to {target!r}, but {fault}")
         return self

@@ -148,7 +148,7 @@ class SlurmLane:
         """A job that has ended never starts again."""
 
     def delete(self, machine: Machine) -> None:
-        """Whatever state the job has reached by now, pending or running."""
+        """Cancels the job, whether it is pending or running."""
         result = self._login.run("scancel", machine.id)
         if result.status:
             raise OutcomeUnknownError(f"scancel failed: {result.output[:200]}")
@@ -175,7 +175,7 @@ class SlurmLane:
         return self._read(parse_queue, *words, f"--format={FORMAT}")
 
     def _minutes(self, cluster: Cluster, settings: Policy) -> int:
-        """A job that asks for more than the partition's maximum is accepted, and then never starts."""
+        """The job's time limit. SLURM accepts one above the partition's maximum, but never starts that job."""
         most = self._read(parse_limit, "scontrol", "show", "partition", cluster.partition) or math.inf
         if settings.ttl_days * DAY + settings.grace_minutes * 60 > most:
             raise TryElsewhereError(
