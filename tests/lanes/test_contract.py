@@ -1,0 +1,141 @@
+"""What the rest of gpuladder relies on, held against every registered lane."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from gpuladder.core import power
+from gpuladder.core.burn import cap_of
+from gpuladder.core.checks import run_checks
+from gpuladder.core.errors import CouldNotAskError, MachineError, NoComputeAvailableError, SettingsError
+from gpuladder.core.lane import Lane
+from gpuladder.core.ownership import release
+from gpuladder.core.walk import Walk
+from gpuladder.lanes.ladder import sites_of
+from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.registry import PACKAGES, all_specs
+from gpuladder.lanes.settings import Settings
+from gpuladder.local.payload import read_payload
+from gpuladder.remote.host import Host
+from gpuladder.remote.login import reach
+from tests.support.fakes import OTHER_TOKEN, TOKEN, MemoryJournal, MemoryLedger, settings_for
+from tests.support.sshd import wait_until
+from tests.support.world import ROOT
+
+every_lane = pytest.mark.parametrize("spec", all_specs().values(), ids=all_specs())
+
+
+class Renter:
+    """Rents on one lane, in this process."""
+
+    def __init__(self, spec, site, cloud):
+        self.spec, self.site, self._cloud, self.lanes = spec, site, cloud, Lanes(site.clock)
+        self.lane = self.lanes(self.order().request.sites[0])
+
+    def order(self, **settings):
+        return self._cloud.order(lanes=self.spec.name, **{"intent": "lora-7b"} | self.site.settings | settings)
+
+    def rent(self):
+        return Walk(self.order(), self.lanes, self.site.clock, MemoryLedger(8), MemoryJournal()).run()
+
+
+@pytest.fixture
+def renter(spec, cloud, request):
+    return Renter(spec, request.getfixturevalue(f"{spec.name}_site"), cloud)
+
+
+@every_lane
+def test_a_lane_that_is_not_set_up_says_how_to_set_it_up(spec):
+    assert spec.sites(Settings(), {}) == []
+    with pytest.raises(spec.not_set_up_error, match=re.escape(spec.how_to_set_up)):
+        sites_of(settings_for({}, lanes=spec.name), {})
+
+
+@every_lane
+def test_its_settings_are_everybodys_and_its_credentials_stay_on_this_computer(spec, tmp_path):
+    assert {*spec.settings.model_fields, *spec.fixed_settings} <= Settings.model_fields.keys()
+    (tmp_path / ".env").write_text("".join(f"{name}=a-secret-value\n" for name in spec.credentials) + "KEPT=1\n")
+    assert read_payload(Settings(), tmp_path).env == {"KEPT": "1"}
+
+
+@every_lane
+def test_its_part_of_the_watchdog_can_end_a_machine(spec):
+    assert re.search(r"^end\(\) \{", spec.watchdog.read_text(), re.MULTILINE)
+
+
+def test_a_spec_loads_no_api_client():
+    code = "import sys, gpuladder.lanes.settings; print(*sys.modules)"
+    loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
+    assert {f"{package}.spec" for package in PACKAGES} <= loaded
+    assert loaded & {"requests", "pulumi", "google.auth", *(f"{package}.lane" for package in PACKAGES)} == set()
+
+
+@every_lane
+def test_it_has_every_call_and_answers_for_every_intent_without_renting(spec, renter):
+    lane = renter.lane
+    assert [name for name in (*vars(Lane), *Lane.__annotations__) if name[0] != "_" and not hasattr(lane, name)] == []
+    for intent in Settings().all_intents:
+        request = renter.order(intent=intent).request
+        assert request.rungs, intent
+        assert {rung.lane for rung in request.rungs} == {spec.name}
+        assert all(rung.skip or (rung.site == request.sites[0].key and rung.gpu_count) for rung in request.rungs)
+    request = renter.order().request
+    rungs = [rung for rung in request.rungs if not rung.skip]
+    findings = run_checks(lane.checks(rungs, request.settings))
+    assert [finding.detail for finding in findings if finding.refusal] == []
+    assert {finding.check.name for finding in findings} <= set(spec.check_names)
+    assert lane.quote(rungs[0], request.settings)[0].price is not None
+    assert lane.verify_account() == lane.verify_account()
+    assert lane.find(None) == []
+
+
+@every_lane
+def test_with_no_stock_it_lets_the_walk_go_on_and_leaves_nothing(renter):
+    renter.site.sell_out()
+    with pytest.raises(NoComputeAvailableError):
+        renter.rent()
+    assert renter.lane.find(TOKEN) == []
+
+
+@every_lane
+def test_a_machine_carries_its_marker_runs_the_watchdog_and_is_gone_only_when_the_site_says_so(spec, renter):
+    lane, clock, order, claim = renter.lane, renter.site.clock, renter.order(), renter.rent()
+    live = lane.describe(claim.machine)
+    assert (live.status, live.marker, live.gpu_count) == ("running", claim.marker, claim.rung.gpu_count)
+    assert [[found.id for found in lane.find(token)] for token in (TOKEN, None, OTHER_TOKEN)] == [[live.id]] * 2 + [[]]
+
+    with Host(reach(renter.lanes, claim, live, None, order.private_key, 600).address, order.private_key) as host:
+        wait_until(lambda: host.run("test -s ~/.gpuladder/watchdog").status == 0, lambda: "no watchdog has reported")
+
+    if spec.can_stop:
+        assert power.stop(lane, claim, clock).status == "stopped"
+        assert power.resume(lane, claim, cap_of(order.settings), clock).active
+    else:
+        with pytest.raises(SettingsError):
+            power.stop(lane, claim, clock)
+
+    with renter.site.silent():
+        for question in (lambda: lane.describe(live), lambda: lane.find(TOKEN)):
+            with pytest.raises(CouldNotAskError):
+                question()
+    with pytest.raises(MachineError, match="does not carry this stack's token"):
+        release(lane, live, OTHER_TOKEN, clock)
+    for _ in range(2):
+        release(lane, live, TOKEN, clock)
+        lane.delete_leftovers(TOKEN)
+    assert (lane.describe(live), lane.find(TOKEN)) == (None, [])
+
+
+def test_no_other_module_names_a_lane():
+    """The three lanes of the first release keep their components and providers, whose names are in users' states."""
+    own = ("gpuladder/lanes/registry.py", "components/gcp_instance.py", "components/runpod_pod.py")
+    own += ("components/slurm_job.py", "providers/gce/", "providers/runpod/", "providers/slurm/")
+    own += tuple(package.replace(".", "/") + "/" for package in PACKAGES)
+    folders = ("gpuladder", "components", "providers")
+    files = [ROOT / "__main__.py", *(path for folder in folders for path in (ROOT / folder).rglob("*.[ps][yh]"))]
+    others = [path for path in files if not str(path.relative_to(ROOT)).startswith(own)]
+    names = re.compile("|".join([*all_specs(), "gce", "google"]), re.IGNORECASE)
+    assert len(others) > 100
+    assert [f"{path}: {line}" for path in others for line in path.read_text().splitlines() if names.search(line)] == []

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from pydantic import Field
+
+from gpuladder.config.settings import CommonSettings
+from gpuladder.core.gpus import H100, Gpus
+from gpuladder.core.records import Site
+from gpuladder.lanes.spec import LaneSpec
+
+
+class ToySettings(CommonSettings):
+    toy_folder: str | None = Field(None, description="where the toy cloud keeps its records")
+
+
+class ToySpec(LaneSpec[ToySettings]):
+    name, title = "toy", "Toy"
+    settings = ToySettings
+    credentials = ("TOY_KEY",)
+    how_to_set_up = "set `toyFolder`"
+    check_names = ("toy-stock",)
+    watchdog = Path(__file__).with_name("watchdog.sh")
+
+    def sites(self, settings, environ):
+        return [Site(key="toy", lane="toy", access={"folder": settings.toy_folder})] if settings.toy_folder else []
+
+    def gpus(self, settings):
+        return settings.with_overrides(Gpus(H100, 1))
+
+    def rungs(self, settings):
+        return (self.rung("toy", "toy", gpus, price=0.25) for gpus in self.gpus(settings))
+
+    def open(self, site, clock):
+        from .lane import ToyLane
+
+        return ToyLane(site, clock)
+
+
+SPEC = ToySpec()
