@@ -6,6 +6,7 @@ import re
 import pytest
 import typer.main
 
+import gpuladder
 from gpuladder.cli.main import app
 from gpuladder.core import errors
 from gpuladder.engine.outputs import NAMES
@@ -40,11 +41,23 @@ def test_the_tables_of_settings_are_the_models():
 
 
 def test_every_command_flag_and_output_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+    """As whole words, so that `--ttl-days` does not pass for `--ttl`, nor `ssh-config` for `ssh`."""
     commands = typer.main.get_command(app).commands
-    flags = {option for command in commands.values() for param in command.params for option in param.opts}
-    assert [name for name in (*commands, *NAMES) if f"`{name}" not in COMMANDS] == []
-    assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
+    flags = {flag for command in commands.values() for param in command.params for flag in param.opts if "--" in flag}
+    assert {*commands, *NAMES} - set(re.findall(r"`(?:gpuladder )?([\w-]+)", COMMANDS)) == set()
+    assert flags - set(re.findall(r"--[\w-]+", COMMANDS)) == set()
+
+
+def test_every_name_of_the_python_api_is_in_the_manual():
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", (ROOT / "docs" / "python.md").read_text()))))
+    methods = (name for kind in (gpuladder.Project, gpuladder.Stack) for name in vars(kind) if name[0] != "_")
+    assert {*gpuladder.__all__, *methods} - documented == set()
+
+
+def test_every_file_that_the_design_names_exists():
+    named = re.findall(r"`([\w/]+\.(?:py|sh))`", (ROOT / "docs" / "design.md").read_text())
+    assert len(named) > 15
+    assert [name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / "gpuladder"))] == []
 
 
 def test_the_exit_codes_are_the_errors():

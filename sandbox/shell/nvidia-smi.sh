@@ -15,13 +15,19 @@ for argument; do
   esac
 done
 
-if ((count == 0)); then
+# The real command ignores this variable, but a cluster hides the same GPUs from a job through its cgroup.
+visible=()
+for ((index = 0; index < count; index++)); do
+  if [[ ,${CUDA_VISIBLE_DEVICES-$index}, == *,$index,* || -z ${SLURM_JOB_ID-} ]]; then visible+=("$index"); fi
+done
+
+if ((${#visible[@]} == 0)); then
   echo "No devices were found"
   exit 6
 fi
 
 if [[ -z $fields ]]; then
-  for ((index = 0; index < count; index++)); do
+  for index in "${visible[@]}"; do
     printf 'GPU %d: %s (UUID: GPU-00000000-0000-0000-0000-%012d)\n' "$index" "$name" "$index"
   done
   exit 0
@@ -36,7 +42,7 @@ mib=' MiB' percent=' %'
 [[ $format == *,noheader,* ]] || echo "${fields//,/, }"
 
 IFS=, read -ra wanted <<<"$fields"
-for ((index = 0; index < count; index++)); do
+for index in "${visible[@]}"; do
   row=''
   for field in "${wanted[@]}"; do
     case $field in

@@ -65,8 +65,10 @@ def test_a_dry_run_and_the_list_of_intents_make_no_stack(world):
 @pytest.mark.slow
 def test_every_flag_of_provision_reaches_the_cloud_and_bootstrap_can_come_later(world):
     flags = ["--gpu-type", "h200", "--gpu-count", "2", "--volume-gb", "321", "--container-disk-gb", "65"]
-    world.cli("provision", "--issue", "156", "--name-suffix", "b", "--wait-for-capacity", "--no-bootstrap", *flags).ok()
-    (create,) = world.calls(*CREATES)
+    flags += ["--name-suffix", "b", "--wait-for-capacity", "--no-bootstrap"]
+    world.scenario(runpod={"faults": [{"operation": CREATES[0], "answer": "no_capacity", "times": 1}]})
+    assert "45 min left" in world.cli("provision", "--issue", "156", *flags).ok().text
+    _refused, create = world.calls(*CREATES)
     sent = create["body"]["variables"]["input"]
     keys = ("name", "gpuTypeId", "gpuCount", "volumeInGb", "containerDiskInGb")
     assert [sent[key] for key in keys] == ["epm-issue-156-b", "NVIDIA H200", 2, 321, 65]

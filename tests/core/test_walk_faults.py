@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
-from gpuladder.core.ownership import delete_on_all_sites
+from gpuladder.lanes import cleanup
 from tests.support.fakes import (
     CLUSTER,
     GCP,
     OTHER_TOKEN,
     RUNPOD,
     SLURM,
-    TOKEN,
     Killed,
     MemoryJournal,
     World,
@@ -44,6 +43,8 @@ SEEDS = st.integers(0, 2**32)
 
 class Stack(RuleBasedStateMachine):
     outcomes, sequences = set(), set()
+    # The one that the destroy under way reads.
+    journal = None
 
     @initialize(waits=st.booleans(), dry=st.sampled_from([(), (GCP,), (GCP, SLURM)]))
     def share_the_clouds(self, waits, dry):
@@ -128,19 +129,19 @@ class Stack(RuleBasedStateMachine):
 
     def _destroy(self, seed):
         world = self._begin(seed)
-        lease = world.order.lease
-        until = {site: asked + lease.settle_seconds for site, asked in world.journal.unconfirmed_creates().items()}
+        Stack.journal = world.journal
         try:
-            if delete_on_all_sites(lease.sites, world.open, TOKEN, world.clock, until):
-                return False
-        except Killed:
+            cleanup.delete_everything(world.order.lease, world.open, world.clock)
+        except (GpuladderError, Killed):
             return False
         assert world.ours() == []
         world.journal, world.unsettled = MemoryJournal(), {}
         return True
 
 
-def test_no_history_of_faults_leaks_doubles_or_touches_a_foreign_machine():
+def test_no_history_of_faults_leaks_doubles_or_touches_a_foreign_machine(monkeypatch):
+    monkeypatch.setattr(cleanup, "FileJournal", lambda _: Stack.journal)
+    monkeypatch.setattr(cleanup.ssh_config, "forget", lambda _: None)
     options = settings(
         max_examples=HISTORIES,
         stateful_step_count=14,

@@ -1,6 +1,7 @@
 """A clock, lanes and stores that live in memory, and builders for the values that the rules take."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from gpuladder.core.clock import Clock
@@ -104,6 +105,12 @@ class MemoryJournal:
     def __init__(self, unconfirmed_creates=()):
         """With unconfirmed creates, it is that of a computer which has not seen the earlier runs."""
         self._unconfirmed, self._handed_over = dict(unconfirmed_creates), None if unconfirmed_creates else set()
+
+    def lock(self, clock):
+        return nullcontext()
+
+    def discard(self):
+        self._unconfirmed = {}
 
     def hand_over(self, machine_id):
         if self._handed_over is not None:

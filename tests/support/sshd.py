@@ -19,6 +19,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from sandbox.scripts import install
+
 RIG = Path(__file__).parent / "rig"
 HOST = "127.0.0.1"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -191,8 +193,8 @@ class Sshd:
 
         # Copies, since the checkout and its environment may be closed to the account.
         self._install("session.sh", "session")
-        self._install("nvidia-smi.sh", self.bin / "nvidia-smi")
-        self._write("gpus", f"{self.gpus}\n")
+        install("nvidia-smi", self.bin / "nvidia-smi", MACHINE=self.root)
+        self._write("gpus", f"{self.gpus},NVIDIA H100 80GB HBM3,81559,0\n")
         self._write(self.home / ".bashrc", (RIG / "bashrc.sh").read_text())
         # Debian's /etc/profile resets PATH.
         self._write(self.home / ".profile", f"PATH={shlex.quote(str(self.bin))}:$PATH\n. ~/.bashrc\n")
