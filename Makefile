@@ -45,6 +45,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/own_stack/__main__.py
 	$(BIN)/lint-imports
 	git ls-files -z '*.sh' .ci | xargs -0 $(BIN)/shellcheck -x
 
