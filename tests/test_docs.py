@@ -49,7 +49,7 @@ def test_every_command_flag_and_output_is_in_the_manual():
 
 
 def test_every_name_of_the_python_api_is_in_the_manual():
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", (ROOT / "docs" / "python.md").read_text()))))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs" / "python.md").read_text()))))
     methods = (name for kind in (gpuladder.Project, gpuladder.Stack) for name in vars(kind) if name[0] != "_")
     assert {*gpuladder.__all__, *methods} - documented == set()
 

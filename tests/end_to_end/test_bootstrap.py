@@ -12,6 +12,7 @@ from sandbox import credentials
 from tests.support.world import ON
 
 
+@pytest.mark.slow
 def test_each_failing_step_stops_the_run_and_the_next_up_carries_on_from_it(world):
     world.scenario("clone-denied")
     world.up(intent="eval", setup="false | cat; echo went on", preflight="echo not fit; exit 3").failed(
@@ -36,6 +37,7 @@ def test_each_failing_step_stops_the_run_and_the_next_up_carries_on_from_it(worl
     assert (world.machine()["id"], world.outputs()["ready"]) == (machine, True)
 
 
+@pytest.mark.slow
 def test_preflight_names_every_fault(world):
     world.scenario(
         machines={"gpuCount": 2, "gpuMemoryMib": 40960},

@@ -10,6 +10,7 @@ from tests.support.world import ON, SECOND
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_an_expired_machine_is_refused_until_extended_in_place_watchdog_included(world):
     world.up(ttlDays=SECOND, **ON["runpod"]).ok()
     machine, claimed = world.machine(), expires(world) - 1
@@ -93,6 +94,7 @@ def test_preflight_fails_without_a_watchdog(world):
     world.up(setup="kill $(cut -d' ' -f1 ~/.gpuladder/watchdog)", **ON["runpod"]).failed("watchdog is not running")
 
 
+@pytest.mark.slow
 def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(world):
     marker = {"GPULADDER_TOKEN": "f" * 32, "GPULADDER_OWNER": "teammate", "GPULADDER_EXPIRES": "1"}
     world.scenario(runpod={"pods": [{"name": "epm-issue-1", "id": "theirs", "env": marker}, {"name": "pod-2"}]})

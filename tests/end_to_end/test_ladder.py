@@ -28,6 +28,7 @@ def test_open_gcp_wins_and_a_second_up_changes_nothing(world):
     world.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_the_one_zone_with_stock_is_found_and_destroy_copes_with_a_vanished_vm(world):
     world.scenario(gcp={"stock": ["us-central1-c/a2-ultragpu-1g/STANDARD"]})
     world.up(intent="lora-7b", bootstrap=False).ok()

@@ -8,6 +8,7 @@ from sandbox.world import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY
 from tests.support.world import CREATES, ON, STACK
 
 
+@pytest.mark.slow
 def test_a_machine_that_is_gone_is_claimed_anew_on_another_lane_with_a_new_expiry(world):
     world.up().ok()
     before = world.outputs()
