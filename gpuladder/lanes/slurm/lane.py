@@ -5,7 +5,6 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from gpuladder.core.burn import Cap
@@ -19,7 +18,7 @@ from gpuladder.lanes.slurm.login_node import LoginNode
 from gpuladder.lanes.slurm.queue import FORMAT, comment, parse_limit, parse_queue
 from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
 from gpuladder.lanes.slurm.spec import SPEC
-from gpuladder.remote.shell import script
+from gpuladder.remote.shell import remote_script
 
 T = TypeVar("T")
 
@@ -98,12 +97,14 @@ class SlurmLane:
             "workspace": workspace,
             "public_key": order.lease.public_key,
             "watchdog": SPEC.startup_script(order.watchdog_start(marker), workspace),
+            "job_id_variable": "SLURM_JOB_ID",
+            "scheduler_variables": "SLURM_CONF SLURM_JOB_ID",
         }
         self._clock.raise_if_cancelled()
         result = self._login.run(
             *("sbatch", "--parsable", "--no-requeue"),
             *(f"--{key}={value}" for key, value in options.items() if value),
-            stdin=script(Path(__file__).with_name("batch.sh"), values),
+            stdin=remote_script("job", values),
             folder=workspace,
         )
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;\S+)?$", result.output, re.MULTILINE)):

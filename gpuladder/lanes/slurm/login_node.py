@@ -3,7 +3,6 @@
 import re
 import shlex
 import threading
-from pathlib import Path
 
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
@@ -11,9 +10,11 @@ from gpuladder.core.expiry import clock_offset
 from gpuladder.core.records import Address, Site
 from gpuladder.remote.host import Host
 from gpuladder.remote.openssh import LoginRefusedError, Result
-from gpuladder.remote.shell import script
+from gpuladder.remote.shell import remote_script
 
 _FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+) (\d+)>", re.DOTALL)
+# The user's own defaults would change what we ask for, or hide our job.
+_ENVIRONMENT = {"unset_prefixes": "SBATCH_ SQUEUE_ SCANCEL_ SINFO_", "variable": "SLURM_TIME_FORMAT=%s"}
 
 
 class LoginNode:
@@ -43,7 +44,7 @@ class LoginNode:
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
         values = {"command": shlex.join(words), "input": stdin, "folder": folder}
-        framed_command = script(Path(__file__).with_name("command.sh"), values)
+        framed_command = remote_script("framed", values | _ENVIRONMENT)
         sent = self._clock.now()
         output = self.connect().run("bash -s", stdin=framed_command, seconds=120).output
         if framed := _FRAME.search(output):

@@ -7,6 +7,7 @@ import pytest
 
 from gpuladder.core.errors import CouldNotAskError, OutcomeUnknownError, SettingsError, TryElsewhereError
 from gpuladder.lanes.slurm.lane import SlurmLane
+from gpuladder.lanes.slurm.login_node import LoginNode
 from gpuladder.lanes.slurm.queue import parse_limit, parse_queue
 from gpuladder.remote.openssh import Result
 from tests.support.fakes import CLUSTER, NOW, TOKEN, FakeClock, machine, order_for
@@ -140,3 +141,10 @@ def test_a_key_that_allows_no_shell_is_the_reason_given(login):
 def test_stop_is_refused_with_the_reason(login):
     with pytest.raises(SettingsError, match="cannot be stopped"):
         login.lane().stop(JOB)
+
+
+def test_the_users_own_defaults_do_not_reach_slurms_commands(login):
+    login.shell = "export SQUEUE_PARTITION=other SBATCH_TIMELIMIT=1 SLURM_TIME_FORMAT=relative KEPT=1; bash -s"
+    variables = LoginNode(login.order().request.sites[0], FakeClock()).run("env").output.splitlines()
+    names = ("SQUEUE_", "SBATCH_", "SLURM_TIME", "KEPT")
+    assert sorted(line for line in variables if line.startswith(names)) == ["KEPT=1", "SLURM_TIME_FORMAT=%s"]
