@@ -30,7 +30,7 @@ def test_up_deletes_no_machine_whichever_resource_is_replaced(world, lane, kind)
 
     program = world.project / "__main__.py"
     usual = program.read_text()
-    program.write_text("from components.refusals import *\nfail_quietly_when_interrupted()\n")
+    program.write_text("from gpuladder.engine.program import *\nfail_quietly_when_interrupted()\n")
     world.up().failed("`up` never deletes a machine")
     assert (world.checkout() / "work").exists()
     program.write_text(usual)
