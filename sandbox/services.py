@@ -59,6 +59,8 @@ class Services:
                 web.post("/machines/{id}/stop", self._stop_machine),
                 web.post("/machines/{id}/restart", self._restart_machine),
                 web.post("/machines/{id}/freeze", self._freeze_machine),
+                web.post("/machines/{id}/preempt", self._preempt_vm),
+                web.post("/machines/{id}/disconnect", self._disconnect_machine),
                 web.post("/machines/{id}/fail", self._fail_pod),
                 web.delete("/github-tokens/{token}", self._delete_token),
             ]
@@ -139,6 +141,17 @@ class Services:
     async def _freeze_machine(self, request: web.Request) -> web.Response:
         if machine := self._find(request).machine:
             machine.freeze()
+        return web.json_response({})
+
+    async def _preempt_vm(self, request: web.Request) -> web.Response:
+        if not isinstance(rented := self._find(request), Vm) or rented.status != "RUNNING":
+            raise web.HTTPConflict(text="only a running VM can be preempted\n")
+        await self._compute.preempt(rented)
+        return web.json_response({})
+
+    async def _disconnect_machine(self, request: web.Request) -> web.Response:
+        if machine := self._find(request).machine:
+            machine.disconnect(float(request.query.get("seconds", 0)))
         return web.json_response({})
 
     async def _fail_pod(self, request: web.Request) -> web.Response:

@@ -21,7 +21,7 @@ OPERATIONS = {
         *("instances.insert", "instances.get", "instances.delete", "instances.stop", "instances.start"),
         *("instances.list", "instances.aggregatedList", "instances.getGuestAttributes"),
         *("instances.setLabels", "instances.setMetadata", "disks.get", "regions.get", "projects.get", "oauth.token"),
-        "projects.testIamPermissions",
+        *("projects.testIamPermissions", "zoneOperations.list"),
         *("firewalls.insert", "firewalls.get", "firewalls.list", "firewalls.patch", "firewalls.delete"),
         *("zoneOperations.get", "zoneOperations.wait", "globalOperations.get", "globalOperations.wait"),
     ),

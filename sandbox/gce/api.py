@@ -74,6 +74,12 @@ class ComputeApi:
             ),
             ("instances.setMetadata", "POST", f"{one}/setMetadata", lambda r: cloud.set_metadata(vm(r), r.body, r.id)),
             ("instances.getGuestAttributes", "GET", f"{one}/getGuestAttributes", self._guest_attributes),
+            (
+                "zoneOperations.list",
+                "GET",
+                "/zones/{zone}/operations",
+                lambda r: _listed("operation", operations.within(r.scope), r),
+            ),
             ("disks.get", "GET", "/zones/{zone}/disks/{name}", lambda r: vm(r).boot_disk()),
             ("firewalls.list", "GET", rules, lambda r: _listed("firewall", firewalls[r.project].all(), r)),
             ("firewalls.insert", "POST", rules, lambda r: firewalls[r.project].insert(r.body, r.id)),

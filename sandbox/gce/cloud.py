@@ -19,6 +19,8 @@ from sandbox.scenario import Gcp, SeededInstance
 from sandbox.site import Site
 
 _AMPLE_QUOTA = 1e6
+# How long the shutdown script may take.
+_STOP_SECONDS, _PREEMPTION_SECONDS = 90, 30
 
 
 class ComputeCloud:
@@ -116,9 +118,16 @@ class ComputeCloud:
             vm.status = "STOPPING"
 
         async def work() -> None:
+            await vm.run_shutdown_script(_STOP_SECONDS)
             self.power_off(vm)
 
         return self.operations.begin("stop", vm.path, vm.id, request_id, work)
+
+    async def preempt(self, vm: Vm) -> None:
+        self.operations.note("compute.instances.preempted", vm.path, vm.id)
+        vm.status = "STOPPING"
+        await vm.run_shutdown_script(_PREEMPTION_SECONDS)
+        (self.remove if vm.spec.scheduling.instance_termination_action == "DELETE" else self.power_off)(vm)
 
     def delete(self, vm: Vm, request_id: str | None) -> Json:
         if vm.spec.deletion_protection:

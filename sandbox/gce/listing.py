@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from sandbox.gce.errors import Json, invalid
 
 _TERM = re.compile(
-    r"""\s*(?:AND\s+)?\(?\s*(?P<field>labels\.[\w-]+|name|status|id)\s*(?P<test>!=|=|:)\s*
+    r"""\s*(?:AND\s+)?\(?\s*(?P<field>labels\.[\w-]+|name|status|id|targetId)\s*(?P<test>!=|=|:)\s*
         (?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>[\w*-]+))\s*\)?\s*""",
     re.VERBOSE,
 )

@@ -75,6 +75,17 @@ class Operations:
             operation.update(failure.fields)
         operation.update(status="DONE", progress=100, endTime=rfc3339(time.time()))
 
+    def note(self, kind: str, target: str, target_id: str) -> None:
+        """An operation that Compute itself has made, such as a preemption."""
+
+        async def nothing() -> None:
+            pass
+
+        self.begin(kind, target, target_id, None, nothing)
+
+    def within(self, scope: str) -> list[Json]:
+        return [operation for path, (operation, _) in self._operations.items() if path.startswith(f"{scope}/")]
+
     def get(self, path: str) -> Json:
         if path not in self._operations:
             raise not_found(f"{PROJECT}/{path}")

@@ -1,5 +1,6 @@
 """One VM: its power, its guest, and how the API shows it."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -78,6 +79,11 @@ class Vm:
         if script := metadata.get("startup-script"):
             (path := machine.folder / "startup-script").write_text(script)
             machine.after(scenario.startup_script_seconds, lambda: machine.start([BASH, str(path)], {}))
+
+    async def run_shutdown_script(self, seconds: float) -> None:
+        if self.machine and self.booted and (script := self._metadata.get("shutdown-script")):
+            (path := self.machine.folder / "shutdown-script").write_text(script)
+            await asyncio.wait([self.machine.start([BASH, str(path)], {})], timeout=seconds)
 
     def _publish_host_key(self, machine: Machine) -> None:
         if self._metadata.get("enable-guest-attributes", "").upper() == "TRUE":

@@ -112,6 +112,13 @@ class Machine:
         self.sshd.go_silent()
         suspend_marked(MACHINE_MARKER, self._markers[MACHINE_MARKER])
 
+    def disconnect(self, seconds: float) -> None:
+        """Its SSH connections break, and new ones are refused for a while. Its processes go on."""
+        listening = self.sshd.address
+        self.sshd.cut_off()
+        if listening:
+            self.after(seconds, lambda: self.sshd.open(*listening))
+
     def wipe(self) -> None:
         image.make_home(self.folder)
         self.sshd.renew_host_key()

@@ -81,6 +81,10 @@ class Sshd:
     def is_open(self) -> bool:
         return self._listener is not None
 
+    @property
+    def address(self) -> tuple[str, int] | None:
+        return self._listener.getsockname() if self._listener else None
+
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):
             client = listener.accept()[0]
