@@ -1,6 +1,6 @@
 """`ladder.settings` of the first release."""
 
-from gpuladder.config.settings import EnvName
+from gpuladder.config.run_settings import EnvName
 from gpuladder.core.policy import DAY, BurnScope, IntentName
 from gpuladder.lanes.gcp.settings import GCP_MAX_DAYS, Zone
 from gpuladder.lanes.settings import Settings

@@ -103,9 +103,12 @@ def as_dotenv(values: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
+def exported(values: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in values.items() if not _NOT_EXPORTED.fullmatch(name)}
+
+
 def as_exports(values: Mapping[str, str]) -> str:
-    exported = (name for name in values if not _NOT_EXPORTED.fullmatch(name))
-    return "".join(f"export {name}={shlex.quote(values[name])}\n" for name in exported)
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in exported(values).items())
 
 
 def as_masks(*secrets: str) -> str:

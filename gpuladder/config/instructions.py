@@ -3,11 +3,13 @@
 The API sends it as one JSON document, in one environment variable, to the program and the providers."""
 
 from collections.abc import Mapping
+from typing import Literal, get_args
 
 from pydantic import Field, ValidationError
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.records import Record
+from gpuladder.core.run_history import RunHistory
 from gpuladder.core.saved_state import StateFingerprint
 from gpuladder.core.terms import HeldTerms
 
@@ -25,6 +27,17 @@ _BY_HAND = {
 }
 
 
+# start:     start the run that the settings describe, or go on with it, as plain `pulumi up` does
+# leave:     keep its history, and start nothing
+# provision: as "leave", and the machine is wanted for itself
+# recover:   go on with it, by the settings that the state has saved
+# record:    save `run_history`, in an update that has no other target
+# tidy:      save it, and drop every other resource, since the stack has no machine any more
+# release:   as "tidy", which then deletes the machine. It is refused for one that has a guard or is to be kept
+RecordAction = Literal["record", "tidy", "release"]
+RunAction = Literal["start", "leave", "provision", "recover", RecordAction]
+
+
 class Instructions(Record):
     # In place of the setting `stopped`.
     stopped: bool | None = None
@@ -38,8 +51,16 @@ class Instructions(Record):
     held_terms: HeldTerms | None = None
     # For `destroy --refresh`: delete nothing unless the locked state still matches this.
     fingerprint: StateFingerprint | None = None
+    # What to do about the stack's run. Plain `pulumi` gives None, which is taken as "start".
+    run_action: RunAction | None = None
+    # The stack's run as the caller knows it. Without one, and with no run to start, the program reads no state.
+    run_history: RunHistory | None = None
     # Report progress and errors as JSON for the API to read, and not as lines for a person.
     json_events: bool = False
+
+    @property
+    def reads_no_settings(self) -> bool:
+        return self.run_action in ("recover", *get_args(RecordAction))
 
     def as_environment(self) -> dict[str, str]:
         return {DOCUMENT_VARIABLE: self.model_dump_json(by_alias=True, exclude_defaults=True)}

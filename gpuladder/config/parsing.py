@@ -1,6 +1,7 @@
 """Turns Pulumi config and the environment into settings, or into a message that names the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -80,6 +81,10 @@ def _explain(model: type[Options], error: ErrorDetails, sources: Mapping[str, st
     if error["type"] == "missing":
         return f"`{key}` is required."
     source = f" (from {sources[key]})" if key in sources else ""
-    # A repository's address is where people paste tokens.
-    value = "not valid" if key == "repo" and "@" in str(error["input"]) else repr(error["input"])[:100]
+    # An address is where people paste tokens.
+    value = (
+        "not valid"
+        if key in ("repo", "results") and re.search("[@?]", str(error["input"]))
+        else repr(error["input"])[:100]
+    )
     return f"`{key}`{source} is {value}: {reason[0].lower()}{reason[1:]}."

@@ -3,19 +3,18 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from gpuladder.config.repo import parse_repo
+from gpuladder.config.run_settings import EnvName, RunSettings
+from gpuladder.config.store_key import STORE_CREDENTIALS
 from gpuladder.core.options import Command, Line, Listed, Lower
-from gpuladder.core.policy import Policy
 
 PULUMI_CREDENTIALS = ("PULUMI_ACCESS_TOKEN", "PULUMI_CONFIG_PASSPHRASE")
 
-EnvName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
-
-class CommonSettings(Policy):
-    """The policy and the bootstrap's settings. `Settings`, in lanes/settings.py, adds those of every lane."""
+class CommonSettings(RunSettings):
+    """The policy, the run and the bootstrap. `Settings`, in lanes/settings.py, adds those of every lane."""
 
     skip_checks: tuple[str, ...] = ()
 
@@ -40,7 +39,7 @@ class CommonSettings(Policy):
     @classmethod
     def credential_variables(cls) -> tuple[str, ...]:
         """The environment variables that never go to a machine."""
-        return PULUMI_CREDENTIALS
+        return (*PULUMI_CREDENTIALS, *STORE_CREDENTIALS)
 
     @classmethod
     def default_variables(cls) -> dict[str, tuple[str, ...]]:

@@ -1,8 +1,9 @@
 """Time, waiting and progress, behind one interface so that the rules can be tested without real time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from gpuladder.core.errors import AbandonedError
 from gpuladder.core.events import Event, Progress, Warned
 
 PROGRESS_SECONDS = 20
@@ -26,9 +27,9 @@ class Clock(ABC):
     @abstractmethod
     def emit(self, event: Event) -> None: ...
 
-    def about(self, stack: str) -> "Clock":
-        """This clock, with its events labelled as being about one stack."""
-        return _Labelled(self, stack)
+    def about(self, stack: str, is_abandoned: Callable[[], bool] = bool) -> "Clock":
+        """This clock, with its events labelled as being about one stack, and perhaps another way to cancel it."""
+        return _Labelled(self, stack, is_abandoned)
 
     def say(self, line: str) -> None:
         self.emit(Progress(text=line))
@@ -38,20 +39,23 @@ class Clock(ABC):
 
 
 class _Labelled(Clock):
-    def __init__(self, clock: Clock, stack: str) -> None:
-        self._clock, self._stack = clock, stack
+    def __init__(self, clock: Clock, stack: str, is_abandoned: Callable[[], bool]) -> None:
+        self._clock, self._stack, self._is_abandoned = clock, stack, is_abandoned
 
     def now(self) -> float:
         return self._clock.now()
 
     def sleep(self, seconds: float) -> None:
         self._clock.sleep(seconds)
+        self.raise_if_cancelled()
 
     def raise_if_cancelled(self) -> None:
         self._clock.raise_if_cancelled()
+        if self._is_abandoned():
+            raise AbandonedError("The command was interrupted.")
 
     def emit(self, event: Event) -> None:
-        self._clock.emit(event.model_copy(update={"stack": self._stack}))
+        self._clock.emit(event.model_copy(update={"stack": event.stack or self._stack}))
 
 
 def api_pause(waited: float) -> float:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gpuladder.core.records import Attempt, Record
+from gpuladder.core.run_status import RunStatus
 
 
 class Event(Record):
@@ -62,3 +63,18 @@ class StackReaped(Event):
     kind: Literal["stack-reaped"] = "stack-reaped"
     action: str
     detail: str
+
+
+class LogText(Event):
+    """The next piece of a run's log, which need not end at a line's end. `text` is `data` read as UTF-8."""
+
+    kind: Literal["log"] = "log"
+    attempt: int
+    data: bytes
+
+
+class RunChanged(Event):
+    """A run that is being followed has got further."""
+
+    kind: Literal["run-changed"] = "run-changed"
+    status: RunStatus

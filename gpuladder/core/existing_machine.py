@@ -24,7 +24,7 @@ def check_settings_fit(
             f"{'; '.join(changes)}. It is untouched and still bills. Put them back, or save your work and run "
             f"`pulumi destroy -s {stack}` first, or use a second stack such as {stack}-b."
         )
-    expires = held_expiry or expiry_of(claim.marker.claimed, settings)
+    expires = held_expiry or expiry_of(claim.marker.life_start, settings)
     if expires <= now and not settings.stopped:
         by = "" if held_expiry else f", going by the `ttlDays` of {settings.ttl_days:g} here,"
         command = "" if claim.marker.component else f" (`gpuladder extend {short_name(stack)} --days 1`)"

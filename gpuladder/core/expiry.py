@@ -17,7 +17,7 @@ def expiry_of(claimed: int, settings: Policy) -> int:
 def terms_of(marker: Marker, settings: Policy, machine_id: str = "") -> Terms:
     return Terms(
         machine_id=machine_id,
-        expires=expiry_of(marker.claimed, settings),
+        expires=expiry_of(marker.life_start, settings),
         grace_seconds=math.ceil(settings.grace_minutes * 60),
         idle_seconds=math.ceil((settings.idle_minutes or 0) * 60),
         guard_seconds=math.ceil(settings.guard_minutes * 60),
@@ -29,7 +29,7 @@ def current_expiry(machine: Machine, terms: Terms | None, longest_life_seconds: 
     if terms and terms.machine_id == machine.id:
         return terms.expires
     marker = machine.marker
-    return max(marker.expires, marker.claimed + longest_life_seconds) if marker and marker.expires else None
+    return max(marker.expires, marker.life_start + longest_life_seconds) if marker and marker.expires else None
 
 
 def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> None:
@@ -38,7 +38,7 @@ def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> N
     A restart renews a VM's limit in full, so for a stopped one the limit counts from now."""
     ceiling = machine.ceiling or (machine.run_limit and int(now) + machine.run_limit)
     if ceiling and terms.expires > claim.marker.expires and terms.expires + terms.grace_seconds > ceiling:
-        most = math.floor((ceiling - terms.grace_seconds - claim.marker.claimed) / DAY * 100) / 100
+        most = math.floor((ceiling - terms.grace_seconds - claim.marker.life_start) / DAY * 100) / 100
         raise SettingsError(
             f"{machine.name} cannot live until {rfc3339(terms.expires)}: {claim.site.lane} itself ends it at "
             f"{rfc3339(ceiling)}, a limit that `maxTtlDays` fixed at the claim and that cannot be moved while "

@@ -1,6 +1,7 @@
-"""The gate: how `terminate` and the reaper end a machine without losing work.
+"""The gate: how `terminate`, the reaper and a run's end delete a machine without losing work.
 
-It reads the expiry and the guard from the state, runs the guard, and deletes only if the state is still the same.
+It reads the expiry and the guard from the state, has a run's results saved, runs the guard, and deletes only if the
+state is still the same.
 The watchdog follows the same steps on the machine, in remote/scripts/watchdog.sh."""
 
 from collections.abc import Callable, Collection
@@ -14,8 +15,11 @@ from gpuladder.core.errors import GpuladderError, GuardError, LockedError, Setti
 from gpuladder.core.expiry import rfc3339
 from gpuladder.core.lane import Lane
 from gpuladder.core.locks import Lock, StackLockedError
+from gpuladder.core.names import bare_stack
 from gpuladder.core.ownership import release
 from gpuladder.core.records import Found, Machine, Site
+from gpuladder.core.run_history import RunHistory
+from gpuladder.core.run_record import StopReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 
 # How often to start again when another run changes the state in the meantime.
@@ -36,6 +40,9 @@ class Stack(Protocol):
 
     def run_guard(self, state: SavedState, command: str) -> None:
         """Runs it on the claimed machine. Raises GuardError if it fails, hangs or cannot run."""
+
+    def save_results(self, state: SavedState, reason: StopReason) -> None:
+        """Ends the run if it is live. Raises GuardError unless its machine then holds no only copy of its results."""
 
     def never_handed_over(self, machine: Machine) -> bool:
         """Whether there is proof that nobody was ever given the machine, so that it holds no work."""
@@ -74,10 +81,10 @@ class Gate:
         for _ in range(_ROUNDS):
             state = self.stack.read()
             self._refuse_if_locked(self.stack.locks(), self.clock.now(), ignore_lock)
-            guarded = not skip_guard and self._has_guard(state)
+            guarded = not skip_guard and (self.has_guard(state) or state.run is not None)
             if guarded:
                 machines, lookup_error = self.machines(state)
-                if failure := self._guard_failure(state, machines):
+                if failure := self._failure(state, machines, "cancel"):
                     raise GuardError(failure)
                 if lookup_error:
                     raise lookup_error
@@ -99,9 +106,11 @@ class Gate:
             try:
                 self._refuse_if_locked(self.stack.locks(), now)
                 if dry_run:
-                    guarded = machines and self._has_guard(state)
-                    return Outcome("would-destroy", expired + ("; only if its guard passes" if guarded else ""))
-                failure = self._guard_failure(state, machines)
+                    conditions = {"its run is saved": _may_hold_results(state, machines)}
+                    conditions["its guard passes"] = bool(machines) and self.has_guard(state)
+                    needed = " and ".join(condition for condition, applies in conditions.items() if applies)
+                    return Outcome("would-destroy", expired + (needed and f"; only if {needed}"))
+                failure = self._failure(state, machines, "expiry")
                 # A guard can take minutes, in which its owner may have extended the machine.
                 if failure and self._unchanged(state, now):
                     return self._stop_instead(state, machines, failure)
@@ -111,19 +120,53 @@ class Gate:
                 return Outcome("locked", f"left alone: {error}", error if machines and not dry_run else None)
         raise _kept_changing(state)
 
+    def release_after_run(self, run: RunHistory, has_passed: Callable[[Machine, list[str]], bool] | None) -> Outcome:
+        """Deletes the machines that were rented for a run, which the caller knows to have left no only copy on them.
+
+        `has_passed` tells whether a machine ran these guards itself before it stopped. It is None for a machine on
+        which no command has ever started, where there is nothing to guard. The state is not changed."""
+        state = self.stack.read()
+        if not state.run or (state.run.id, state.run.attempt) != (run.id, run.attempt) or state.run.keep:
+            return Outcome("kept", "it is wanted for something else by now")
+        machines, lookup_error = self.machines(state)
+        ours = [found for found in machines if run.claim and found.machine.id == run.claim.machine.id]
+        # A preempted machine cannot run a guard, so where there is one it stays.
+        guarded, now = self.has_guard(state), self.clock.now()
+        retired = [found for found in machines if found.machine.id in run.retired and not guarded]
+        self._refuse_if_locked(self.stack.locks(), now)
+        if guarded and ours and has_passed and not self._passed_already(state, ours[0].machine, has_passed):
+            failure = self._guard_failure(state, ours)
+            if failure and self.open_lane(ours[0].site).describe(ours[0].machine) and self._unchanged(state, now):
+                return self._stop_instead(state, ours, failure)
+        with self.stack.locked():
+            if not self._unchanged(state, now):
+                raise _kept_changing(state)
+            for found in (*ours, *retired):
+                release(self.open_lane(found.site), found.machine, found.marker.token, self.clock)
+        if lookup_error:
+            raise lookup_error
+        if left := [found.machine.label for found in machines if found not in (*ours, *retired)]:
+            detail = f"{', '.join(left)} cannot run the guard, so its disk is kept and still bills."
+            return Outcome("guarded", f"{detail} {_how_to_force(state)}", GuardError(detail))
+        return Outcome("destroyed", "its run has ended")
+
     def machines(self, state: SavedState) -> tuple[list[Found], GpuladderError | None]:
         """The stack's machines that exist, and why a site that may hold another could not be asked."""
         claim, lease = state.claim, state.lease
         askable = claim and claim.site.key not in self.assumed_empty
+        found, lookup_error = [], None
         if claim and askable and (live := self.open_lane(claim.site).describe(claim.machine)):
             as_claimed = live.model_copy(update={"marker": claim.marker})
-            return [Found(site=claim.site, machine=as_claimed, marker=claim.marker)], None
-        found, lookup_error = [], None
+            found = [Found(site=claim.site, machine=as_claimed, marker=claim.marker)]
+            # Only a run's recovery leaves a machine beside the claimed one.
+            if not (state.run and state.run.retired):
+                return found, None
         for site in lease.sites if lease else ():
             try:
                 listed = self.open_lane(site).find(lease.token) if lease and site.key not in self.assumed_empty else []
             except GpuladderError as error:
                 listed, lookup_error = [], error
+            listed = [machine for machine in listed if machine.id not in [it.machine.id for it in found]]
             found += [Found(site=site, machine=machine, marker=machine.marker) for machine in listed if machine.marker]
         return found, lookup_error
 
@@ -139,7 +182,7 @@ class Gate:
                 return f"{found.machine.label} expires at {rfc3339(expires)}"
         return None
 
-    def _has_guard(self, state: SavedState) -> bool:
+    def has_guard(self, state: SavedState) -> bool:
         try:
             return _may_have_lost_terms(state) or bool(self._guards(state))
         except GuardError:
@@ -150,11 +193,32 @@ class Gate:
         saved = self.stack.saved_guard(state) if state.guarded else ""
         return [command for command in dict.fromkeys([saved, *self.stack.guards_in_settings()]) if command]
 
+    def _passed_already(
+        self, state: SavedState, machine: Machine, has_passed: Callable[[Machine, list[str]], bool]
+    ) -> bool:
+        try:
+            return not machine.active and has_passed(machine, self._guards(state))
+        except GuardError:
+            return False
+
+    def _failure(self, state: SavedState, machines: list[Found], reason: StopReason) -> str | None:
+        """Results that are not saved count as a guard that has failed."""
+        try:
+            if _may_hold_results(state, machines):
+                self.stack.save_results(state, reason)
+        except GuardError as error:
+            return str(error)
+        failure = self._guard_failure(state, machines)
+        # Once its run is saved a machine may release itself, through its own gate.
+        return None if failure and state.run and self.machines(state) == ([], None) else failure
+
     def _guard_failure(self, state: SavedState, machines: list[Found]) -> str | None:
         claimed = state.claim.machine.id if state.claim else None
         used = [f.machine for f in machines if f.machine.id == claimed or not self.stack.never_handed_over(f.machine)]
-        if not used or not self._has_guard(state):
+        if not used or not self.has_guard(state):
             return None
+        if preempted := [machine.label for machine in used if state.run and machine.id in state.run.retired]:
+            return f"The guard cannot run on {preempted[0]}, which was preempted and is stopped."
         if _may_have_lost_terms(state) or [machine.id for machine in used] != [claimed]:
             return (
                 f"The guard cannot run: the state lacks part of {used[0].label}, which `gpuladder provision` restores."
@@ -173,9 +237,7 @@ class Gate:
             result = "It is stopped, and its disk is kept and still bills."
         except SettingsError:
             result = "It cannot be stopped, so its watchdog ends it; its files stay."
-        detail = (
-            f"{failure} {result} `gpuladder terminate {machines[0].marker.stack} --skip-guard` deletes it all the same."
-        )
+        detail = f"{failure} {result} {_how_to_force(state)}"
         return Outcome("guarded", detail, GuardError(detail))
 
     def _delete(
@@ -237,6 +299,16 @@ def _may_have_lost_terms(state: SavedState) -> bool:
     """An adopted machine may have been extended or guarded in the state that was lost."""
     lease, claim = state.lease, state.claim
     return bool(lease and lease.adopted and not state.terms and (not claim or claim.machine.id == lease.adopted))
+
+
+def _may_hold_results(state: SavedState, machines: list[Found]) -> bool:
+    run = state.run
+    on_one = run and run.claim and run.claim.machine.id in [found.machine.id for found in machines]
+    return bool(run and on_one and not (run.finished and run.is_saved))
+
+
+def _how_to_force(state: SavedState) -> str:
+    return f"`gpuladder terminate {bare_stack(state.stack)} --skip-guard` deletes it all the same."
 
 
 def _kept_changing(state: SavedState) -> LockedError:

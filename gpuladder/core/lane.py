@@ -1,7 +1,7 @@
 """What the rules need from the outside world: a lane for each site, and two small stores."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
@@ -10,9 +10,13 @@ from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
 
+StopCause = Literal["preempted", "user"]
+
 
 class Lane(Protocol):
-    """The API calls of one site. Each raises CouldNotAskError when it gets no usable answer, and never guesses."""
+    """The API calls of one site. Each raises CouldNotAskError when it gets no usable answer, and never guesses.
+
+    A lane inherits from this, for the methods that have a default."""
 
     # For how long a machine may show another host key than `address` gave, before that counts as an attack.
     host_key_settle_seconds: float
@@ -53,6 +57,18 @@ class Lane(Protocol):
         """Raises SettingsError on a lane that cannot stop a machine."""
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None: ...
+
+    def why_stopped(self, machine: Machine) -> StopCause | None:
+        """None where the site does not tell, or the machine stopped itself."""
+        return None
+
+    def start_without_gpus(self, machine: Machine) -> bool:
+        """Starts a stopped machine so that its disk can be read. False, with nothing done, where that is impossible."""
+        return False
+
+    def address_of_disk(self, claim: Claim) -> Address | None:
+        """A login that sees the workspace after the machine has gone, on a site where that outlives it."""
+        return None
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         """Gives a stopped machine new terms, so that it has them whoever starts it."""

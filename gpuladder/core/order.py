@@ -1,5 +1,6 @@
 """What a stack asks of the ladder: the request that the program makes, and the order that the walk is given."""
 
+import math
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -51,6 +52,12 @@ class WalkRequest(Record):
     settings_error: str | None = Field(None, alias="objection")
     # None where no bootstrap follows.
     source: Source | None = None
+    # These three are for a run. The ids of machines with our token that it has given up, which the walk leaves alone.
+    retired: tuple[str, ...] = ()
+    # When its first machine was claimed, if this is to be a later one.
+    life_start: int | None = None
+    # The machine is wanted for the run alone.
+    only_for_run: bool = False
 
     @property
     def machine_name(self) -> str:
@@ -82,9 +89,9 @@ class Order:
 
     def watchdog_start(self, marker: Marker) -> WatchdogStart:
         settings = self.settings
-        return WatchdogStart(
-            terms_of(marker, settings), settings.guard or "", marker.expires, settings.watchdog_seconds
-        )
+        terms, guard = terms_of(marker, settings), settings.guard or ""
+        patience = math.ceil((settings.boot_minutes + settings.grace_minutes) * 60) if self.request.only_for_run else 0
+        return WatchdogStart(terms, guard, marker.expires, settings.watchdog_seconds, await_run_seconds=patience)
 
     def marker(self, rung: Rung, now: float) -> Marker:
         return Marker(
@@ -94,5 +101,6 @@ class Order:
             owner=self.lease.owner,
             rung=rung.name,
             claimed=int(now),
-            expires=expiry_of(int(now), self.settings),
+            expires=expiry_of(self.request.life_start or int(now), self.settings),
+            since=self.request.life_start,
         )

@@ -1,6 +1,6 @@
 """Finds and deletes machines, always by their token. Anybody's machine could have our name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, MachineError
@@ -20,10 +20,14 @@ def listing_deadline(asked: float, now: float, settle_seconds: float) -> float:
     return min(now, asked + LONGEST_CREATE_SECONDS) + settle_seconds
 
 
-def find_when_listed(lane: Lane, token: str, clock: Clock, until: float = 0) -> list[Machine]:
-    """A new machine can take a while to be listed, so an empty answer counts only from `until` on."""
+def find_when_listed(
+    lane: Lane, token: str, clock: Clock, until: float = 0, known: Collection[str] = ()
+) -> list[Machine]:
+    """A new machine can take a while to be listed, so an empty answer counts only from `until` on.
+
+    Machines whose ids are `known` are left out."""
     for _ in poll(clock, "a machine whose create went unanswered", until - clock.now()):
-        if found := lane.find(token):
+        if found := [machine for machine in lane.find(token) if machine.id not in known]:
             return found
     return []
 

@@ -64,6 +64,16 @@ def resume(lane: Lane, claim: Claim, cap: Cap, clock: Clock) -> Machine:
     return live
 
 
+def start_without_gpus(lane: Lane, claim: Claim, clock: Clock) -> Machine | None:
+    """None, with nothing started, where the lane cannot do that."""
+    try:
+        if not lane.start_without_gpus(describe_ours(lane, claim)):
+            return None
+    except TryElsewhereError:
+        return None
+    return _change_power(lane, claim, clock, "start", lambda m: m.active, lambda _: False, lambda _: None)
+
+
 def _change_power(
     lane: Lane,
     claim: Claim | Found,

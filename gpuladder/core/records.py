@@ -72,6 +72,13 @@ class Marker(Record):
     rung: str = ""
     claimed: int = 0
     expires: int = 0
+    # On a machine that carries on a lost one's run: when that one was claimed.
+    since: int | None = None
+
+    @property
+    def life_start(self) -> int:
+        """What `ttlDays` counts from."""
+        return self.since or self.claimed
 
     def fields(self, prefix: str = "") -> dict[str, str]:
         return {prefix + key: str(value) for key, value in self.dump().items()}
@@ -82,7 +89,7 @@ class Marker(Record):
         found = {
             key: value
             for key, info in cls.model_fields.items()
-            if (value := fields.get(prefix + key)) and (info.annotation is not int or value.isdecimal())
+            if (value := fields.get(prefix + key)) and (info.annotation not in (int, int | None) or value.isdecimal())
         }
         return cls.model_validate(found) if "token" in found else None
 
@@ -241,6 +248,8 @@ class WatchdogStart:
     tick_seconds: int
     # Of these terms and those on the machine's disk, the ones with the higher number hold.
     serial: int = 0
+    # On a machine that is rented for a run: how long it may go unused before that run has started.
+    await_run_seconds: int = 0
 
 
 class LeaseRecord(Record):

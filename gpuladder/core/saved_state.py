@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuladder.core.expiry import current_expiry
 from gpuladder.core.records import Claim, LeaseRecord, Machine, Record, Terms
+from gpuladder.core.run_history import RunHistory
 
 
 class StateFingerprint(Record):
@@ -11,6 +12,7 @@ class StateFingerprint(Record):
 
     machine_id: str = ""
     deadline: str = ""
+    run: str = ""
 
 
 def deadline_stamp(terms: Terms, serial: int) -> str:
@@ -29,6 +31,7 @@ class SavedState:
     guarded: bool = False
     longest_life_seconds: int = 0
     fingerprint: StateFingerprint = StateFingerprint()  # noqa: RUF009 (it is frozen)
+    run: RunHistory | None = None
 
     @property
     def expires(self) -> int | None:

@@ -47,7 +47,7 @@ def terms_to_save(saved: GuardedTerms | None, asked: GuardedTerms, holding: bool
 
 def extension(claim: Claim, expires: int, now: float, days: float | None, ttl_days: float | None) -> tuple[str, int]:
     """The `ttlDays` that `extend` saves, and the expiry that it stands for."""
-    claimed = claim.marker.claimed
+    claimed = claim.marker.life_start
     if ttl_days is None:
         ttl_days = (max(expires, now) - claimed) / DAY + (1 if days is None else days)
     elif days is not None:

@@ -262,7 +262,8 @@ class Walk:
     def _delete_leftovers(self, sites: set[str], keep: Claim | None = None) -> None:
         for site in sorted(sites):
             for machine in self._lane(site).find(self.order.token):
-                if keep and (site, machine.id) == (keep.site.key, keep.machine.id):
+                kept = keep and (site, machine.id) == (keep.site.key, keep.machine.id)
+                if kept or machine.id in self.order.request.retired:
                     continue
                 if self._holds_no_work(machine):
                     self.clock.say(f"deleting the leftover {machine.label}")
@@ -272,7 +273,7 @@ class Walk:
 
     def _find_ours(self, site: str, asked: float) -> list[Machine]:
         until = listing_deadline(asked, self.clock.now(), self.order.settings.settle_seconds) if asked else 0
-        found = find_when_listed(self._lane(site), self.order.token, self.clock, until)
+        found = find_when_listed(self._lane(site), self.order.token, self.clock, until, self.order.request.retired)
         return sorted(found, key=lambda machine: (machine.marker.claimed if machine.marker else 0, machine.id))
 
     def _ruled_out(self, rung: Rung, zone: str) -> TryElsewhereError | None:

@@ -21,6 +21,7 @@ OURS = {
     *("instances.insert", "instances.get", "instances.aggregatedList", "instances.getGuestAttributes"),
     *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
     *("instances.setMetadata", "projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
+    "zoneOperations.list",
 }
 # Resource Manager's, and not Compute's.
 ELSEWHERE = "projects.testIamPermissions"
@@ -56,7 +57,7 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     assert [[found.id for found in vm.lane.find(asked)] for asked in (token, None)] == [[running.id]] * 2
     assert shortfalls(Compute(box.env["GOOGLE_PROJECT"], WallClock()), vm.order.request.rungs) == {}
     vm.stop()
-    assert vm.live().status == "stopped"
+    assert (vm.live().status, vm.lane.why_stopped(vm.live())) == ("stopped", "user")
     vm.rewrite_startup_script()
     assert Lanes(WallClock())(vm.claim.site).now() == pytest.approx(WallClock().now(), abs=60)
     vm.resume()

@@ -11,6 +11,7 @@ from gpuladder.core.gate import Gate
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.ownership import delete_on_all_sites
 from gpuladder.core.records import Terms
+from gpuladder.core.run_history import RunHistory
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 from tests.support.fakes import DAY, GCP, NOW, RUNPOD, TOKEN, World, order_for
 
@@ -20,6 +21,8 @@ LIVE, NO_ENGINE = Lock("a live run"), GpuladderError("Pulumi cannot run")
 
 class Stack:
     """A stack whose machine m1 is on GCP. `at` has, by method, what happens during each of its next calls."""
+
+    can_save = True
 
     def __init__(self, guard="", now=EXPIRES):
         self.world = World(order_for())
@@ -73,6 +76,11 @@ class Stack:
         self._call("run_guard", command)
         if command not in self.passing:
             raise GuardError(f"{command} failed.")
+
+    def save_results(self, state, reason):
+        self._call("save_results", reason)
+        if not self.can_save:
+            raise GuardError("The store is down.")
 
     def never_handed_over(self, machine):
         return machine.id in self.unused
@@ -338,3 +346,48 @@ def test_beside_a_silent_site_the_reaper_deletes_what_has_expired_and_then_fails
 @pytest.mark.parametrize(("locks", "holder"), [([], "another run"), ([LIVE], "a live run")])
 def test_a_locks_error_names_its_holder_and_the_way_out(locks, holder):
     assert str(StackLockedError("issue-156", locks)).startswith(f"issue-156 is locked by {holder}. If that run is dead")
+
+
+def with_a_run(guard="", now=EXPIRES, **changes):
+    stack = Stack(guard, now)
+    run = RunHistory(id="r1", key="key", created=NOW, claim=stack.state.claim, **changes)
+    stack.change(run=run)
+    return stack, run
+
+
+@pytest.mark.parametrize("guard", ["", "passes"])
+def test_a_run_is_saved_before_the_guard_runs_and_before_anything_is_deleted(guard):
+    for end, reason in ((Gate.reap, "expiry"), (Gate.terminate, "cancel")):
+        stack, _ = with_a_run(guard)
+        end(stack.gate())
+        assert [call[0] for call in stack.calls] == ["save_results", *["run_guard"] * bool(guard), "destroy"]
+        assert (stack.calls[0], stack.left()) == (("save_results", reason), {})
+
+
+def test_results_that_cannot_be_saved_count_as_a_guard_that_fails():
+    stack, _ = with_a_run()
+    stack.can_save = False
+    with pytest.raises(GuardError, match="store is down"):
+        stack.gate().terminate()
+    assert stack.left() == RUNNING
+    assert "only if its run is saved" in stack.gate().reap(dry_run=True).detail
+    assert (stack.gate().reap().action, stack.left()) == ("guarded", STOPPED)
+    stack.gate().terminate(skip_guard=True)
+    assert stack.left() == {}
+
+
+@pytest.mark.parametrize(
+    ("guard", "in_the_state", "action", "left"),
+    [
+        ("", {}, "destroyed", {}),
+        ("passes", {}, "destroyed", {}),
+        ("fails", {}, "guarded", STOPPED),
+        ("", {"keep": True}, "kept", RUNNING),
+        ("", {"id": "r2"}, "kept", RUNNING),
+        ("", {"attempt": 2}, "kept", RUNNING),
+    ],
+)
+def test_a_runs_end_releases_only_its_own_machine_and_only_past_the_guard(guard, in_the_state, action, left):
+    stack, run = with_a_run(guard, NOW)
+    stack.change(run=run.but(**in_the_state))
+    assert (stack.gate().release_after_run(run, lambda *_: False).action, stack.left()) == (action, left)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gpuladder.core.errors import CouldNotAskError, MachineError, SettingsError, TryElsewhereError
+from gpuladder.core.lane import Lane
 from gpuladder.core.records import Address, Machine, Presence, WatchdogStart
 from gpuladder.remote.watchdog import parse_terms_line
 
@@ -18,7 +19,7 @@ class Rented:
     serial: int = 0
 
 
-class FakeCloud:
+class FakeCloud(Lane):
     """A lane. `call` comes before and after each change, so that a command can be killed or overtaken there."""
 
     host_key_settle_seconds = 0

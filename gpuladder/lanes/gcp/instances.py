@@ -11,6 +11,7 @@ from gpuladder.lanes.gcp.networks import network_of
 from gpuladder.lanes.gcp.settings import GcpSettings
 from gpuladder.lanes.gcp.shapes import SHAPES, region_of
 from gpuladder.lanes.gcp.spec import SPEC
+from gpuladder.remote.shell import remote_script
 
 USER = "gpuladder"
 MARKER_PREFIX = "gpuladder-"
@@ -50,15 +51,16 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         interface["subnetwork"] = network.subnet_path(subnet, region_of(zone))
     if shape.machine_type.startswith("a3-"):
         interface["nicType"] = "GVNIC"
+    keeps_disk = settings.guard or settings.run
     scheduling: dict[str, Any] = {
         "provisioningModel": model,
         "onHostMaintenance": "TERMINATE",
         "automaticRestart": False,
         "maxRunDuration": {"seconds": str(round(settings.ceiling_days * DAY))},
-        # With a guard, neither the time limit nor a preemption may take the disk.
-        "instanceTerminationAction": "STOP" if settings.guard else "DELETE",
+        # With a guard or a run, neither the time limit nor a preemption may take the disk.
+        "instanceTerminationAction": "STOP" if keeps_disk else "DELETE",
     }
-    if settings.guard and shape.local_ssd:
+    if keeps_disk and shape.local_ssd:
         scheduling["onInstanceStopAction"] = {"discardLocalSsd": True}
     metadata = {
         "enable-oslogin": "FALSE",
@@ -67,6 +69,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         "enable-guest-attributes": "TRUE",
         "ssh-keys": f"{USER}:{order.lease.public_key} {USER}",
         "startup-script": startup_script(order.watchdog_start(marker), workspace),
+        "shutdown-script": remote_script("give_notice", {"workspace": workspace, "login": USER}),
     }
     disk = {
         "sourceImage": settings.gcp_image,

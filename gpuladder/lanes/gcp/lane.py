@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
 from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, OutcomeUnknownError, TryElsewhereError
+from gpuladder.core.lane import Lane, StopCause
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Record, Rung, Site, WatchdogStart
@@ -65,10 +67,28 @@ class _WithMetadata(Record):
     metadata: _Metadata
 
 
+class _PastOperation(Record):
+    operation_type: str
+    target_id: str = ""
+    insert_time: datetime
+
+
+class _PastOperations(_Page):
+    items: list[_PastOperation] = []
+
+
+# Google documents the first as an operation's type. The host's two are known only from its audit log.
+_STOP_CAUSES: dict[str, StopCause] = {
+    "preempted": "preempted",
+    "hostError": "preempted",
+    "terminateOnHostMaintenance": "preempted",
+    "stop": "user",
+}
+
 P = TypeVar("P", bound=_Page)
 
 
-class GceLane:
+class GceLane(Lane):
     # On a first boot cloud-init and the guest agent each make host keys and publish them, and the later ones hold.
     host_key_settle_seconds: float = 30
 
@@ -113,9 +133,10 @@ class GceLane:
         return rung, f"{rung.options['machineType']} in {', '.join(rung.zones)}"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
-        usual = order.request.machine_name
-        # Another owner in the project may be on the same issue.
-        for name in (usual, f"{usual}-{marker.token[:8]}"):
+        usual, retired = order.request.machine_name, order.request.retired
+        # Another owner in the project may be on the same issue, and a preempted VM of ours keeps its name.
+        suffix = f"{marker.token[:4]}r{len(retired)}" if retired else marker.token[:8]
+        for name in (usual, f"{usual}-{suffix}"):
             body = insert_body(name, rung, zone, order, marker, self.login_and_workspace(rung, order)[1])
             made = True
             try:
@@ -127,7 +148,7 @@ class GceLane:
                 machine = self._named(zone, name)
             except GpuladderError as error:
                 raise OutcomeUnknownError(f"could not read the new VM: {error}") from None
-            if machine and machine.token == marker.token:
+            if machine and machine.token == marker.token and machine.id not in retired:
                 return machine
             if made:
                 raise OutcomeUnknownError("GCP reported a new VM but does not show it")
@@ -161,6 +182,17 @@ class GceLane:
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         self._compute.change("POST", f"{_path(machine)}/start", rung=claim.rung)
+
+    def why_stopped(self, machine: Machine) -> StopCause | None:
+        """By id, since a name is used again."""
+        pages = _pages(
+            self._compute, _PastOperations, f"zones/{machine.zone}/operations", filter=f"targetId={machine.id}"
+        )
+        past = sorted((it for page in pages for it in page.items), key=lambda it: it.insert_time)
+        since_start = (
+            it for it in past if it.target_id == machine.id and it.insert_time.timestamp() >= machine.started
+        )
+        return next(filter(None, (_STOP_CAUSES.get(it.operation_type.rpartition(".")[2]) for it in since_start)), None)
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         metadata = self._compute.get(_WithMetadata, _path(machine)).metadata

@@ -62,6 +62,9 @@ class Transport(Protocol):
 
     def resume(self, pod_id: str, gpu_count: int) -> None: ...
 
+    def resume_without_gpus(self, pod_id: str) -> bool:
+        """False where the API cannot ask for that."""
+
     def set_variable(self, pod_id: str, name: str, value: str) -> None:
         """Resets the container, so it is for a stopped pod."""
 

@@ -222,6 +222,10 @@ class GraphQl:
     def resume(self, pod_id: str, gpu_count: int) -> None:
         self._ask(Record, RESUME, {"podId": pod_id, "gpuCount": gpu_count})
 
+    def resume_without_gpus(self, pod_id: str) -> bool:
+        self.resume(pod_id, 0)
+        return True
+
     def set_variable(self, pod_id: str, name: str, value: str) -> None:
         """RunPod does not say that an edit keeps what it leaves out, so everything is sent again."""
         if (setup := self._ask(_FoundSetup, SETUP, {"podId": pod_id}).pod) is None:

@@ -21,6 +21,7 @@ from gpuladder.core.errors import (
 )
 from gpuladder.core.gpus import CARDS, has_enough_memory
 from gpuladder.core.intents import untranslated_gpus
+from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
@@ -30,6 +31,7 @@ from gpuladder.lanes.runpod.checks import check_balance, check_key
 from gpuladder.lanes.runpod.client import Client, access_from_environment
 from gpuladder.lanes.runpod.settings import RunPodSettings
 from gpuladder.lanes.runpod.spec import SPEC
+from gpuladder.lanes.runpod.unlisted import UnlistedPods
 from gpuladder.local.files import locked
 from gpuladder.remote.login import NoLoginError, await_login
 
@@ -39,7 +41,7 @@ WATCHDOG_VARIABLE = "GPULADDER_WATCHDOG"
 PUBLIC_PORT_SECONDS = 60
 
 
-class RunPodLane:
+class RunPodLane(Lane):
     host_key_settle_seconds: float = 0
 
     def __init__(self, site: Site, clock: Clock) -> None:
@@ -49,6 +51,7 @@ class RunPodLane:
         self._catalog: dict[str, GpuType] = {}
         self._same_account = not site.identity or site.identity.items() >= self._credential().items()
         self._warned = False
+        self._unlisted = UnlistedPods((self._access.base_url, self._credential()))
 
     def verify_account(self) -> dict[str, str]:
         """Records a digest of the key, which needs no call, and the user's id, which lets the key be rotated later."""
@@ -103,15 +106,16 @@ class RunPodLane:
             try:
                 spec = self._spec(rung, order, marker)
                 self._check_account()
-                self._check_burn_cap(
-                    self._priced(rung, order.settings).price or 0, cap_of(order.settings), self._pods()
-                )
+                price = self._priced(rung, order.settings).price or 0
+                self._check_burn_cap(price, cap_of(order.settings), self._billing())
             except CouldNotAskError as error:
                 # Nothing has been asked for yet, so no outcome is unknown.
                 raise CouldNotAskError(str(error)) from None
             self._clock.raise_if_cancelled()
-            pod = self._call(lambda api: api.create(spec), renting=True)
-        return pod.model_copy(update={"marker": marker})
+            pod = self._call(lambda api: api.create(spec), renting=True).model_copy(update={"marker": marker})
+            counted = pod.model_copy(update={"cost_per_hour": pod.cost_per_hour or price})
+            self._unlisted.add(counted, self._clock.now() + order.settings.settle_seconds)
+        return pod
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         settings = order.settings
@@ -138,7 +142,7 @@ class RunPodLane:
         except NoLoginError as error:
             raise TryElsewhereError(BAD_HOST, str(error)) from None
         try:
-            self._check_burn_cap(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._pods()))
+            self._check_burn_cap(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._billing()))
         except BurnCapError as error:
             raise TryElsewhereError("burn-cap", str(error)) from None
         return pod.model_copy(update={"gpu_memory_gb": self._gpu(rung).memory_gb})
@@ -164,9 +168,12 @@ class RunPodLane:
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         with self._burn_lock(), suppress(NoSuchPodError):
-            self._check_burn_cap(claim.cost_per_hour, cap, [pod for pod in self._pods() if pod.id != machine.id])
+            self._check_burn_cap(claim.cost_per_hour, cap, [pod for pod in self._billing() if pod.id != machine.id])
             self._clock.raise_if_cancelled()
             self._call(lambda api: api.resume(machine.id, claim.rung.gpu_count))
+
+    def start_without_gpus(self, machine: Machine) -> bool:
+        return self._call(lambda api: api.resume_without_gpus(machine.id))
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         script = self._watchdog(start, claim.workspace)
@@ -175,12 +182,17 @@ class RunPodLane:
     def delete(self, machine: Machine) -> None:
         with suppress(NoSuchPodError):
             self._call(lambda api: api.terminate(machine.id))
+        self._unlisted.forget(machine)
 
     def delete_leftovers(self, token: str) -> None:
         """Nothing but the pod is ever created."""
 
     def _pods(self) -> list[Machine]:
         return self._call(lambda api: api.pods())
+
+    def _billing(self) -> list[Machine]:
+        listed = self._pods()
+        return listed + self._unlisted.besides(listed, self._clock.now())
 
     def _burn_lock(self) -> AbstractContextManager[None]:
         """Runs on one computer take turns from the burn check to the create."""

@@ -215,6 +215,9 @@ class Rest:
     def resume(self, pod_id: str, gpu_count: int) -> None:
         self._change("POST", f"{_path(pod_id)}/action", {"action": "start"})
 
+    def resume_without_gpus(self, pod_id: str) -> bool:
+        return False
+
     def set_variable(self, pod_id: str, name: str, value: str) -> None:
         """`env` is replaced as a whole."""
         self._change("PATCH", _path(pod_id), {"env": self._get(_Variables, _path(pod_id)).env | {name: value}})

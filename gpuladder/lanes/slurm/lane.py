@@ -11,6 +11,7 @@ from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
 from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, OutcomeUnknownError, SettingsError, TryElsewhereError
+from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
 from gpuladder.core.policy import DAY, Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
@@ -26,13 +27,14 @@ CANNOT_STOP = (
     "A SLURM job cannot be stopped and resumed: it holds its GPUs until it ends. Terminate it instead; the "
     "checkout stays in the cluster's scratch folder."
 )
+NOTICE_SECONDS = 300
 _TRIES = 3
 _SECOND_LOOK_SECONDS = 0.5
 _NO_ROOM = re.compile(r"node configuration is not available|violates accounting/qos policy|limit|not available", re.I)
 _UNANSWERED = re.compile(r"timed out|unable to contact|temporarily|connect|zero bytes", re.I)
 
 
-class SlurmLane:
+class SlurmLane(Lane):
     host_key_settle_seconds: float = 0
 
     def __init__(self, site: Site, clock: Clock) -> None:
@@ -90,7 +92,9 @@ class SlurmLane:
             "gres": f"gpu:{rung.options['gres']}:{rung.gpu_count}",
             "cpus-per-task": cluster.cpus_per_gpu and cluster.cpus_per_gpu * rung.gpu_count,
             "mem": cluster.memory_per_gpu_gb and f"{cluster.memory_per_gpu_gb * rung.gpu_count}G",
-            "time": self._minutes(cluster, order.settings),
+            "time": (minutes := self._minutes(cluster, order.settings)),
+            # To the watchdog alone, which then has a run saved.
+            "signal": f"B:USR1@{min(NOTICE_SECONDS, minutes * 6)}",
             "output": ".job-%j.log",
         }
         values = {
@@ -144,6 +148,9 @@ class SlurmLane:
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
         raise SettingsError(CANNOT_STOP)
+
+    def address_of_disk(self, claim: Claim) -> Address | None:
+        return self._login.address
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         """A job that has ended never starts again."""

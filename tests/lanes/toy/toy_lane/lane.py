@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import CouldNotAskError, TryElsewhereError
+from gpuladder.core.lane import Lane
 from gpuladder.core.records import Address, Machine
 from gpuladder.remote.host import Host
 
@@ -12,7 +13,7 @@ from .spec import SPEC
 WORKSPACE = "workspace"
 
 
-class ToyLane:
+class ToyLane(Lane):
     host_key_settle_seconds = 0
 
     def __init__(self, site, clock):

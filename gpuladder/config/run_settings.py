@@ -1,0 +1,97 @@
+"""The settings of a run."""
+
+import json
+import posixpath
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
+
+from gpuladder.core.options import Command, Line, Listed, Structured
+from gpuladder.core.policy import Policy
+
+EnvName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+MOST_PATHS = 200
+
+
+def _paths(value: Any) -> Any:
+    """`["a", "b"]`, `[a, b]` and `a, b` read alike. Spaces and brackets within a path are its own."""
+    if not isinstance(value, str):
+        return value
+    for read in (json.loads, lambda text: yaml.load(text, Loader=yaml.BaseLoader)):
+        with suppress(ValueError, yaml.YAMLError):
+            if isinstance(listed := read(value), list):
+                return listed
+    return [path for part in re.split(r"[,\r\n]", value) if (path := part.strip().strip("\"'"))]
+
+
+def below_checkout(path: str) -> str:
+    if path.startswith(("/", "~")) or ".." in path.split("/"):
+        raise ValueError("give a path below the checkout, such as out or out/*.json")
+    if re.search(r"\w\\[\w*]|^\.\\", path):
+        raise ValueError("the machine is Linux, so write its path with / and not with a backslash")
+    return posixpath.normpath(path)
+
+
+Paths = Annotated[
+    tuple[Annotated[Line, AfterValidator(below_checkout)], ...], BeforeValidator(_paths), Field(max_length=MOST_PATHS)
+]
+# A value's spaces are its own.
+EnvValue = Annotated[
+    str,
+    StringConstraints(strip_whitespace=False, max_length=4096, pattern=r"^[^\x00]*$"),
+    BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value),
+]
+
+
+class RunSettings(Policy):
+    run: Command | None = Field(None, description="a shell line to [run](runs.md) in the checkout, with the `.env`")
+    run_env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, description="more variables for it")
+    run_tag: Line | None = Field(None, description="any text; change it to have `pulumi up` run the same command again")
+    outputs: Paths = Field((), description="paths or globs below the checkout to bring back")
+    checkpoints: Paths = Field((), description="folders that are saved while it runs, and put back for a new attempt")
+    checkpoint_minutes: float = Field(10, gt=0, le=1440, description="how often they are saved")
+    results: Line | None = Field(
+        None, description="[where to save](results.md): `s3://`, `gs://` or `file://`; unset, they wait on the machine"
+    )
+    max_hours: float | None = Field(None, gt=0, le=8784, description="the time limit of all its attempts together")
+    stall_minutes: float | None = Field(
+        None, gt=0, description="end it after this long with its log, files, GPUs and processes all quiet"
+    )
+    kill_after_seconds: float = Field(15, ge=0, le=600, description="the pause between TERM and KILL")
+    recoveries: int = Field(3, ge=0, le=99, description="how many more attempts it may have")
+    retry_on: Annotated[tuple[Annotated[int, Field(ge=1, le=255)], ...], Listed] = Field(
+        (), description="the command's exit codes that lead to another attempt"
+    )
+    keep: bool = Field(False, description="keep the machine after the run")
+    notify: Command | None = Field(None, description="a command to run when it has ended")
+
+    @field_validator("results")
+    @classmethod
+    def _results(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip("\"'"))
+        if "@" in parts.netloc or dict(parse_qsl(parts.query)).keys() - {"endpoint", "region"}:
+            raise ValueError("it may have `?endpoint=` and `region=`, and no other option. Its key goes in the .env")
+        if parts.scheme == "file" and not parts.netloc and parts.path.startswith("/") and not parts.query:
+            return f"file://{posixpath.normpath(parts.path)}"
+        if parts.scheme not in ("s3", "gs") or not re.fullmatch(r"[\w.-]+", parts.netloc) or parts.fragment:
+            raise ValueError("write s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or file:///ABSOLUTE/FOLDER")
+        return parts._replace(path=re.sub("/+", "/", parts.path).rstrip("/")).geturl()
+
+    @field_validator("checkpoints")
+    @classmethod
+    def _checkpoints(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if "." in paths or any("*" in path for path in paths):
+            raise ValueError("name the folder that holds them, without a glob, and not the checkout itself")
+        return tuple(dict.fromkeys(path for path in paths if not path.startswith(tuple(f"{it}/" for it in paths))))
+
+    @model_validator(mode="after")
+    def _checkpoints_have_a_store(self) -> Self:
+        if self.run and self.checkpoints and not self.results:
+            raise ValueError("`checkpoints` need `results`: on the machine's own disk they would be lost with it")
+        return self

@@ -1,0 +1,42 @@
+"""Pods that this computer has just created. RunPod may not list one at once, and it must count against the cap."""
+
+import hashlib
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from gpuladder.core.records import Machine, Record
+from gpuladder.local.files import state_path
+
+
+class _Note(Record):
+    pod: Machine
+    until: float
+
+
+class UnlistedPods:
+    """A note that cannot be written or read is done without, since the cap is checked again once a pod is up."""
+
+    def __init__(self, account: object) -> None:
+        self._name = hashlib.sha256(repr(account).encode()).hexdigest()[:16]
+
+    def add(self, pod: Machine, until: float) -> None:
+        with suppress(OSError):
+            state_path("unlisted-pods", self._name, pod.id).write_text(_Note(pod=pod, until=until).model_dump_json())
+
+    def forget(self, pod: Machine) -> None:
+        with suppress(OSError):
+            state_path("unlisted-pods", self._name, pod.id).unlink()
+
+    def besides(self, listed: list[Machine], now: float) -> list[Machine]:
+        """Those that have yet to be seen in a listing."""
+        ids, found = {pod.id for pod in listed}, []
+        with suppress(OSError):
+            for path in state_path("unlisted-pods", self._name, "any").parent.iterdir():
+                with suppress(OSError, ValidationError):
+                    note = _Note.model_validate_json(path.read_bytes())
+                    if note.pod.id in ids or now > note.until:
+                        path.unlink()
+                    else:
+                        found.append(note.pod)
+        return found
