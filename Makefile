@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n auto --dist worksteal
+PYTEST := $(BIN)/pytest --dist worksteal
+# The tests on the real engine spend a third of their time waiting.
+WORKERS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 # Last, so that a Pulumi CLI on your own PATH is the one that the suites run.
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 export PULUMI_SKIP_UPDATE_CHECK := true
@@ -21,21 +23,23 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/gpuladder sandbox --scenario sandbox/scenarios/shared-account.yaml -- "$(CURDIR)/scripts/demo.sh"
+	$(BIN)/gpuladder sandbox --scenario sandbox/scenarios/shared-account.yaml -- "$(CURDIR)/scripts/demo.sh" "$(CURDIR)"
 
 test: install
-	$(PYTEST) -m 'not slow and not chaos and not conformance'
+	$(PYTEST) -n auto -m 'not slow and not chaos and not conformance'
 
 test-slow: install
-	$(PYTEST) -m 'slow and not chaos and not conformance'
+	$(PYTEST) -n $(WORKERS) -m 'slow and not chaos and not conformance'
 
 chaos: install
-	$(BIN)/pytest -n 3 --dist worksteal tests/chaos tests/people
+	$(PYTEST) -n $(WORKERS) tests/chaos tests/people
 
 conformance: install
 	scripts/conformance.sh
 
 bench: install
+	scripts/ensure-s3.sh
+	scripts/conda-install.sh rclone 1.73 rclone
 	$(BIN)/python -m bench $(ONLY)
 
 live: install
@@ -52,3 +56,5 @@ lint: install
 lock: install
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
+	grep '^obstore==' requirements.lock | $(BIN)/uv pip compile -q - -c requirements.lock --universal \
+		--python-version 3.11 --generate-hashes --no-header --no-annotate -o gpuladder/remote/obstore.lock

@@ -1,11 +1,18 @@
 import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from sandbox.world import Sandbox
 from tests.support import cluster as slurm
+from tests.support import s3
 from tests.support.cloud import Cloud
+from tests.support.relay import Relay
+from tests.support.runs import Flags
 from tests.support.sshd import REMEDY, require, which
 from tests.support.world import open_world
 
@@ -64,3 +71,40 @@ def cloud(own_home, tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _hypothesis_caches_stay_out_of_the_checkout(tmp_path_factory):
     set_hypothesis_home_dir(tmp_path_factory.mktemp("hypothesis"))
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    require(s3.missing)
+    with s3.s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(s3_port):
+    with Relay(s3_port) as relay:
+        yield s3.Bucket(s3_port, relay)
+
+
+@pytest.fixture
+def flags():
+    with tempfile.TemporaryDirectory() as folder:
+        # A cluster's jobs run as another user.
+        Path(folder).chmod(0o777)
+        yield Flags(Path(folder))
+
+
+@pytest.fixture
+def shrink():
+    """Mounts a disk of so many megabytes on a folder."""
+    with ExitStack() as mounts:
+
+        def mount(folder, megabytes):
+            folder.mkdir(exist_ok=True)
+            command = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder]
+            if subprocess.run(command, capture_output=True).returncode:
+                pytest.skip("Only root can mount a small disk.")
+            mounts.callback(subprocess.run, ["umount", "-l", folder], check=True)
+            return folder
+
+        yield mount

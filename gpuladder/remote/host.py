@@ -55,13 +55,13 @@ class Host:
 
     def get(self, source: str, target: str | PathLike[str]) -> None:
         """Copies one file from the machine. An earlier file here is replaced only by a whole new one."""
-        command = self._as_ours(remote_script("get", {"source": source}))
+        script = remote_script("get", {"source": source})
         with tempfile.TemporaryDirectory(dir=Path(target).parent, prefix=".") as folder:
             draft, errors = Path(folder, "draft"), Path(folder, "errors")
             with (
                 draft.open("wb") as file,
                 errors.open("wb") as stderr,
-                self.connection.start(command, subprocess.DEVNULL, stderr.fileno()) as process,
+                self.start_script(script, subprocess.DEVNULL, stderr) as process,
             ):
                 assert process.stdout is not None
                 began = _FILE_BEGINS in process.stdout
@@ -78,6 +78,10 @@ class Host:
         if data is None:
             return self.connection.run(self.address.without_user_env("bash -s"), script, seconds)
         return self.connection.run(self._as_ours(script), data, seconds)
+
+    def start_script(self, script: str, stdin: int | IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:
+        """Starts one of gpuladder's own scripts, which must hold no secret, for a caller that reads its output."""
+        return self.connection.start(self._as_ours(script), stdin, stderr.fileno())
 
     def close(self) -> None:
         self.connection.close()

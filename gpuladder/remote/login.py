@@ -1,6 +1,7 @@
 """Waiting for a real SSH login, at whatever address the cloud gives now."""
 
 from collections.abc import Callable
+from functools import partial
 
 from gpuladder.core.clock import Clock, api_pause, poll
 from gpuladder.core.errors import CouldNotAskError, MachineError
@@ -90,13 +91,15 @@ def await_login(
 def reach(
     lanes: OpenLanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
 ) -> Presence:
-    """Waits for a login on a claimed machine. A host key pinned earlier is required until the machine reboots."""
+    """Waits for a login on a claimed machine."""
     lane = lanes(claim.site)
-
-    def locate(machine: Machine) -> Address | None:
-        address = lane.address(machine, claim)
-        if address and not address.host_key and seen and seen.address and seen.same_boot(machine):
-            return address.model_copy(update={"host_key": seen.address.host_key})
-        return address
-
+    locate = partial(pinned_address, lane, claim, seen)
     return await_login(lane, claim.machine, locate, private_key, lanes.clock, seconds, live=live)
+
+
+def pinned_address(lane: Lane, claim: Claim, seen: Presence | None, machine: Machine) -> Address | None:
+    """A host key pinned earlier is required until the machine reboots."""
+    address = lane.address(machine, claim)
+    if address and not address.host_key and seen and seen.address and seen.same_boot(machine):
+        return address.model_copy(update={"host_key": seen.address.host_key})
+    return address

@@ -46,6 +46,7 @@ def watchdog(
         "login": login,
         "tick": start.tick_seconds,
         "earliest": start.earliest,
+        "await_run": start.await_run_seconds,
         "first_terms": terms_line(start.terms, start.guard),
         "first_extras": extras_line(start.terms, start.serial),
     }

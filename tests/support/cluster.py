@@ -8,8 +8,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from ctypes.util import find_library
 from pathlib import Path
+
+import psutil
 
 from tests.support import sshd
 from tests.support.sshd import HOST, REMEDY, Sshd, wait_until, which
@@ -139,6 +142,14 @@ class Cluster(Sshd):
         """Cancel a job and wait until it has left the queue."""
         self.slurm("scancel", "--quiet", job)
         wait_until(lambda: self._state(job) is None, self._explain)
+
+    def job_processes(self):
+        """Those of every job, without SLURM's own."""
+        found = []
+        for process in self._slurmd.processes():
+            with suppress(psutil.NoSuchProcess):
+                found += [] if process.name() in ("slurmd", "slurmstepd", "srun") else [process]
+        return found
 
     def calls(self):
         return (self.root / "calls").read_text().split()

@@ -3,18 +3,23 @@
 import json
 import os
 import pwd
+import secrets
 import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+from obstore.store import S3Store
+
+from gpuladder.remote.supervisor.job import StoreAccess
 from tests.support.sshd import HOST, Daemon, wait_until
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 WEED = shutil.which("weed", path=f"{_CACHE / 'gpuladder/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-_KEY, _SECRET, _BUCKET = "sandbox-s3-key", "sandbox-s3-secret", "state"
+KEY, SECRET, BUCKET = "sandbox-s3-key", "sandbox-s3-secret", "lab"
 
 
 def missing():
@@ -22,15 +27,14 @@ def missing():
 
 
 @contextmanager
-def s3_backend(folder):
-    """Yields the variables that put Pulumi's state in a new bucket."""
-    folder.mkdir()
-    identity = {"name": "test", "credentials": [{"accessKey": _KEY, "secretKey": _SECRET}], "actions": ["Admin"]}
+def s3_server(folder):
+    """Yields the port of a new server, which has one empty bucket."""
+    identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     with ExitStack() as holders:
         ports = {name: holders.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for name in _PORTS}
     options = ports | {"dir": folder, "ip": HOST, "ip.bind": HOST, "s3.config": folder / "s3.json"}
-    options |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 64, "volume.max": 30}
+    options |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 1024, "volume.max": 60}
     options |= {f"{part}.localSocket": folder / f"{part}.sock" for part in ("filer", "s3")}
     command = [WEED, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
     server = Daemon(command, pwd.getpwuid(os.getuid()).pw_name, ports["s3.port"], folder / "log", {"HOME": str(folder)})
@@ -39,19 +43,48 @@ def s3_backend(folder):
         shell = [WEED, "shell", f"-master={HOST}:{ports['master.port']}.{ports['master.port.grpc']}"]
 
         def has_bucket():
-            script = f"s3.bucket.create -name {_BUCKET}\ns3.bucket.list\n"
+            script = f"s3.bucket.create -name {BUCKET}\ns3.bucket.list\n"
             return (
-                f" {_BUCKET}\t"
-                in subprocess.run(shell, input=script, capture_output=True, text=True, timeout=60).stdout
+                f" {BUCKET}\t" in subprocess.run(shell, input=script, capture_output=True, text=True, timeout=60).stdout
             )
 
         wait_until(has_bucket, server.log.read_text, 90)
-        query = f"endpoint={HOST}:{ports['s3.port']}&disableSSL=true&s3ForcePathStyle=true&region=us-east-1"
-        yield {
-            "PULUMI_BACKEND_URL": f"s3://{_BUCKET}?{query}",
-            "AWS_ACCESS_KEY_ID": _KEY,
-            "AWS_SECRET_ACCESS_KEY": _SECRET,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        yield ports["s3.port"]
     finally:
         server.stop()
+
+
+def backend_variables(port):
+    """Those that put Pulumi's state in a new folder of the bucket."""
+    query = f"endpoint={HOST}:{port}&disableSSL=true&s3ForcePathStyle=true&region=us-east-1"
+    return {
+        "PULUMI_BACKEND_URL": f"s3://{BUCKET}/{secrets.token_hex(4)}?{query}",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+class Bucket:
+    """A new folder of the bucket. The product reaches it through `relay`, and the test directly."""
+
+    def __init__(self, port, relay, folder=None):
+        self.relay, folder = relay, folder or secrets.token_hex(4)
+        self.endpoint = f"http://{HOST}:{relay.port}"
+        self.url = f"s3://{BUCKET}/{folder}?endpoint={self.endpoint}"
+        key = {"access_key_id": KEY, "secret_access_key": SECRET}
+        self.access = StoreAccess(self.url.partition("?")[0], key | {"endpoint": self.endpoint})
+        direct = f"http://{HOST}:{port}"
+        client = {"allow_http": True, "proxy_url": direct, "proxy_excludes": HOST}
+        self.store = S3Store(BUCKET, prefix=folder, endpoint=direct, region="us-east-1", client_options=client, **key)
+
+    def keys(self, pattern="*"):
+        return sorted(it["path"] for it in self.store.list().collect() if fnmatchcase(it["path"], pattern))
+
+    def read(self, pattern):
+        (key,) = self.keys(pattern)
+        return bytes(self.store.get(key).bytes())
+
+    def overwrite(self, pattern, content):
+        (key,) = self.keys(pattern)
+        self.store.put(key, content)

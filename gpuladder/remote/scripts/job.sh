@@ -6,9 +6,10 @@ set -eu
 export HOME=$workspace/.home-${!job_id_variable}
 trap 'rm -rf "$HOME"' EXIT
 trap exit TERM
+trap : USR1
 mkdir -m 700 "$HOME" "$HOME/.gpuladder"
 # An earlier job of this stack had the same workspace.
-rm -f "$workspace"/.gpuladder/terms{,-extras}
+rm -f "$workspace"/.gpuladder/{terms,terms-extras,run-phase,run-keep}
 echo "$public_key" >"$HOME/.gpuladder/authorized_keys"
 echo "$scheduler_variables" >"$HOME/.gpuladder/scheduler_variables"
 

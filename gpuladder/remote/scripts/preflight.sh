@@ -53,7 +53,7 @@ check_watchdog() {
   local pid seen=-1 every api trouble patience began=$SECONDS
   while :; do
     trouble="is not running" patience=${start_seconds:-0}
-    if read -r pid seen every api 2>/dev/null <~/.gpuladder/watchdog && ps -p "$pid" >/dev/null &&
+    if read -r pid seen every api 2>/dev/null <~/.gpuladder/watchdog && { [[ -e /proc/$pid ]] || ps -p "$pid" >/dev/null; } &&
       (($(date +%s) - seen <= 2 * every + 90)); then
       [[ $api != ok ]] || return 0
       trouble="cannot reach the API that it needs"

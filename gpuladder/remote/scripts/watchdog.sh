@@ -1,18 +1,25 @@
 # shellcheck shell=bash disable=SC2016
-# The watchdog ends a machine's GPU billing when it expires or goes idle, with no other computer involved.
+# The watchdog ends a machine's GPU billing when it expires, goes idle or has finished its run, with no other computer
+# involved. It also starts the run's supervisor, which so belongs to no SSH session.
 # There is no `set -e`: whatever fails, it tries again.
 #
 # Each lane's own watchdog.sh comes before this file, and defines:
 #   end stop|terminate   stops or deletes this machine, as far as the lane can
 #   api_works            only if `end` calls an API: whether that API answers
 : "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
+: "${await_run:?}"
+# However short the grace, a run gets this long after expiry to be saved, and a client this long after a boot to pull.
+LEAST_SECONDS=120
+# A supervisor that has died this often will not finish.
+MOST_STARTS=20
 
 # On a VM this runs as root, while the files and the guard are the login's.
 as_login() {
   if [[ -n $login ]]; then sudo -n -H -u "$login" "$@"; else "$@"; fi
 }
 
-# Reports our health, and prints whether an SSH session has been open since the last call, and the terms.
+# Reports our health, and prints whether an SSH session has been open since the last call, the run's phase, whether
+# the machine outlives its run, and the terms.
 report_and_read() {
   as_login timeout -k 5 20 bash --norc -c '
     cd || exit
@@ -24,6 +31,7 @@ report_and_read() {
       seen=session
       kill -0 "${session##*/}" 2>/dev/null || rm -f "$session"
     done
+    seen+="|$(cat -- "$1/.gpuladder/run-phase" 2>/dev/null)|$([[ ! -e $1/.gpuladder/run-keep ]] || echo yes)"
     # The extras are written last and read first, so the terms are never older than their number.
     echo "$seen|$(cat -- "$1/.gpuladder/terms-extras" 2>/dev/null)|$(cat -- "$1/.gpuladder/terms" 2>/dev/null)"
   ' report_and_read "$workspace" "$$ $(date +%s) $tick $api_state"
@@ -69,9 +77,50 @@ gpu_in_use() {
   [[ ${use//[[:space:]0]/} ]]
 }
 
+supervisor() {
+  as_login bash --norc -c '
+    cd && exec "$1/.gpuladder/supervisor" "$@" >>"$1/.gpuladder/supervisor.log" 2>&1
+  ' supervisor "$workspace" "$@"
+}
+
+tend_run() {
+  [[ $phase == live ]] || return 0
+  if ! kill -0 "${supervisor_pid:-none}" 2>/dev/null; then
+    supervisor supervise "$booted" &
+    supervisor_pid=$! starts=$((starts + 1))
+  fi
+  (($(date +%s) < expires)) || supervisor expire
+}
+
+# The supervisor cuts a pause short by writing to the pipe.
+pause() {
+  as_login bash --norc -c '
+    cd && { [[ -p .gpuladder/wake ]] || mkfifo .gpuladder/wake; } && exec <>.gpuladder/wake || exec sleep "$1"
+    read -rt "$1"
+  ' pause "$tick" 2>/dev/null &
+  wait $!
+}
+
 # The grace also follows each boot, so that a resumed machine can be given its new deadline.
 overdue() {
-  (($(date +%s) >= (expires > booted ? expires : booted) + grace))
+  local wait=$grace
+  [[ $phase != live && $phase_at_boot != unsaved ]] || wait=$((grace > LEAST_SECONDS ? grace : LEAST_SECONDS))
+  (($(date +%s) >= (expires > booted ? expires : booted) + wait))
+}
+
+# Not a machine that was started again after its run was saved: somebody wants that one.
+run_is_saved() {
+  [[ $phase == saved && $phase_at_boot != saved && -z $keep ]] && (($(date +%s) >= postponed_to))
+}
+
+# The machine was rented for a run that has ended without releasing it, or that has never started.
+run_is_over() {
+  local wait=$grace now
+  [[ $phase != live && -z $keep && (-n $phase || $await_run != 0) ]] || return 1
+  [[ -n $phase ]] || wait=$await_run
+  now=$(date +%s)
+  [[ -z $phase_at_boot ]] || ((now - booted >= LEAST_SECONDS)) || return 1
+  ((now - visited >= wait && now >= postponed_to))
 }
 
 unused() {
@@ -79,35 +128,48 @@ unused() {
 }
 
 read_state() {
-  local seen extras terms
-  IFS='|' read -r seen extras terms <<<"$(report_and_read)"
+  local seen run kept extras terms
+  IFS='|' read -r seen run kept extras terms <<<"$(report_and_read)"
   take_terms "$extras" "$terms"
-  if [[ $seen == session ]] || ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
+  [[ -z $kept ]] || keep=yes
+  if [[ $run =~ ^([a-z]+)\ [^\ ]+\ end ]]; then
+    phase=${BASH_REMATCH[1]}
+    [[ $phase == live ]] || starts=0
+    ((starts <= MOST_STARTS)) || phase=unsaved
+  fi
+  [[ $phase == "$phase_at_boot" || $phase_at_boot != saved ]] || phase_at_boot=
+  [[ $seen != session && $phase != live ]] || visited=$(date +%s)
+  if [[ $seen == session || $phase == live ]] || ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
 }
 
 # The one way to an end. $1 tests the reason for it, and $2 is what to do if the guard passes.
+# Results that are not saved count as a guard that has failed.
 gate() {
   local judged=$guard how=stop passed=
   guard_passes && how=$2 passed=yes
   # While the guard ran, the machine may have been extended, given another guard, or put to use.
   read_state
   "$1" && [[ $guard == "$judged" ]] || return 0
-  if [[ -z $can_stop && $1 == unused && -z $passed ]]; then
-    # Its only end would be a deletion, which the guard forbids. So it gets another idle period.
-    active=$(date +%s)
+  [[ $phase != live && $phase != unsaved ]] || how=stop
+  if [[ -z $can_stop && $1 != overdue && -z $passed ]]; then
+    # Its only end would be a deletion, which the guard forbids. So it gets another period.
+    active=$(date +%s) postponed_to=$((active + grace))
   else
+    [[ $1 != run_is_saved || $guard == - || -z $passed ]] || supervisor guard-passed "$(base64 -d <<<"$guard" | sha256sum)"
     end "$how"
   fi
 }
 
 main() {
-  local booted active counting uses_api turn=0 api_state=ok
+  local booted active visited counting uses_api supervisor_pid turn=0 api_state=ok
+  local phase='' phase_at_boot='' keep='' starts=0 postponed_to=0
   declare -F api_works >/dev/null && uses_api=yes api_state=unasked
-  booted=$(date +%s) active=$booted
+  booted=$(date +%s) active=$booted visited=$booted
   take_terms "$first_extras" "$first_terms"
   count_sessions && counting=yes
   # Before the first call, which may be slow: the bootstrap finds the container's variables through our pid.
   read_state
+  phase_at_boot=${phase/live/unsaved}
   while :; do
     if [[ ${uses_api-} ]] && [[ $api_state != ok || $((++turn % 30)) == 0 ]]; then
       api_state=unreachable
@@ -116,13 +178,17 @@ main() {
     # On a VM's first boot, the login may not have existed yet.
     [[ ${counting-} ]] || { count_sessions && counting=yes; }
     read_state
+    tend_run
     if overdue; then
       gate overdue terminate
+    elif run_is_saved; then
+      gate run_is_saved terminate
+    elif run_is_over; then
+      gate run_is_over stop
     elif unused; then
       gate unused stop
     fi
-    sleep "$tick" &
-    wait $!
+    pause
   done
 }
 

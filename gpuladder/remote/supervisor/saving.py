@@ -1,0 +1,105 @@
+"""Saves an attempt whose command has ended: the log, then the outputs, and the manifest last."""
+
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from dataclasses import replace
+from pathlib import Path
+
+from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, to_json
+from gpuladder.remote.supervisor import layout
+from gpuladder.remote.supervisor.folder import RunFolder
+from gpuladder.remote.supervisor.job import Job
+from gpuladder.remote.supervisor.log import masked
+from gpuladder.remote.supervisor.outputs import Outputs, described
+from gpuladder.remote.supervisor.store import Store, StoreError
+from gpuladder.remote.supervisor.workers import for_each, in_background
+
+_AT_ONCE = 12
+# However little patience there is for errors, a request that is merely slow gets this long.
+_LEAST_HANG_SECONDS = 30
+
+
+def persist(store: Store, work: Callable[[], object], patience: float, on_error: Callable[[str], object]) -> str:
+    """Tries until it works, or has got no further for `patience` seconds. Returns why it failed, or nothing."""
+    progress_at = heard_at = time.monotonic()
+    reached: set[str] = set()
+    pause = 0.5
+
+    def note_progress(place: str) -> None:
+        nonlocal progress_at, heard_at
+        heard_at = time.monotonic()
+        if place not in reached:
+            reached.add(place)
+            progress_at = heard_at
+
+    store.on_progress = note_progress
+    while True:
+        heard_at, trying = time.monotonic(), in_background(work)
+        while not wait([trying], timeout=0.5).done:
+            if time.monotonic() - heard_at > (limit := max(patience, _LEAST_HANG_SECONDS)):
+                return f"{store.url} took nothing for {limit:.0f} s"
+        try:
+            trying.result()
+            return ""
+        except (StoreError, OSError) as error:
+            if time.monotonic() + pause - progress_at > patience:
+                return str(error)
+            on_error(str(error))
+        time.sleep(pause)
+        pause = min(pause * 2, 15)
+
+
+class Saver:
+    """A try that follows a failed one sends only what that one did not."""
+
+    def __init__(self, job: Job, folder: RunFolder, store: Store, attempt: int) -> None:
+        self._job, self._folder, self._store, self._attempt = job, folder, store, attempt
+        self._log: SavedFile | None = None
+        self._files: dict[str, SavedFile] = {}
+
+    def report(self, record: AttemptRecord) -> None:
+        self._store.put(layout.status(record.attempt), to_json(record))
+
+    def save_log(self) -> SavedFile:
+        if self._log is None:
+            (path := self._folder.log(self._attempt)).touch()
+            self._log = self._send(path, "log.txt", layout.log(self._attempt))
+            parts = layout.log_parts(self._attempt)
+            for_each(self._store.children(parts), lambda name: self._store.discard(f"{parts}/{name}"), _AT_ONCE)
+        return self._log
+
+    def save_outputs(self, outputs: Outputs) -> None:
+        unreadable = list(outputs.problems)
+
+        def send(name: str) -> None:
+            try:
+                self._files[name] = self._send(Path(self._job.checkout, name), name, layout.output(self._attempt, name))
+            except OSError as error:
+                unreadable.append(f"{name} cannot be read ({error.strerror})")
+
+        for_each([name for name in outputs.files if name not in self._files], send, _AT_ONCE)
+        if unreadable:
+            raise StoreError("; ".join(unreadable[:5]))
+
+    def save_manifest(self, record: AttemptRecord) -> None:
+        job = self._job
+        manifest = Manifest(
+            record=replace(record, saving=False, saved=True, store_error=""),
+            log=self.save_log(),
+            files=sorted(self._files.values(), key=lambda file: file.path),
+            command=masked(job.command, job.masks),
+            machine=job.machine,
+            cost=round(job.earlier_cost + job.cost_per_hour * max(0, time.time() - job.billed_from) / 3600, 4),
+        )
+        self._store.put(layout.manifest(self._attempt), to_json(manifest))
+
+    def _send(self, path: Path, name: str, key: str) -> SavedFile:
+        with path.open("rb") as file:
+            before = os.fstat(file.fileno())
+            sha256 = self._store.put_file(key, file, before.st_size)
+            after = os.fstat(file.fileno())
+        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise StoreError(f"{name} changed while it was saved")
+        return described(name, before, sha256)

@@ -1,0 +1,259 @@
+"""One run, from its command's start to its manifest.
+
+The watchdog starts this, and starts it again if it dies, so each step goes on from what the run's folder says."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from gpuladder.core.run_record import AttemptRecord, RunState, StopReason, notify_variables
+from gpuladder.remote.supervisor.checkpoints import ChangedError, Checkpoints, Snapshot, snapshot
+from gpuladder.remote.supervisor.folder import RunFolder
+from gpuladder.remote.supervisor.job import Job, private_folder
+from gpuladder.remote.supervisor.log import LogWriter
+from gpuladder.remote.supervisor.outputs import Collector, Outputs
+from gpuladder.remote.supervisor.processes import ProcessTree, inherited_variables, session_script
+from gpuladder.remote.supervisor.saving import Saver, persist
+from gpuladder.remote.supervisor.stall import watch_for_stall
+from gpuladder.remote.supervisor.store import Store
+from gpuladder.remote.supervisor.while_running import QUIET_SECONDS, PeriodicSaves
+from gpuladder.remote.supervisor.workers import in_background
+
+NOTIFY_SECONDS = 60
+_POLL_SECONDS = 0.05
+# A cloud's notice can be as short as 30 s, and saving needs the rest.
+_PAUSE_ON_NOTICE_SECONDS = 10
+_KILLED, _TERMINATED = 128 + signal.SIGKILL, 128 + signal.SIGTERM
+_RESTARTED = "the machine restarted while the command ran"
+_STOPPED_FOR: dict[StopReason, tuple[RunState, str]] = {
+    "cancel": ("cancelled", ""),
+    "max-hours": ("timed-out", "it reached `maxHours`"),
+    "expiry": ("timed-out", "its machine expired"),
+    "stall": ("stalled", "its log, files, GPUs and processes were all quiet for `stallMinutes`"),
+    "notice": ("lost", "its machine was given notice that it is about to end"),
+}
+
+
+def supervise(folder: RunFolder, booted: float) -> None:
+    record = folder.known_record()
+    if not record.final and (job := Job.read(record.run_id)):
+        Supervisor(job, folder, restarted=booted > job.received_at).run()
+    elif not record.final:
+        _end_without_job(folder, record)
+    folder.tell_watchdog()
+
+
+def _end_without_job(folder: RunFolder, record: AttemptRecord) -> None:
+    """The store's key has gone with the home, so the results wait to be pulled."""
+    if not record.ended:
+        state, detail = _STOPPED_FOR["cancel"] if folder.requested() == "cancel" else ("lost", _RESTARTED)
+        folder.update(state=state, detail=detail, ended_at=time.time())
+    folder.update(saving=False, store_error="the machine restarted before it had saved them" if record.ended else "")
+
+
+class Supervisor:
+    def __init__(self, job: Job, folder: RunFolder, restarted: bool) -> None:
+        self._job, self._folder, self._restarted = job, folder, restarted
+        self._checkout = Path(job.checkout)
+        self._collector = Collector(folder.workspace, self._checkout, folder)
+        self._store = Store(job.store, f"{job.stack}/{job.run_id}") if job.store else None
+        self._checkpoints = self._store and Checkpoints(
+            self._store, self._checkout, job.checkpoints, folder.path / "saving", self._collector.is_secret
+        )
+        # Whether the checkpoint on the disk is known to be whole, now that the command has ended.
+        self._checkpoint_is_whole = False
+        self._reporting: Future[None] | None = None
+
+    @property
+    def _record(self) -> AttemptRecord:
+        return self._folder.known_record()
+
+    def run(self) -> None:
+        while not self._record.ended:
+            self._attempt()
+        outputs = self._collector.collect(self._job.outputs)
+        record = self._folder.update(**_judged(self._record, outputs))
+        error = ""
+        if self._store:
+            saver = Saver(self._job, self._folder, self._store, record.attempt)
+            error = self._persist(lambda: self._save(saver, record, outputs))
+        saved = bool(self._store) and not error
+        if record.state != "lost":
+            self._notify(replace(record, saving=False, saved=saved, store_error=error))
+        self._folder.update(saving=False, saved=saved, store_error=error)
+
+    def _attempt(self) -> None:
+        record = self._record
+        tree, pipe = ProcessTree(self._folder, record.attempt), private_folder() / "output"
+        log = LogWriter(pipe, self._folder.log(record.attempt), self._job.masks)
+        if record.state == "starting" and not self._start(tree, pipe):
+            log.finish()
+            return
+        reason = self._record.stop_reason or self._watch(tree, log)
+        self._checkpoint_is_whole = self._end_processes(tree, reason)
+        log.finish()
+        tree.dismiss_keeper()
+        self._record_the_end(tree.exit_status(), reason, log.incomplete)
+
+    def _start(self, tree: ProcessTree, pipe: Path) -> bool:
+        record, failure = self._record, _RESTARTED if self._restarted else ""
+        if not failure and self._checkpoints and record.attempt > 1 and not self._checkpoint_is_whole:
+            error = self._persist(self._checkpoints.restore)
+            failure = error and f"the checkpoint could not be restored: {error}"
+        if (reason := self._limit_reached(record)) or failure:
+            state, detail = _STOPPED_FOR[reason] if reason else ("lost", failure)
+            self._folder.update(state=state, detail=detail, stop_reason=reason, saving=True, ended_at=time.time())
+            return False
+        # Recorded first, so that whatever happens next, no later supervisor starts this attempt again.
+        self._folder.update(state="running", started_at=record.started_at or time.time())
+        tree.start(self._job, record.attempt, pipe)
+        return True
+
+    def _watch(self, tree: ProcessTree, log: LogWriter) -> StopReason | None:
+        """Waits until the command has ended, or there is a reason to end it."""
+        job, record, stop = self._job, self._record, threading.Event()
+        stalled = threading.Event()
+        if self._store and self._checkpoints:
+            saves = PeriodicSaves(job, record.attempt, self._folder, self._store, tree, stop)
+            self._reporting = in_background(saves.report)
+            if job.checkpoints:
+                in_background(partial(saves.save_checkpoints, self._checkpoints))
+        if job.stall_seconds:
+            in_background(partial(watch_for_stall, job.stall_seconds, partial(self._written, log), tree, stop, stalled))
+        try:
+            while tree.exit_status() is None and tree.keeper():
+                if reason := self._limit_reached(record) or ("stall" if stalled.is_set() else None):
+                    self._folder.update(stop_reason=reason)
+                    return reason
+                time.sleep(_POLL_SECONDS)
+        finally:
+            stop.set()
+        # A scheduler that ends a job signals the command at the same moment as the watchdog, which tells us.
+        was_signalled = tree.exit_status() in (_KILLED, _TERMINATED)
+        if was_signalled and _comes_true(lambda: self._folder.requested() == "notice", 1):
+            return self._folder.update(stop_reason="notice").stop_reason
+        return None
+
+    def _limit_reached(self, record: AttemptRecord) -> StopReason | None:
+        limit = self._job.max_seconds
+        overdue = limit and record.started_at and time.time() >= record.started_at + limit
+        return self._folder.requested() or ("max-hours" if overdue else None)
+
+    def _written(self, log: LogWriter) -> object:
+        files = self._collector.collect(self._job.outputs).files
+        versions = {name: (info.st_size, info.st_mtime_ns) for name, info in files.items()}
+        return log.bytes_seen, versions, snapshot(self._checkout, self._job.checkpoints)
+
+    def _end_processes(self, tree: ProcessTree, reason: StopReason | None) -> bool:
+        """Ends the command, or what it has left running. Returns whether its checkpoint can be taken to be whole."""
+        pause = self._job.kill_after_seconds
+        before = snapshot(self._checkout, self._job.checkpoints)
+        at_rest = _newest(before) < time.time() - QUIET_SECONDS and not tree.files_being_written(self._checkout, before)
+        tree.signal(signal.SIGTERM, signal.SIGCONT)
+        signalled = time.time()
+        limit = min(pause, _PAUSE_ON_NOTICE_SECONDS) if reason == "notice" else pause
+        if not (left_in_time := _comes_true(lambda: not tree.members(), limit)):
+            _comes_true(lambda: not tree.signal(signal.SIGKILL), 30)
+        _comes_true(lambda: tree.exit_status() is not None or not tree.keeper(), 5)
+        status, after = tree.exit_status(), snapshot(self._checkout, self._job.checkpoints)
+        if status is None or self._restarted:
+            return False
+        if after == before and at_rest:
+            return True
+        # 1 is what an uncaught exception gives. A write after TERM shows that the command has handled it.
+        on_purpose = status != 1 and status < 128
+        return left_in_time and (on_purpose or (status == _TERMINATED and _newest(after) > signalled + _POLL_SECONDS))
+
+    def _record_the_end(self, status: int | None, reason: StopReason | None, log_is_incomplete: bool) -> None:
+        record = self._record
+        if reason is None and status in self._job.retry_on and record.attempt < self._job.last_attempt:
+            following = self._folder.update(
+                attempt=record.attempt + 1, state="starting", detail=f"attempt {record.attempt} exited {status}"
+            )
+            if self._store:
+                saver = Saver(self._job, self._folder, self._store, record.attempt)
+                self._persist(partial(self._save_before_retry, saver, following))
+            return
+        state: RunState = "failed" if status else "succeeded"
+        detail = "it was killed, as happens when memory runs out" if status == _KILLED else ""
+        if reason := reason or ("cancel" if status is None and self._folder.requested() == "cancel" else None):
+            state, detail = _STOPPED_FOR[reason]
+        elif status is None:
+            state, detail = "lost", _RESTARTED if self._restarted else "the command's parent process was killed"
+        notes = [detail, "the disk was full, so part of the log is missing" if log_is_incomplete else ""]
+        self._folder.update(
+            state=state, saving=True, exit_code=status, ended_at=time.time(), detail="; ".join(filter(None, notes))
+        )
+
+    def _save_before_retry(self, saver: Saver, following: AttemptRecord) -> None:
+        saver.report(following)
+        saver.save_log()
+        self._save_last_checkpoint()
+
+    def _save(self, saver: Saver, record: AttemptRecord, outputs: Outputs) -> None:
+        if record.stop_reason == "notice":
+            self._save_last_checkpoint()
+        # A report that is still on its way would otherwise overwrite this one.
+        wait([self._reporting] if self._reporting else [], timeout=5)
+        saver.report(record)
+        saver.save_log()
+        saver.save_outputs(outputs)
+        self._save_last_checkpoint()
+        saver.save_manifest(self._record)
+
+    def _save_last_checkpoint(self) -> None:
+        with suppress(ChangedError):
+            if self._checkpoint_is_whole and self._checkpoints and self._checkpoints.save(self._checkpoints.snapshot()):
+                self._folder.update(checkpoint_at=time.time())
+
+    def _persist(self, work: Callable[[], object]) -> str:
+        assert self._store is not None
+        patience = self._job.patience_seconds
+        return persist(self._store, work, patience, lambda error: self._folder.update(store_error=error))
+
+    def _notify(self, record: AttemptRecord) -> None:
+        if not self._job.notify or self._folder.read("notified"):
+            return
+        script = session_script(self._job, self._job.notify, notify_variables(self._job.name, record))
+        subprocess.run(
+            ["timeout", "-k", "5", str(NOTIFY_SECONDS), "bash", "--norc", "-c", 'eval "$(cat)"'],
+            input=os.fsencode(script),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=inherited_variables(self._job),
+            check=False,
+        )
+        self._folder.write("notified", b"yes")
+
+
+def _judged(record: AttemptRecord, outputs: Outputs) -> dict[str, object]:
+    """What the outputs change in the record."""
+    notes = [record.detail, *outputs.notes[:5]]
+    state = record.state
+    if outputs.missing and state == "succeeded":
+        state = "failed"
+        notes.append(f"the command exited 0, but no file matches the output {', '.join(outputs.missing)}")
+    elif outputs.files and all(info.st_mtime < (record.started_at or 0) - 1 for info in outputs.files.values()):
+        notes.append("every output is older than this run")
+    return {"state": state, "detail": "; ".join(dict.fromkeys(filter(None, notes)))}
+
+
+def _newest(seen: Snapshot) -> float:
+    return max((version.modified_ns for version in seen.values()), default=0) / 1e9
+
+
+def _comes_true(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS / 2)
+    return True
