@@ -18,6 +18,7 @@ from gpuladder.engine.step_limit import StepLimit
 from gpuladder.engine.step_values import credentials_values, masks_of, preflight_values, tools_values
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import Payload
+from gpuladder.remote.kept_upload import KeptUpload
 from gpuladder.remote.steps import ScriptReport, step_script
 from providers.deploy_key import DeployKey
 from providers.upload import Upload
@@ -31,6 +32,7 @@ class BootstrapArgs(Record):
     private_key: InstanceOf[pulumi.Output]  # type: ignore[type-arg]
     settings: Settings
     payload: InstanceOf[Payload]
+    kept_upload: KeptUpload | None = None
 
 
 class Bootstrap(pulumi.ComponentResource):
@@ -89,6 +91,8 @@ class Bootstrap(pulumi.ComponentResource):
                 "request": request,
                 "boot": self._args.presence.boot,
             }
+            if kept := self._args.kept_upload:
+                props["kept"] = pulumi.Output.secret(kept.model_dump_json())
             upload = Upload(f"{self._prefix}-upload", props, after)
             values |= {"commit": upload.commit, "branch": upload.branch}
         return values

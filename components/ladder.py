@@ -9,12 +9,15 @@ from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.records import Claim, Presence, Record
 from gpuladder.engine.inputs import Inputs
 from gpuladder.engine.outputs import Outputs, outputs_of
+from gpuladder.engine.plan import RunPlan
 from gpuladder.engine.preview import preview_ladder
 from gpuladder.engine.program import component_inputs, fails_without_traceback
 from gpuladder.lanes.settings import Settings
+from gpuladder.remote.kept_upload import KeptUpload
 from providers.lease import Lease
 from providers.placement import Placement
 from providers.resource import Props
+from providers.run import Run
 
 
 class LadderArgs(Record):
@@ -40,15 +43,19 @@ class Ladder(pulumi.ComponentResource):
 
 
 def run_and_bootstrap(
-    inputs: Inputs, placement: Placement, prefix: str = "", parent: pulumi.Resource | None = None
+    inputs: Inputs,
+    placement: Placement,
+    prefix: str = "",
+    parent: pulumi.Resource | None = None,
+    run: RunPlan | None = None,
 ) -> pulumi.Output[Outputs]:
-    """Once the placement has a machine, declares its lane's component, and then its bootstrap if it is running."""
+    """Once the placement has a machine, declares its lane's component, and if it is running its bootstrap and run."""
     settings, child = inputs.request.settings, pulumi.ResourceOptions(parent=parent)
     # Declared now, so that its plugin starts during the walk and not while the machine bills.
     commands = pulumi_command.Provider(f"{prefix}commands", opts=child)
 
     @fails_without_traceback
-    def run(claimed: Props) -> pulumi.Output[Outputs]:
+    def declare(claimed: Props) -> pulumi.Output[Outputs]:
         claim = Claim.model_validate(claimed).reached_as(inputs.request.sites)
         args = MachineArgs(settings=settings, claim=claim, private_key=placement.privateKey)
         machine = component_for(claim.site.lane)(f"{prefix}machine", args, child)
@@ -56,11 +63,28 @@ def run_and_bootstrap(
 
     def bootstrap(machine: MachineComponent, claim: Claim, presence: Presence) -> Outputs:
         if presence.address is None or not settings.bootstrap:
-            return outputs_of(machine, claim, presence, None)
+            return outputs_of(machine, claim, presence, None) | {"runId": run and run.history.id}
+        kept = None
+        if run and run.code_folder and not run.history.finished:
+            prefix_in_store = f"{claim.marker.stack}/{run.history.id}"
+            kept = KeptUpload(folder=str(run.code_folder), store=inputs.store, prefix=prefix_in_store)
         args = BootstrapArgs(
-            claim=claim, presence=presence, private_key=machine.private_key, settings=settings, payload=inputs.payload
+            claim=claim,
+            presence=presence,
+            private_key=machine.private_key,
+            settings=settings,
+            payload=inputs.payload,
+            kept_upload=kept,
         )
         after = pulumi.ResourceOptions(parent=parent, depends_on=[machine.machine], providers=[commands])
-        return outputs_of(machine, claim, presence, Bootstrap(f"{prefix}bootstrap", args, after).commit)
+        commit = Bootstrap(f"{prefix}bootstrap", args, after).commit
+        outputs = outputs_of(machine, claim, presence, commit) | {"runId": run and run.history.id}
+        if run and not run.history.finished:
+            # After the terms too, so that no run starts on a machine that is about to expire by its old ones.
+            ready = pulumi.Output.all(commit, machine.terms).apply(lambda _: True)
+            outputs["runId"] = Run(
+                f"{prefix}run", run, inputs, claim, presence, machine.private_key, ready, child
+            ).runId
+        return outputs
 
-    return placement.claim.apply(run)
+    return placement.claim.apply(declare)

@@ -1,9 +1,10 @@
-"""Gets a GPU machine from a capacity ladder.
+"""Gets a GPU machine from a capacity ladder, runs a command there, and brings back its results.
 
     from gpuladder import Project
 
     stack = Project.open("~/gpus").stack("156")
     machine = stack.provision(intent="eval", ttl_days=1)
+    run = stack.run("uv run train.py", outputs=["out"]).wait()
     stack.terminate()
 
 Each name is loaded when it is first used, so that importing the package costs almost nothing."""
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from gpuladder.api.project import Project, list_intents
     from gpuladder.api.results import (
         AccountBurn,
+        AllPulled,
         DeletedOrphan,
         DoctorCheck,
         DoctorReport,
@@ -25,12 +27,16 @@ if TYPE_CHECKING:
         MachineCheck,
         MachineChecks,
         MachineState,
+        MachineStates,
         Plan,
         PlannedRung,
+        Pulled,
         ReapedStack,
         ReapReport,
+        RunStatuses,
         SshInclude,
     )
+    from gpuladder.api.run import Family, Run
     from gpuladder.api.ssh_include import ssh_include
     from gpuladder.api.stack import Stack
     from gpuladder.core.errors import (
@@ -47,7 +53,9 @@ if TYPE_CHECKING:
     )
     from gpuladder.core.events import (
         Event,
+        LogText,
         Progress,
+        RunChanged,
         RungTried,
         StackReaped,
         Started,
@@ -57,12 +65,14 @@ if TYPE_CHECKING:
     )
     from gpuladder.core.machine_info import MachineInfo
     from gpuladder.core.records import Attempt, Selection
+    from gpuladder.core.run_status import RunStatus
     from gpuladder.lanes.settings import Settings
     from gpuladder.remote.host import Host
     from gpuladder.remote.openssh import Result
 
 __all__ = [
     "AccountBurn",
+    "AllPulled",
     "Attempt",
     "BootstrapError",
     "BurnCapError",
@@ -72,6 +82,7 @@ __all__ = [
     "DoctorCheck",
     "DoctorReport",
     "Event",
+    "Family",
     "GpuladderError",
     "GuardError",
     "Host",
@@ -80,19 +91,26 @@ __all__ = [
     "ListedMachine",
     "Listing",
     "LockedError",
+    "LogText",
     "MachineCheck",
     "MachineChecks",
     "MachineError",
     "MachineInfo",
     "MachineState",
+    "MachineStates",
     "NoComputeAvailableError",
     "Plan",
     "PlannedRung",
     "Progress",
     "Project",
+    "Pulled",
     "ReapReport",
     "ReapedStack",
     "Result",
+    "Run",
+    "RunChanged",
+    "RunStatus",
+    "RunStatuses",
     "RungTried",
     "Selection",
     "Settings",
@@ -110,7 +128,7 @@ __all__ = [
 # Where those are defined. The modules that load fastest come first.
 _MODULES = (
     *("core.errors", "core.records", "core.events", "core.machine_info", "api.results", "remote.openssh"),
-    *("remote.host", "lanes.settings", "api.ssh_include", "api.stack", "api.project"),
+    *("remote.host", "lanes.settings", "api.ssh_include", "api.run", "api.stack", "api.project"),
 )
 
 

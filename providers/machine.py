@@ -7,7 +7,7 @@ from gpuladder.core.burn import Cap
 from gpuladder.core.errors import CouldNotAskError, MachineError
 from gpuladder.core.ownership import release
 from gpuladder.core.records import Claim, Machine, Presence, Record
-from gpuladder.engine.provider_process import is_update
+from gpuladder.engine.provider_process import is_release, is_update
 from gpuladder.lanes.cleanup import assumed_empty
 from gpuladder.lanes.registry import spec_of
 from gpuladder.local import ssh_config
@@ -72,7 +72,7 @@ class MachineProvider(Provider):
         """Deletes the machine on `destroy`. In an `up`, only the resource is being replaced, and the machine stays."""
         claim = Claim.model_validate(props["claim"])
         if not assumed_empty(claim.site.key):
-            if not is_update():
+            if is_release() or not is_update():
                 CLOCK.raise_if_cancelled()
                 release(LANES(claim.site), claim.machine, claim.marker.token, CLOCK)
             elif LANES(claim.site).describe(claim.machine):

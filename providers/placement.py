@@ -66,7 +66,8 @@ class PlacementProvider(Provider):
 
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
-        if is_gone(Claim.model_validate(olds["claim"]), Request.model_validate_json(news["request"])):
+        claim, request = Claim.model_validate(olds["claim"]), Request.model_validate_json(news["request"])
+        if claim.machine.id in request.retired or is_gone(claim, request):
             # Nothing is left to delete first; and asking for that, after a walk that failed, corrupts the state.
             return DiffResult(changes=True, replaces=["claim"])
         return DiffResult(changes=False)
@@ -85,14 +86,22 @@ class Placement(Resource, module="gpuladder", name="Placement"):
     # The lease's key again, so that a change to the lease leaves nothing downstream unknown in a preview.
     privateKey: pulumi.Output[str]
 
-    def __init__(self, name: str, request: Request, lease: Lease, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        request: Request,
+        lease: Lease,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        after: pulumi.Resource | None = None,
+    ) -> None:
+        props = ordering(request, lease) | {"claim": None}
+        if after:
+            # A wait, and no dependency: the engine refuses a targeted update of a resource that others depend on.
+            ordered = props["request"]
+            props["request"] = pulumi.Output.all(after.urn.future()).apply(lambda _: ordered)
         secret = pulumi.ResourceOptions(additional_secret_outputs=["privateKey", "guard"])
-        super().__init__(
-            PlacementProvider(),
-            name,
-            ordering(request, lease) | {"claim": None},
-            pulumi.ResourceOptions.merge(opts, secret),
-        )
+        super().__init__(PlacementProvider(), name, props, pulumi.ResourceOptions.merge(opts, secret))
 
 
 def ordering(request: Request, lease: Lease) -> Props:

@@ -9,6 +9,7 @@ from gpuladder.core.errors import BootstrapError, CouldNotAskError
 from gpuladder.core.records import Address
 from gpuladder.local.upload_archive import MAX_BYTES, write_archive
 from gpuladder.remote.host import Host
+from gpuladder.remote.kept_upload import KeptUpload
 from gpuladder.remote.shell import remote_script
 from providers.resource import CLOCK, Props, Provider, plain_errors
 
@@ -28,7 +29,12 @@ class UploadProvider(Provider):
             if host.run_script(remote_script("has_checkout", {"request": props["request"]})).status == 0:
                 return CreateResult("upload", outs)
             with tempfile.TemporaryFile() as archive:
-                commit, branch = write_archive(props["folder"], props.get("ref"), props.get("envFile", ".env"), archive)
+                kept = KeptUpload.model_validate_json(props["kept"]) if "kept" in props else None
+                if not (earlier := kept and kept.read(archive)):
+                    earlier = write_archive(props["folder"], props.get("ref"), props.get("envFile", ".env"), archive)
+                    if kept:
+                        kept.write(archive, *earlier)
+                commit, branch = earlier
                 CLOCK.say(f"uploading {commit[:12]} ({archive.tell() / 1e6:.1f} MB)")
                 archive.seek(0)
                 try:

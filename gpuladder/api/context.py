@@ -1,6 +1,7 @@
 """What every operation of the API works with."""
 
 import copy
+import threading
 
 from gpuladder.core.clock import Clock
 from gpuladder.core.events import Started
@@ -17,10 +18,10 @@ class Context:
         self.backend = Backend(project, clock)
         self.lanes = Lanes(clock, project.folder)
 
-    def for_worker(self, stack: str) -> "Context":
+    def for_worker(self, stack: str, abandoned: threading.Event | None = None) -> "Context":
         """For a thread that deals with one of several stacks. It has its own connections, and labels its events."""
         worker = copy.copy(self)
-        worker.clock = self.clock.about(stack)
+        worker.clock = self.clock.about(stack, abandoned.is_set if abandoned else bool)
         worker.lanes = Lanes(worker.clock, self.project.folder)
         return worker
 

@@ -16,6 +16,7 @@ from gpuladder.core.names import StackName
 from gpuladder.core.records import Rung, Site
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.binary import engine_version, find_engine
+from gpuladder.engine.open_run import local_access
 from gpuladder.engine.passphrase import check_passphrase
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.lanes.checks import duplicate_checks, site_checks, source_checks
@@ -25,6 +26,7 @@ from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import check_agent, read_env, read_payload, source_of
 from gpuladder.remote.openssh import find_ssh
+from gpuladder.remote.results_store import check_store
 
 OLDEST_ENGINE = (3, 125)
 
@@ -44,6 +46,8 @@ def doctor(context: Context, name: StackName | None) -> DoctorReport:
     if "settings" in passed:
         settings = project.settings(stack)
         checks += _checks_of(project, settings, lanes)
+        if url := settings.results:
+            checks.append(Check("results", lambda: check_store(local_access(backend, settings, url))))
         # Where the backend or the lanes are at fault, their own checks say so.
         with suppress(GpuladderError):
             if stack and "engine" in passed:

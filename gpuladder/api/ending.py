@@ -52,6 +52,9 @@ def terminate(
     state = _own_state(context, name)
     require_consent(confirm, f"Delete {name.machine} and everything on its disk?")
     context.started(f"ending {name.machine}")
+    if state.run:
+        # So that `status` and `logs` still know where to look.
+        context.backend.run_copy(state.stack).save(state.run)
     try:
         gate_of(context, state.stack).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
     except GuardError as error:
@@ -90,7 +93,7 @@ def _own_state(context: Context, name: StackName) -> StackState:
     """Another owner's stack is refused, unless it is the settings that would tell, and they cannot be read."""
     backend = context.backend
     listed = backend.find(name.stack)
-    if not (listed and (state := backend.plain_state(listed)).lease):
+    if not (listed and ((state := backend.plain_state(listed)).lease or state.run)):
         _refuse_if_state_is_lost(context, name)
         state = backend.plain_state(backend.listed_as(name))
     if state.lease:

@@ -1,6 +1,8 @@
-"""Which of a stack's GPU settings came from flags, so that a later `--intent` is not overruled by them."""
+"""Which of a stack's settings came from flags, so that an earlier command's flags do not overrule a later one."""
 
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from gpuladder.core.clock import Clock
@@ -8,6 +10,19 @@ from gpuladder.core.clock import Clock
 _GPU_KEYS = ("gpuType", "gpuCount")
 # In the stack's settings file, under a namespace that the program does not read.
 _SAVED = "gpuladder-flags:"
+
+
+_RUN_KEYS = ("outputs", "checkpoints", "results", "runEnv", "maxHours", "keep")
+
+
+def with_run_flags(changes: Mapping[str, str | None], own: Mapping[str, Any]) -> dict[str, str | None]:
+    """Each `run` stands by itself, so what an earlier one's flags saved is removed. A value set by hand stays."""
+    earlier: dict[str, str] = {}
+    with suppress(ValueError, TypeError):
+        earlier = dict(json.loads(own.get(f"{_SAVED}run", "{}")))
+    given = {key: changes[key] for key in _RUN_KEYS if key in changes}
+    cleared = dict.fromkeys(key for key in _RUN_KEYS if key in earlier and own.get(key) == earlier[key])
+    return cleared | dict(changes) | {f"{_SAVED}run": json.dumps(given) if given else None}
 
 
 def with_origins(

@@ -9,6 +9,7 @@ from gpuladder.core.gate import Gate
 from gpuladder.core.locks import Lock
 from gpuladder.core.ownership import release
 from gpuladder.core.records import Machine
+from gpuladder.core.run_record import StopReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 from gpuladder.engine.operations import PulumiRunner
 from gpuladder.engine.state import StackState
@@ -25,6 +26,7 @@ class GatedStack:
 
     def __init__(self, context: Context, stack: str) -> None:
         self._backend, self._lanes, self._clock, self._stack = context.backend, context.lanes, context.clock, stack
+        self._context = context
         self._opened: StackState | None = None
 
     def read(self) -> StackState:
@@ -42,6 +44,12 @@ class GatedStack:
     def run_guard(self, state: SavedState, command: str) -> None:
         self._clock.say("running the guard")
         run_guard(self._with_secrets(state), command, self._lanes)
+
+    def save_results(self, state: SavedState, reason: StopReason) -> None:
+        from gpuladder.api.run_saving import save_results
+
+        assert isinstance(state, StackState)
+        save_results(self._context, state, reason)
 
     def never_handed_over(self, machine: Machine) -> bool:
         state = self.read()

@@ -26,7 +26,7 @@ def provision(
     context: Context, name: StackName, changes: SettingChanges, wait: bool = False, adopt: str | None = None
 ) -> MachineInfo:
     stack = OwnedStack(context, name, create=True)
-    asked: dict[str, object] = {"wait_minutes": WAIT_FOR_CAPACITY_MINUTES if wait else None}
+    asked: dict[str, object] = {"wait_minutes": WAIT_FOR_CAPACITY_MINUTES if wait else None, "run_action": "provision"}
     if adopt:
         _make_room_to_adopt(stack, adopt.strip())
         asked |= {"adopt": adopt.strip(), "keep_machine": True}

@@ -11,7 +11,7 @@ from gpuladder.lanes.registry import spec_of
 
 def list_machines(context: Context) -> Listing:
     found, now = take_inventory(context.backend, context.lanes), context.clock.now()
-    rows = [row_of(entry, found.time_at(entry.site, now)) for entry in found.entries]
+    rows = [row_of(entry, found.time_at(entry.site, now)) for entry in found.entries if not _released(entry)]
     rows.sort(key=lambda row: (row.orphan, row.name))
     listing = Listing(machines=tuple(rows), burn=_burn(found), errors=found.errors)
     message = "\n".join(["This list may be incomplete, since we could not ask:", *found.reasons])
@@ -42,6 +42,13 @@ def row_of(entry: Entry, now: float) -> ListedMachine:
         seconds_left=expires - int(now) if expires else None,
         cost_per_hour=0.0 if entry.gone else round(price if machine.active else machine.disk_cost_per_hour, 2),
         cost_so_far=round(price * age / 3600, 2),
+    )
+
+
+def _released(entry: Entry) -> bool:
+    """A machine that has gone with its run's end is no news."""
+    return bool(
+        entry.gone and entry.state and entry.state.run and entry.state.run.finished and not entry.state.run.keep
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpuladder.api.context import Context
 from gpuladder.config.instructions import Instructions
 from gpuladder.core import power
-from gpuladder.core.errors import GpuladderError
+from gpuladder.core.errors import GpuladderError, GuardError, LockedError
 from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import StackName
@@ -22,10 +22,11 @@ SettingChanges = Mapping[str, str | None]
 class OwnedStack:
     """Making one reads the stack's state, and refuses another owner's."""
 
-    def __init__(self, context: Context, name: StackName, *, create: bool = False) -> None:
-        self.context, self.name = context, name
-        self.is_new = create and not context.backend.find(name.stack)
-        self.state = StackState(name.stack) if self.is_new else context.backend.existing(name)
+    def __init__(self, context: Context, name: StackName, *, create: bool = False, secrets: bool = True) -> None:
+        self.context, self.name, backend = context, name, context.backend
+        self.is_new = create and not backend.find(name.stack)
+        read = backend.state if secrets else backend.plain_state
+        self.state = StackState(name.stack) if self.is_new else read(backend.listed_as(name))
         if self.state.lease:
             check_owner(self.state.lease, context.project.owner(name.stack))
 
@@ -36,6 +37,14 @@ class OwnedStack:
     def up(
         self, changes: SettingChanges, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str
     ) -> MachineInfo:
+        """An `up` for the machine's sake, which starts no run."""
+        of_run = {"run_action": instructions.run_action or "leave", "run_history": self.state.run}
+        self.configure_and_up(changes, instructions.model_copy(update=of_run), replace, **variables)
+        return MachineInfo.model_validate(self.context.backend.outputs(self.state.stack))
+
+    def configure_and_up(
+        self, changes: SettingChanges, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str
+    ) -> None:
         """Whatever can be refused is refused before a setting is written or a stack is made."""
         project, stack = self.context.project, self.name.stack
         own = project.own(stack)
@@ -49,9 +58,11 @@ class OwnedStack:
             # This stays whatever becomes of the changes: a file emptied again would look like one that a clone lacks.
             runner.configure({"intent": str(project.config().get("intent") or Settings().intent)})
         try:
-            with runner.configured_unless_refused(changes):
+            # A run's settings that stayed would have the next plain `up` start it.
+            refusals = (LockedError, GuardError) if instructions.run_action == "start" else ()
+            with runner.configured_unless_refused(changes, *refusals):
                 self.context.started(self.name.machine)
-                return MachineInfo.model_validate(runner.up(instructions, replace, **variables))
+                runner.up(instructions, replace, **variables)
         except GpuladderError:
             self.context.backend.repair_state_file(self.state.stack)
             raise

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from gpuladder.api.context import Context
-from gpuladder.api.flags import with_origins
+from gpuladder.api.flags import with_origins, with_run_flags
 from gpuladder.api.machine_access import lacks_machine
 from gpuladder.api.results import IntentInfo, Intents, Plan, PlannedRung
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import GpuladderError
 from gpuladder.core.names import StackName
 from gpuladder.engine.inputs import inputs_for, quote_before_renting
+from gpuladder.engine.new_run import expiry_warning
+from gpuladder.engine.open_run import local_access
 from gpuladder.engine.passphrase import check_passphrase
 from gpuladder.lanes.checks import duplicate_checks
 from gpuladder.lanes.registry import all_specs
@@ -24,14 +27,20 @@ def plan_provision(context: Context, name: StackName, changes: Mapping[str, str 
         listed = backend.find(name.stack)
         return not listed or lacks_machine(backend.plain_state(listed), lanes)
 
-    changes = with_origins(changes, project.own(name.stack), would_rent, context.clock)
+    own, is_run = project.own(name.stack), "run" in changes
+    changes = with_origins(with_run_flags(changes, own) if is_run else changes, own, would_rent, context.clock)
     inputs = inputs_for(name.stack, project.config(name.stack, changes), project.folder)
     checks = [Check("passphrase", lambda: check_passphrase(backend, name.stack))]
     # Where the backend cannot be read, the passphrase's check says so.
     with suppress(GpuladderError):
         owner, token = inputs.request.settings.owner, backend.token_of(name.stack)
         checks += duplicate_checks(name.stack, owner, token, inputs.request.sites, lanes)
+    settings = inputs.request.settings
+    if is_run and settings.results:
+        inputs = replace(inputs, store=local_access(backend, settings, settings.results))
     quote = quote_before_renting(inputs, lanes, checks)
+    if is_run and (warning := expiry_warning(settings, None, context.clock.now())):
+        quote.warnings.append(warning)
     rungs = tuple(PlannedRung(**dict(rung), note=note) for rung, note in quote.rungs)
     return Plan(rungs=rungs, notes=tuple(quote.notes), warnings=tuple(quote.warnings))
 

@@ -9,7 +9,7 @@ from typing import Self
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.context import Context
-from gpuladder.api.results import DeletedOrphan, DoctorReport, Intents, Listing, MachineChecks, ReapReport
+from gpuladder.api.results import DeletedOrphan, DoctorReport, Intents, Listing, MachineChecks, ReapReport, RunStatuses
 from gpuladder.api.stack import Stack
 from gpuladder.core.names import parse_name
 from gpuladder.engine.project import ProjectFolder, find_project, write_project
@@ -62,8 +62,17 @@ class Project:
         return list_machines(self._context())
 
     @api_call
+    def runs(self) -> RunStatuses:
+        """How each stack's run stands."""
+        from gpuladder.api.run_status import all_statuses
+
+        return all_statuses(self._context())
+
+    @api_call
     def reap(self, *, dry_run: bool = False, parallel: int = 10) -> ReapReport:
-        """Destroys every expired stack whose guard passes. It raises if anything that has expired still bills."""
+        """Recovers lost runs, and destroys every expired stack whose results are saved and whose guard passes.
+
+        It raises if anything that has expired still bills."""
         from gpuladder.api.reap import reap
 
         return reap(self._context(), dry_run, parallel)

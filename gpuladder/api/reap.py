@@ -1,4 +1,4 @@
-"""The reaper: finds the stacks that have expired, and takes each through the gate in core/gate.py."""
+"""The reaper: sees to runs, and takes each stack that has expired through the gate in core/gate.py."""
 
 import getpass
 import os
@@ -11,7 +11,7 @@ from gpuladder.api.gated_stack import gate_of
 from gpuladder.api.inventory import Inventory, take_inventory
 from gpuladder.api.listing import row_of
 from gpuladder.api.results import DeletedOrphan, ReapedStack, ReapReport
-from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, combined_error
+from gpuladder.core.errors import GpuladderError, LockedError, MachineError, SettingsError, combined_error
 from gpuladder.core.events import StackReaped
 from gpuladder.core.expiry import current_expiry, rfc3339
 from gpuladder.core.names import as_label
@@ -27,23 +27,26 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     # By stack, why something that has expired still bills.
     causes: dict[str, GpuladderError] = {}
 
-    def reap_one(state: StackState) -> ReapedStack:
-        stack, worker = state.stack, context.for_worker(state.stack)
+    def reap_one(state: StackState) -> ReapedStack | None:
+        stack, worker, expired = state.stack, context.for_worker(state.stack), found.has_expired(state, clock.now())
         try:
-            outcome = gate_of(worker, stack).reap(dry_run=dry_run)
-            row = ReapedStack(stack=stack, action=outcome.action, detail=outcome.detail)
-            if outcome.failure:
-                causes[stack] = outcome.failure
+            row = _tend_run(worker, found, state, expired, dry_run) if state.run else None
+            if expired and not (row and row.action == "released"):
+                outcome = gate_of(worker, stack).reap(dry_run=dry_run)
+                row = ReapedStack(stack=stack, action=outcome.action, detail=outcome.detail)
+                if outcome.failure:
+                    causes[stack] = outcome.failure
         # Whatever goes wrong with one stack, the others must still be reaped.
         except Exception as error:  # noqa: BLE001
             causes[stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))
             row = ReapedStack(stack=stack, action="failed", detail=str(causes[stack]))
-        worker.clock.emit(StackReaped(text=f"{row.action} ({row.detail})", action=row.action, detail=row.detail))
+        if row:
+            worker.clock.emit(StackReaped(text=f"{row.action} ({row.detail})", action=row.action, detail=row.detail))
         return row
 
-    due = [state for state in found.states if found.has_expired(state, clock.now())]
+    due = [state for state in found.states if state.run or found.has_expired(state, clock.now())]
     with ThreadPoolExecutor(parallel) as pool:
-        rows = tuple(pool.map(reap_one, due))
+        rows = tuple(filter(None, pool.map(reap_one, due)))
     orphans = tuple(row_of(entry, clock.now()) for entry in found.orphans)
     report = ReapReport(stacks=rows, checked=len(found.states), orphans=orphans, errors=found.errors, dry_run=dry_run)
     failed = dict(sorted(causes.items()))
@@ -52,6 +55,26 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     if failure := combined_error("\n".join(faults), [*failed.values(), *found.failures.values(), *own]):
         raise failure.with_result(report)
     return report
+
+
+def _tend_run(
+    context: Context, found: Inventory, state: StackState, expired: bool, dry_run: bool
+) -> ReapedStack | None:
+    """A failure here never keeps an expired stack from the gate, and is only a warning while the machine runs."""
+    from gpuladder.api.run_tending import tend
+
+    machines = [
+        entry.machine for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone
+    ]
+    try:
+        return tend(context, state, bool(machines), dry_run)
+    except LockedError as error:
+        return ReapedStack(stack=state.stack, action="locked", detail=f"left alone: {error}")
+    except GpuladderError as error:
+        if not expired and not any(machine.active for machine in machines):
+            raise
+        context.clock.warn(f"its run could not be seen to: {error}")
+        return None
 
 
 def _own_expired_orphans(found: Inventory, now: float) -> list[MachineError]:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from gpuladder.core.policy import BurnScope
 from gpuladder.core.records import Record, Rung, Status
+from gpuladder.core.run_status import RunStatus
 
 # What a machine's cloud says of it. "unknown" is where the cloud could not be asked.
 State = Status | Literal["gone", "unknown"]
@@ -21,6 +22,30 @@ class MachineState(Record):
     state: State
     expires_at: datetime | None = None
     ready: bool | None = None
+
+
+class MachineStates(Record):
+    """From `terminate` on a family."""
+
+    machines: tuple[MachineState, ...]
+
+
+class RunStatuses(Record):
+    runs: tuple[RunStatus, ...]
+
+
+class Pulled(Record):
+    name: str
+    folder: Path
+    # How many are in the folder and verified now, and their size.
+    files: int
+    bytes: int
+    # None for a stack that has no run.
+    run: RunStatus | None
+
+
+class AllPulled(Record):
+    pulls: tuple[Pulled, ...]
 
 
 class ListedMachine(Record):
@@ -70,12 +95,23 @@ class Listing(Record):
 
 class ReapedStack(Record):
     stack: str
-    action: Literal["destroyed", "would-destroy", "kept", "guarded", "locked", "failed"]
+    action: Literal[
+        "destroyed",
+        "would-destroy",
+        "kept",
+        "guarded",
+        "locked",
+        "failed",
+        "recovered",
+        "would-recover",
+        "released",
+        "would-release",
+    ]
     detail: str
 
 
 class ReapReport(Record):
-    # Those that had expired, of the `checked` that have a lease.
+    # Those that had expired or whose run needed seeing to, of the `checked` that have a lease.
     stacks: tuple[ReapedStack, ...]
     checked: int = Field(exclude=True)
     orphans: tuple[ListedMachine, ...]

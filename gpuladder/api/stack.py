@@ -2,14 +2,19 @@
 
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
-from collections.abc import Callable
-from typing import TypedDict, Unpack
+import json
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack, cast
 
 from pydantic.alias_generators import to_camel
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.context import Context
-from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, Plan
+from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, Plan, RunStatuses
+from gpuladder.api.run import Family, Folder, Run, as_path
+from gpuladder.core.errors import SettingsError
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import StackName
 from gpuladder.engine.project import ProjectFolder
@@ -27,6 +32,17 @@ class Wanted(TypedDict, total=False):
     volume_gb: int | str | None
     container_disk_gb: int | str | None
     ref: str | None
+
+
+class RunWanted(Wanted, total=False):
+    """The settings that `run` and `sweep` take as arguments as well."""
+
+    outputs: Sequence[str] | None
+    checkpoints: Sequence[str] | None
+    results: str | None
+    env: Mapping[str, object] | None
+    max_hours: float | str | None
+    keep: bool | None
 
 
 class Stack:
@@ -67,6 +83,51 @@ class Stack:
         from gpuladder.api.planning import plan_provision
 
         return plan_provision(self._context(), self._name, _changes(wanted, bootstrap))
+
+    @api_call
+    def run(self, command: str | Sequence[str], *, wait_for_capacity: bool = False, **wanted: Unpack[RunWanted]) -> Run:
+        """Rents a machine if the stack has none, and returns once the command has started there.
+
+        The command is a shell line, or a list of words that are passed as they are."""
+        from gpuladder.api.run_starting import start
+
+        start(self._context(), self._name, _run_changes(command, wanted), wait_for_capacity=wait_for_capacity)
+        return self.last_run
+
+    @api_call
+    def plan_run(self, command: str | Sequence[str], **wanted: Unpack[RunWanted]) -> Plan:
+        """As `plan`, with the checks that a run adds."""
+        from gpuladder.api.planning import plan_provision
+
+        return plan_provision(self._context(), self._name, _run_changes(command, wanted))
+
+    @api_call
+    def sweep(
+        self,
+        command: str | Sequence[str],
+        each: Mapping[str, Sequence[object]],
+        *,
+        parallel: int | None = None,
+        detach: bool = False,
+        to: Folder = None,
+        wait_for_capacity: bool = False,
+        **wanted: Unpack[RunWanted],
+    ) -> RunStatuses:
+        """Runs the command once for each combination of values, on the stacks NAME-1, NAME-2 and so on.
+
+        It waits for them all, unless `detach`. A member that has succeeded before is not run again."""
+        from gpuladder.api.sweeps import sweep
+
+        how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
+        return sweep(self._context(), self._name, _run_changes(command, wanted), each, **how)
+
+    @property
+    def last_run(self) -> Run:
+        return Run(self._name, self._context)
+
+    @property
+    def family(self) -> Family:
+        return Family(self._name, self._context)
 
     @api_call
     def bootstrap(self) -> MachineInfo:
@@ -149,6 +210,21 @@ class Stack:
 
     def _context(self) -> Context:
         return Context(self._project, CallbackClock(self._on_event).about(self.name))
+
+
+def _run_changes(command: str | Sequence[str], wanted: RunWanted) -> dict[str, str | None]:
+    given: dict[str, Any] = {name: value for name, value in wanted.items() if value is not None}
+    changes = {"run": command if isinstance(command, str) else shlex.join(command)}
+    if not changes["run"].strip():
+        raise SettingsError("Give the command to run, as in: gpuladder run 156 -- uv run train.py")
+    for name in ("outputs", "checkpoints"):
+        if paths := given.pop(name, None):
+            changes[name] = json.dumps([os.fspath(path) for path in ([paths] if isinstance(paths, str) else paths)])
+    if env := given.pop("env", None):
+        changes["runEnv"] = json.dumps({name: str(value) for name, value in env.items()})
+    changes |= {to_camel(name): str(given.pop(name)) for name in ("results", "max_hours") if name in given}
+    changes |= {"keep": str(given.pop("keep")).lower()} if "keep" in given else {}
+    return _changes(cast("Wanted", given), bootstrap=True) | changes
 
 
 def _changes(wanted: Wanted, bootstrap: bool) -> dict[str, str | None]:

@@ -22,6 +22,7 @@ from gpuladder.engine.stack_locks import lock_in_folder, locks_in_folder
 from gpuladder.engine.state import StackState, parse_state
 from gpuladder.engine.state_files import read_state_file
 from gpuladder.local.clock import CallbackClock
+from gpuladder.local.run_copy import RunCopy
 
 _STATE_FILES = (".json", ".json.gz", ".json.zst")
 _LOCK_BYTES = 16384
@@ -46,14 +47,21 @@ class Backend:
     @cached_property
     def url(self) -> str:
         require_login(self.project.folder)
+        url = backend_url(self.project.folder)
         try:
             find_engine(self._clock)
+            if url.startswith("file://") and (self._root(url) / ".pulumi" / "stacks" / self.project.name).is_dir():
+                return url
             return str(self._pulumi("whoami", "--json")["url"])
         except SettingsError:
             # A folder can be read with no engine at all.
-            if not (url := backend_url(self.project.folder)).startswith("file://") or not self._root(url).is_dir():
+            if not url.startswith("file://") or not self._root(url).is_dir():
                 raise
             return url
+
+    def run_copy(self, stack: str) -> RunCopy:
+        place = self._root(self.url) if self.url.startswith("file://") else self.url
+        return RunCopy(f"{place} {self.project.name}", bare_stack(stack))
 
     def state(self, stack: str) -> StackState:
         """The state with its secrets, which needs the passphrase."""
@@ -65,6 +73,10 @@ class Backend:
         """The state without its secrets, which needs no passphrase."""
         with _damage_as_error(stack):
             return parse_state(stack, self.deployment(stack))
+
+    def outputs(self, stack: str) -> dict[str, Any]:
+        """They are right only after an `up` that has succeeded."""
+        return self.plain_state(stack).last_outputs
 
     def existing(self, name: StackName) -> StackState:
         return self.state(self.listed_as(name))
@@ -113,6 +125,10 @@ class Backend:
 
     def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         """Every stack that holds a lease, without secrets; and why any stack could not be read."""
+        states, failures = self.all_states()
+        return [state for state in states if state.lease], failures
+
+    def all_states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         folder, failures = self._stacks_folder(), {}
 
         def read(stack: str) -> StackState:
@@ -124,8 +140,7 @@ class Backend:
 
         names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
         with ThreadPoolExecutor(8) as pool:
-            states = list(pool.map(read, names))
-        return [state for state in states if state.lease], failures
+            return list(pool.map(read, names)), failures
 
     def repair_state_file(self, stack: str) -> None:
         """Restores a state file that a full disk has cut short, so that plain `pulumi` can open the stack too."""

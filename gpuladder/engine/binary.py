@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -35,8 +36,13 @@ def find_engine(clock: Clock | None = None) -> Path:
 
 def engine_version() -> str:
     """As the CLI prints it, such as v3.125.0."""
+    return _version_of(engine := find_engine(), engine.stat().st_mtime_ns)
+
+
+@cache
+def _version_of(engine: Path, _modified: int) -> str:
     quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
-    return subprocess.run([find_engine(), "version"], capture_output=True, text=True, env=quiet).stdout.strip()
+    return subprocess.run([engine, "version"], capture_output=True, text=True, env=quiet).stdout.strip()
 
 
 def engine_environment() -> dict[str, str]:

@@ -4,6 +4,7 @@ import getpass
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.quote import LadderQuote, quote_ladder
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.payload import Payload, check_agent, folder_of, read_payload, source_of
+from gpuladder.remote.supervisor.job import StoreAccess
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,23 @@ class Inputs:
     payload: Payload
     # Whether this clone has settings of the stack's own.
     has_settings: bool
+    # Set where a run is to save to `results`.
+    store: StoreAccess | None = None
 
 
 def inputs_for(
     stack: str, config: Mapping[str, Any], project: Path, instructions: Instructions | None = None
 ) -> Inputs:
     """The inputs of gpuladder's own program, from a stack's Pulumi config."""
+    instructions = instructions or instructions_in(os.environ)
+    settings = settings_for(stack, config, project, instructions)
+    return inputs_from(stack, settings, project, instructions, bool(stack_config(project, stack)))
+
+
+def settings_for(stack: str, config: Mapping[str, Any], project: Path, instructions: Instructions) -> Settings:
     parse_stack(stack)
     refuse_misread_values(Settings, project, stack)
-    instructions = instructions or instructions_in(os.environ)
-    settings = parse_settings(config, os.environ, getpass.getuser(), instructions)
-    return inputs_from(stack, settings, project, instructions, bool(stack_config(project, stack)))
+    return parse_settings(config, os.environ, getpass.getuser(), instructions)
 
 
 def inputs_from(
@@ -58,10 +66,13 @@ def inputs_from(
 def quote_before_renting(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Check] = ()) -> LadderQuote:
     """Makes the checks that come before renting, and returns the ladder with its prices. It rents nothing."""
     from gpuladder.lanes.checks import check_before_renting
+    from gpuladder.remote.results_store import check_store
 
     settings = inputs.request.settings
     if inputs.request.settings_error:
         raise SettingsError(inputs.request.settings_error)
+    if inputs.store:
+        more_checks = [*more_checks, Check("results", partial(check_store, inputs.store))]
     warnings = check_before_renting(inputs.request, inputs.request.sites, lanes, more_checks)
     quote = quote_ladder(inputs.request, lanes)
     quote.warnings += warnings

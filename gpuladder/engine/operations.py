@@ -13,15 +13,16 @@ import pulumi
 from pulumi import automation
 from semver import VersionInfo
 
-from gpuladder.config.instructions import Instructions
+from gpuladder.config.instructions import Instructions, RecordAction
 from gpuladder.config.settings_file import stack_path
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.locks import StackLockedError
+from gpuladder.core.run_history import RunHistory
 from gpuladder.core.saved_state import StateFingerprint
 from gpuladder.engine.binary import engine_environment, engine_version, find_engine
 from gpuladder.engine.progress import EventRelay
-from gpuladder.engine.project import ProjectFolder
+from gpuladder.engine.project import ProjectFolder, Secret
 from gpuladder.engine.queries import WRONG_PASSPHRASE
 from gpuladder.engine.stack_locks import locks_in_message
 from gpuladder.local.files import restored_on_failure
@@ -61,10 +62,16 @@ class PulumiRunner:
             if create:
                 self._workspace.pulumi_command.run(["stack", "init", "--no-select", stack], str(project.folder), {})
             self._stack = automation.Stack.select(stack, self._workspace)
+        # After each operation the SDK would start the CLI up to three more times, for answers that we do not use.
+        vars(self._stack).update(outputs=dict, info=lambda *_: "not asked")
 
     def configure(self, changes: Mapping[str, str | None]) -> None:
         """None removes a key."""
-        values = {key: automation.ConfigValue(value) for key, value in changes.items() if value is not None}
+        values = {
+            key: automation.ConfigValue(value, secret=isinstance(value, Secret))
+            for key, value in changes.items()
+            if value is not None
+        }
         if not changes:
             return
         with _as_our_errors(), restored_on_failure(stack_path(self._project.folder, self._name)):
@@ -74,39 +81,46 @@ class PulumiRunner:
                 self._stack.remove_config(key)
 
     @contextmanager
-    def configured_unless_refused(self, changes: Mapping[str, str | None]) -> Iterator[None]:
-        """Settings that the run refuses are taken back, so that they spoil no later run."""
+    def configured_unless_refused(
+        self, changes: Mapping[str, str | None], *also: type[GpuladderError]
+    ) -> Iterator[None]:
+        """Settings that the run refuses are taken back, so that they spoil no later run. `also` are more refusals."""
         path = stack_path(self._project.folder, self._name)
         before = path.read_bytes() if path.exists() else None
+        refusals: tuple[type[GpuladderError], ...] = (SettingsError, *also)
         self.configure(changes)
         try:
             yield
-        except SettingsError:
+        except refusals:
             if before is not None:
                 path.write_bytes(before)
             raise
 
-    def up(self, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str) -> dict[str, Any]:
-        """Returns the stack's outputs. `replace` has the URNs of resources to make anew."""
+    def up(self, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str) -> None:
+        """`replace` has the URNs of resources to make anew."""
         self._instruct(instructions, **variables)
-        result = self._run(partial(self._stack.up, replace=list(replace)))
-        return {name: output.value for name, output in result.outputs.items()}
+        self._run(partial(self._stack.up, replace=list(replace)))
+
+    def record_run(self, run: RunHistory, action: RecordAction) -> None:
+        """Saves the run's history, and reads no settings."""
+        self._instruct(Instructions(run_action=action, run_history=run))
+        self._run(partial(self._stack.up, target=["**:Attempts::attempts"] if action == "record" else None))
 
     def destroy(self, fingerprint: StateFingerprint | None = None, *, free_dead_lock: bool = True) -> None:
         """With a fingerprint, a refresh comes first, in which the providers check it against the locked state."""
         self._instruct(Instructions(fingerprint=fingerprint))
-        self._run(partial(self._stack.destroy, show_secrets=False, refresh=bool(fingerprint) or None), free_dead_lock)
+        self._run(partial(self._stack.destroy, refresh=bool(fingerprint) or None), free_dead_lock)
 
     def refresh(self) -> None:
         self._instruct(Instructions())
-        self._run(partial(self._stack.refresh, show_secrets=False))
+        self._run(self._stack.refresh)
 
     def correct_outputs(self, corrections: Callable[[], Mapping[str, object]]) -> None:
         """An `up` of the stack's outputs and of no resource. `corrections` is called with the stack locked."""
 
         def program() -> None:
             corrected = corrections()
-            for name, output in self._stack.outputs().items():
+            for name, output in self._workspace.stack_outputs(self._name).items():
                 value = corrected.get(name, output.value)
                 pulumi.export(name, pulumi.Output.secret(value) if output.secret else value)
 
@@ -115,6 +129,9 @@ class PulumiRunner:
         self._run(partial(self._stack.up, program=program, target=["**::no-resource-has-this-name"]))
 
     def _instruct(self, instructions: Instructions, /, **variables: str) -> None:
+        # A clone that lacks the stack's settings file must go on with the state's own encryption.
+        if instructions.reads_no_settings:
+            variables |= {"PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER": "true"}
         self._workspace.env_vars = instructions.model_copy(update={"json_events": True}).as_environment() | variables
 
     def _run(self, action: Callable[..., Any], free_dead_lock: bool = True) -> Any:

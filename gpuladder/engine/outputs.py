@@ -45,9 +45,14 @@ def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulu
     }
 
 
-def export(outputs: pulumi.Output[Outputs]) -> None:
-    for name in NAMES:
+def export(outputs: pulumi.Output[Outputs], *, with_run: bool = False) -> None:
+    for name in (*NAMES, *["runId"] * with_run):
         pulumi.export(name, pulumi.Output.unsecret(outputs.apply(operator.itemgetter(name))))
+
+
+def export_as_they_are(outputs: Outputs) -> None:
+    for name, value in outputs.items():
+        pulumi.export(name, value)
 
 
 @fails_without_traceback

@@ -13,12 +13,14 @@ from pulumi.runtime.config import CONFIG, get_config_env
 
 from gpuladder.config.instructions import instructions_in
 from gpuladder.config.parsing import bare_keys
-from gpuladder.core.errors import GpuladderError, local_failure, reported_class
+from gpuladder.config.settings_file import stack_config
+from gpuladder.core.errors import GpuladderError, SettingsError, local_failure, reported_class
 from gpuladder.core.events import Event, Warned
 from gpuladder.core.names import component_id, component_machine_name
-from gpuladder.engine.inputs import Inputs, inputs_for, inputs_from
+from gpuladder.engine.inputs import Inputs, inputs_from, settings_for
 from gpuladder.engine.login import refuse_temporary_account
 from gpuladder.engine.messages import encode, encode_error
+from gpuladder.engine.plan import Plan
 from gpuladder.lanes.settings import Settings, with_default_variables
 from gpuladder.local.clock import WallClock
 
@@ -61,11 +63,31 @@ def fail_quietly_when_interrupted() -> None:
 
 
 @fails_without_traceback
+def read_plan() -> Plan:
+    """Reads and checks the settings, the .env and the instructions, and for a stack with a run its state too."""
+    folder, stack, instructions = Path.cwd(), pulumi.get_stack(), instructions_in(os.environ)
+    refuse_temporary_account(folder)
+    settings = None
+    if not instructions.reads_no_settings:
+        config = bare_keys(get_config_env() | CONFIG.get(), pulumi.get_project())
+        settings = settings_for(stack, config, folder, instructions)
+    wants_run = settings and settings.run and instructions.run_action in (None, "start")
+    if settings and not wants_run and instructions.run_history is None:
+        inputs = inputs_from(stack, settings, folder, instructions, bool(stack_config(folder, stack)))
+        return Plan(inputs, needs_machine=True)
+    from gpuladder.engine.project import ProjectFolder
+    from gpuladder.engine.run_plan import Planner
+
+    return Planner(ProjectFolder(folder, pulumi.get_project()), stack, instructions, ProgramClock()).plan(settings)
+
+
+@fails_without_traceback
 def read_inputs() -> Inputs:
-    """Reads and checks the settings, the .env and the instructions of the run that the engine has started."""
-    refuse_temporary_account(Path.cwd())
-    config = bare_keys(get_config_env() | CONFIG.get(), pulumi.get_project())
-    return inputs_for(pulumi.get_stack(), config, Path.cwd(), instructions_in(os.environ))
+    """For a program that declares a machine and no run."""
+    plan = read_plan()
+    if plan.run or plan.inputs is None:
+        raise SettingsError("This project's __main__.py is from before runs. Replace it with `import cli.program`.")
+    return plan.inputs
 
 
 @fails_without_traceback
@@ -74,6 +96,8 @@ def component_inputs(
 ) -> Inputs:
     """The inputs of a component in anybody's stack. Its machine is named after the stack and the component."""
     refuse_temporary_account(Path.cwd())
+    if settings.run:
+        raise SettingsError(f"{kind} starts no run. Leave `run` out, or use a project that `gpuladder init` has made.")
     stack, parent = pulumi.get_stack(), opts.parent.pulumi_resource_type if opts and opts.parent else ""
     inputs = inputs_from(stack, with_default_variables(settings, os.environ), Path.cwd(), instructions_in(os.environ))
     component = component_id(name, pulumi.get_project(), stack, parent, kind)

@@ -1,6 +1,7 @@
 """The project folder: finding it, writing one, and reading its settings without the engine."""
 
 import getpass
+import json
 import os
 import re
 import subprocess
@@ -28,7 +29,11 @@ from gpuladder.local.files import replace_content
 # Teammates share a project folder, and every release knows one by this import.
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
 _RUNTIME = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
-_IGNORED = "/.venv\n/.env\n__pycache__/\n"
+_IGNORED = "/.venv\n/.env\n/results/\n__pycache__/\n"
+
+
+class Secret(str):
+    """A setting's value that is to be saved encrypted."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,15 @@ class ProjectFolder:
     def own(self, stack: str) -> dict[str, Any]:
         """The values in the stack's own settings file. Secrets stay encrypted."""
         return bare_keys(stack_config(self.folder, stack), self.name)
+
+    def own_as_changes(self, stack: str) -> dict[str, str]:
+        """The stack's own values in the form in which they can be given to another."""
+        texts = {
+            key: value if isinstance(value, str) else json.dumps(value) for key, value in self._decrypted(stack).items()
+        }
+        return {
+            key: Secret(texts[key]) if _is_encrypted(value) else texts[key] for key, value in self.own(stack).items()
+        }
 
     def settings(self, stack: str | None = None) -> Settings:
         return parse_settings(self.config(stack), os.environ, getpass.getuser())

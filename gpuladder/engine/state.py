@@ -1,13 +1,15 @@
-"""What a stack's resources say. Its outputs are never read: a failed update leaves them stale."""
+"""What a stack's resources say."""
 
 import base64
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.names import StackName, bare_stack, parse_stack
 from gpuladder.core.records import Claim, LeaseRecord, Presence, Record, Terms
+from gpuladder.core.run_history import RunHistory
+from gpuladder.core.run_record import AttemptRecord, from_document
 from gpuladder.core.saved_state import SavedState, StateFingerprint, deadline_stamp
 
 R = TypeVar("R", bound=Record)
@@ -33,9 +35,12 @@ class StackState(SavedState):
     passed: dict[str, Step] = field(default_factory=dict)
     # The computer that last ran `up`, as the journal names it.
     computer: str = ""
-    # These two, and a step's input, are empty unless the state was read with its secrets.
+    # These three, and a step's input, are empty unless the state was read with its secrets.
     private_key: str = field(default="", repr=False)
     guard: str = field(default="", repr=False)
+    run_secrets: str = field(default="", repr=False)
+    # A failed update leaves these stale, so nothing else here is read from them.
+    last_outputs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> StackName:
@@ -85,7 +90,8 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         terms = None
     guard = ours["Deadline"].get("guard") if terms else history.get("lastGuard", ours.get("Placement", {}).get("guard"))
     steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] == STEP_TYPE}
-    return StackState(
+    attempts = by_kind.get("Attempts", {}).get("inputs", {})
+    state = StackState(
         stack=stack,
         lease=lease,
         claim=claim.reached_as(lease.sites) if claim and lease else claim,
@@ -98,7 +104,18 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         computer=history.get("computer", ""),
         private_key=_revealed(ours.get("Placement", ours.get("Lease", {})).get("privateKey")) or "",
         guard=_revealed(guard) or "",
+        run_secrets=_revealed(attempts.get("secrets")) or "",
+        last_outputs=next((it.get("outputs", {}) for it in resources if it["type"] == "pulumi:pulumi:Stack"), {}),
     )
+    return _with_run(state, attempts["history"], ours.get("Run", {}).get("record")) if attempts else state
+
+
+def _with_run(state: StackState, history: str, started: str | None) -> StackState:
+    """The history is saved before its attempt has a machine or has started, so the later resources complete it."""
+    saved = RunHistory.model_validate_json(history)
+    record = from_document(AttemptRecord, json.loads(_revealed(started))) if _revealed(started) else None
+    run = saved.placed_on(state.claim, state.expires).knowing(record)
+    return replace(state, run=run, fingerprint=state.fingerprint.model_copy(update={"run": saved.stamp}))
 
 
 def step_of(urn: str) -> str:

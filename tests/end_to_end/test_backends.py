@@ -9,7 +9,6 @@ import sys
 import pytest
 
 from tests.support import s3
-from tests.support.sshd import require
 from tests.support.world import CREATES, ON, SECOND
 
 slow = pytest.mark.slow
@@ -43,19 +42,17 @@ def is_listed_and_reaped(world):
 
 @slow
 @pytest.mark.parametrize("lane", ON)
-def test_the_main_job_runs_with_its_state_in_s3(world, lane):
-    require(s3.missing)
-    with s3.s3_backend(world.box.root / "s3") as variables:
-        world.env |= variables
-        world.up(**ON[lane]).ok()
-        ssh = shlex.split(world.pulumi("stack", "output", "ssh").ok().stdout)
-        assert world.run(*ssh, "python train.py").ok().stdout == "training\n"
-        assert "opens issue-156" in world.cli("doctor").ok().text
-        world.destroy().ok()
-        world.assert_nothing_left()
+def test_the_main_job_runs_with_its_state_in_s3(world, lane, s3_port):
+    world.env |= s3.backend_variables(s3_port)
+    world.up(**ON[lane]).ok()
+    ssh = shlex.split(world.pulumi("stack", "output", "ssh").ok().stdout)
+    assert world.run(*ssh, "python train.py").ok().stdout == "training\n"
+    assert "opens issue-156" in world.cli("doctor").ok().text
+    world.destroy().ok()
+    world.assert_nothing_left()
 
-        world.up(ttlDays=SECOND, bootstrap=False).ok()
-        is_listed_and_reaped(world)
+    world.up(ttlDays=SECOND, bootstrap=False).ok()
+    is_listed_and_reaped(world)
     assert not world.checkpoint().exists()
 
 

@@ -11,7 +11,6 @@ import pytest
 from gpuladder.core.expiry import rfc3339
 from tests.support import s3
 from tests.support.lifetimes import actions, stack_file
-from tests.support.sshd import require
 from tests.support.world import ON, SECOND
 
 pytestmark = pytest.mark.slow
@@ -101,13 +100,11 @@ def test_without_the_passphrase_a_guard_cannot_run_and_skipping_it_leaves_nothin
     assert world.resources() == []
 
 
-def test_a_state_in_a_bucket_is_reaped_with_no_passphrase_and_broken_settings(world):
-    require(s3.missing)
-    with s3.s3_backend(world.box.root / "s3") as variables:
-        world.env |= variables
-        world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
-        append(world.project / "Pulumi.yaml", CONFLICT)
-        assert actions(world.cli("reap", "--json", env=FORGOTTEN)) == {"issue-156": "destroyed"}
+def test_a_state_in_a_bucket_is_reaped_with_no_passphrase_and_broken_settings(world, s3_port):
+    world.env |= s3.backend_variables(s3_port)
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    append(world.project / "Pulumi.yaml", CONFLICT)
+    assert actions(world.cli("reap", "--json", env=FORGOTTEN)) == {"issue-156": "destroyed"}
     world.assert_nothing_left()
 
 
@@ -162,16 +159,8 @@ def test_a_state_that_was_cut_short_is_restored_or_its_machine_adopted(world, co
     assert (world.outputs()["machineId"], world.outputs()["ready"]) == (world.machine()["id"], True) == (machine, True)
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", str(tmp_path)], capture_output=True)
-    if mounted.returncode:
-        pytest.skip("Only root can mount a small disk.")
-    yield tmp_path
-    subprocess.run(["umount", "-l", str(tmp_path)], check=True)
-
-
-def test_a_disk_that_fills_in_mid_up_leaves_a_usable_stack_and_a_full_one_ends_billing(world, small_disk):
+def test_a_disk_that_fills_in_mid_up_leaves_a_usable_stack_and_a_full_one_ends_billing(world, shrink, tmp_path):
+    small_disk = shrink(tmp_path, 4)
     for name in ("state", "own", "tmp"):
         (small_disk / name).mkdir()
     world.project = shutil.copytree(world.project, small_disk / "project", symlinks=True)

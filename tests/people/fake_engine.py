@@ -3,16 +3,21 @@
 import base64
 import json
 
+from pulumi.dynamic import CreateResult, DiffResult
+
 from gpuladder.core.burn import cap_of
 from gpuladder.core.errors import REPORTED
 from gpuladder.core.records import Claim, Presence
 from gpuladder.core.terms import asked_terms
-from gpuladder.engine.state import parse_state
+from gpuladder.engine.state import STEP_TYPE, parse_state
 from gpuladder.lanes.ladder import check_machine_fits
+from providers.attempts import AttemptsProvider
 from providers.deadline import DeadlineProvider
 from providers.lease import LeaseProvider, lease_inputs
 from providers.machine import MachineProvider, Power
 from providers.placement import PlacementProvider
+from providers.resource import Provider
+from providers.run import RunProvider
 from tests.people.story import RESOURCES
 
 STACK = "issue-156"
@@ -20,8 +25,19 @@ STACK = "issue-156"
 
 PROVIDERS = dict(
     zip(RESOURCES, (LeaseProvider(), PlacementProvider(), MachineProvider(), DeadlineProvider()), strict=True)
-)
+) | {"Attempts": AttemptsProvider(), "Run": RunProvider()}
+_TYPES = {"machine": "pulumi-python:dynamic/gpuladder:Pod", "preflight": STEP_TYPE}
 _ERRORS = {kind.__name__: kind for kind in REPORTED}
+
+
+class _Step(Provider):
+    """The bootstrap, which always passes."""
+
+    def create(self, props):
+        return CreateResult("step", {"triggers": props["triggers"]})
+
+    def diff(self, _id, olds, news):
+        return DiffResult(changes=olds != news, replaces=["triggers"] * (olds != news))
 
 
 def sealed(text):
@@ -37,7 +53,7 @@ class Snapshot:
     def parsed(self, with_secrets):
         if with_secrets not in self._parsed:
             items = [
-                {"type": f"pulumi-python:dynamic/gpuladder:{'Pod' if kind == 'machine' else kind}"}
+                {"type": _TYPES.get(kind, f"pulumi-python:dynamic/gpuladder:{kind}"), "urn": kind}
                 | {side: values if with_secrets else _without_secrets(values) for side, values in resource.items()}
                 for kind, resource in self.resources.items()
             ]
@@ -49,27 +65,27 @@ class Snapshot:
 
 
 def _without_secrets(values):
-    return values | {key: sealed(values[key]) for key in ("guard", "lastGuard") if key in values}
+    return values | {key: sealed(values[key]) for key in ("guard", "lastGuard", "secrets") if key in values}
 
 
 class FakeEngine:
     def __init__(self, call):
         self.state, self._call, self.updating = Snapshot(), call, False
 
-    def up(self, request, hold, now, replace=()):
+    def up(self, request, hold, now, replace=(), **more_for_the_lease):
         """The program, as far as the Deadline. Returns the outputs."""
         self.updating, settings = True, request.settings
-        lease = self._register("Lease", lease_inputs(request, True), replace)
+        lease = self.register("Lease", lease_inputs(request, True) | more_for_the_lease, replace)
         order = {"request": request.to_json(), "lease": lease["record"], "privateKey": lease["privateKey"]}
-        placement = self._register("Placement", order, replace)
+        placement = self.register("Placement", order, replace)
         claim = Claim.model_validate(placement["claim"])
         check_machine_fits(claim, settings, now, hold.expires if hold else None)
         power = Power(stopped=settings.stopped, boot_seconds=60, cap=cap_of(settings)).dump()
         given = {"claim": placement["claim"], "privateKey": placement["privateKey"]}
-        machine = self._register("machine", given | {"power": power}, replace)
+        machine = self.register("machine", given | {"power": power}, replace)
         asked = asked_terms(claim, settings, hold)
         wanted = {"terms": asked.terms.dump(), "guard": asked.guard, "holding": hold is not None, "tickSeconds": 1}
-        deadline = self._register("Deadline", machine | wanted, replace)
+        deadline = self.register("Deadline", machine | wanted, replace)
         self._delete_doomed()
         return claim, Presence.model_validate(machine["presence"]), deadline["terms"]["expires"]
 
@@ -79,12 +95,15 @@ class FakeEngine:
             if not self._ask(kind, "read", "id", resource["outputs"]).id:
                 self.state = self.state.without(kind)
         self._delete_doomed()
-        for kind in reversed(RESOURCES):
-            if resource := self.state.resources.get(kind):
+        self.delete_all_but()
+
+    def delete_all_but(self, *kept):
+        for kind in ("Attempts", "Run", "preflight", *reversed(RESOURCES)):
+            if kind not in kept and (resource := self.state.resources.get(kind)):
                 self._ask(kind, "delete", "id", resource["outputs"])
                 self.state = self.state.without(kind)
 
-    def _register(self, kind, inputs, replace):
+    def register(self, kind, inputs, replace=()):
         old, doomed = self.state.resources.get(kind), self.state.doomed
         kept = old if kind not in replace else None
         news = self._ask(kind, "check", kept["inputs"] if kept else {}, inputs).inputs
@@ -109,7 +128,7 @@ class FakeEngine:
 
     def _ask(self, kind, method, *arguments):
         try:
-            return getattr(PROVIDERS[kind], method)(*arguments)
+            return getattr(PROVIDERS.get(kind) or _Step(), method)(*arguments)
         except Exception as error:
             # A provider's error crosses the engine as text.
             if type(error).__module__ == "builtins" and type(error).__name__ in _ERRORS:

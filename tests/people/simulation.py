@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 
 from gpuladder.api import ending, lifecycle, reap
@@ -43,8 +43,8 @@ class Clone:
     journals: dict = field(default_factory=dict)
 
 
-@cache
-def _settings(lane, items, instructions=NO_INSTRUCTIONS):
+@lru_cache(4096)
+def settings_of(lane, items, instructions=NO_INSTRUCTIONS):
     common = {"owner": "ada", "gpuType": "H100", "maxTtlDays": 200}
     return parse_settings(common | _ON[lane] | dict(items), BOTH_CLOUDS, "ada", instructions)
 
@@ -52,7 +52,7 @@ def _settings(lane, items, instructions=NO_INSTRUCTIONS):
 @lru_cache(4096)
 def _request(lane, items, stopped, keep_machine):
     instructions = Instructions(stopped=stopped, keep_machine=keep_machine)
-    return request_for(STACK, _settings(lane, items, instructions), BOTH_CLOUDS, instructions=instructions)
+    return request_for(STACK, settings_of(lane, items, instructions), BOTH_CLOUDS, instructions=instructions)
 
 
 class Simulation:
@@ -75,7 +75,7 @@ class Simulation:
         self.lock = None
         self.handicap, self.countdown, self.interrupt = None, None, None
         self.lines, self.expires, self.longest, self.watchdog_ran = [], None, DAY, False
-        self.clock = Clock(self)
+        self.clock, self.outputs = Clock(self), {}
 
     # What the witness sees.
 
@@ -170,11 +170,16 @@ class Simulation:
         self.cloud.run_watchdogs(self.saved)
 
     def _extend_from_the_other_clone(self):
+        with self.as_the_other_clone():
+            self._run(lambda: lifecycle.extend(self._context(), NAME, 2, None))
+
+    @contextmanager
+    def as_the_other_clone(self):
         reapers = self.handicap, self.engine.updating, os.environ.pop(DOCUMENT_VARIABLE, None)
         # The state is in one folder, so a full disk is everybody's.
         self.clone, self.other = self.other, self.clone
         self.handicap = self.handicap if self.handicap == "full disk" else None
-        self._run(lambda: lifecycle.extend(self._context(), NAME, 2, None))
+        yield
         self.clone, self.other = self.other, self.clone
         self.handicap, self.engine.updating, instructions = reapers
         os.environ.update({DOCUMENT_VARIABLE: instructions} if instructions else {})
@@ -253,7 +258,7 @@ class Project:
         return [guard] if (guard := self._world.clone.config.get("guard")) else []
 
     def settings(self, stack=None):
-        return _settings(self._world.lane, tuple(self.own(stack).items()) if stack else ())
+        return settings_of(self._world.lane, tuple(self.own(stack).items()) if stack else ())
 
     def without_settings(self):
         return nullcontext("bare")
@@ -281,6 +286,9 @@ class Backend:
             raise SettingsError("incorrect passphrase")
         return self._world.engine.state.parsed(True)
 
+    def outputs(self, stack):
+        return self._world.outputs
+
     def existing(self, name):
         return self.state(STACK)
 
@@ -303,6 +311,19 @@ class Backend:
 
     def repair_state_file(self, stack):
         pass
+
+
+def outputs_of(claim, presence):
+    outputs = {"name": NAME.machine, "lane": claim.site.lane, "rung": claim.rung.name, "machineId": claim.machine.id}
+    outputs |= {"gpuType": "H100", "gpuCount": claim.rung.gpu_count, "costPerHour": 1, "selection": claim.selection}
+    return outputs | {
+        "host": "",
+        "port": 0,
+        "user": "",
+        "ssh": "ssh" if presence.address else "",
+        "commit": "",
+        "ready": True,
+    }
 
 
 class PulumiRunner:
@@ -329,10 +350,7 @@ class PulumiRunner:
             request = _request(world.lane, config, instructions.stopped, instructions.keep_machine)
             world.longest = max(world.longest, request.settings.ttl_days * DAY + 1)
             claim, presence, world.expires = world.engine.up(request, instructions.held_terms, world.time, replace)
-        outputs = {"name": NAME.machine, "lane": world.lane, "rung": claim.rung.name, "machineId": claim.machine.id}
-        outputs |= {"gpuType": "H100", "gpuCount": claim.rung.gpu_count, "costPerHour": 1, "selection": claim.selection}
-        outputs |= {"host": "", "port": 0, "user": "", "ssh": "ssh" if presence.address else "", "commit": ""}
-        return outputs | {"expiresAt": rfc3339(world.expires), "ready": True}
+        world.outputs = outputs_of(claim, presence) | {"expiresAt": rfc3339(world.expires)}
 
     def destroy(self, fingerprint=None):
         self._world._call()
@@ -355,7 +373,7 @@ class PulumiRunner:
             del os.environ[DOCUMENT_VARIABLE]
 
 
-class _Lanes:
+class Lanes:
     def __init__(self, clock=None, project=None):
         self.clock = clock
 
@@ -367,7 +385,7 @@ class _Lanes:
         return world.cloud if site.lane == world.lane else FakeCloud(site.lane, world.now, world._call)
 
 
-class _Current:
+class Current:
     """Passes each call on to a part of the current simulation."""
 
     def __init__(self, part):
@@ -386,7 +404,7 @@ class _OneThread(nullcontext):
         return self
 
 
-def _run_guard(state, command, lanes):
+def run_guard(state, command, lanes):
     world = Simulation.current
     world._call()
     live = world.cloud.rented.get(state.claim.machine.id)
@@ -404,20 +422,27 @@ def _write_journal(journal, entries):
     Simulation.current.clone.journals[journal._lease.token] = entries
 
 
+def patch(monkeypatch, everywhere):
+    for modules, patches in everywhere.items():
+        for module in modules:
+            for name, value in patches.items():
+                monkeypatch.setattr(f"{module}.{name}", value)
+
+
 def install(monkeypatch):
     """Every door to the outside, and nothing else."""
-    cloud, nothing = _Current("cloud"), lambda *_, **__: None
+    cloud, nothing = Current("cloud"), lambda *_, **__: None
     everywhere = {
-        ("gpuladder.api.context",): {"Backend": Backend, "Lanes": _Lanes},
+        ("gpuladder.api.context",): {"Backend": Backend, "Lanes": Lanes},
         ("gpuladder.api.owned_stack", "gpuladder.api.gated_stack"): {"PulumiRunner": PulumiRunner},
         ("gpuladder.api.owned_stack",): {"inputs_for": nothing},
         ("gpuladder.api.lifecycle",): {"read_payload": nothing},
-        ("gpuladder.api.gated_stack",): {"run_guard": _run_guard},
+        ("gpuladder.api.gated_stack",): {"run_guard": run_guard},
         ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks"): {"ThreadPoolExecutor": _OneThread},
         ("gpuladder.api.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
         ("providers.lease", "providers.placement", "providers.machine", "providers.deadline"): {
-            "LANES": _Lanes(),
-            "CLOCK": _Current("clock"),
+            "LANES": Lanes(),
+            "CLOCK": Current("clock"),
         },
         ("providers.lease", "providers.machine"): {"is_update": lambda: Simulation.current.engine.updating},
         ("providers.lease",): {"new_key": lambda: ("private", "public"), "public_half": lambda _: "public"},
@@ -427,10 +452,7 @@ def install(monkeypatch):
         ("gpuladder.local.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},
         ("gpuladder.local.journal",): {"state_path": nothing, "locked": lambda *_: nullcontext()},
     }
-    for modules, patches in everywhere.items():
-        for module in modules:
-            for name, value in patches.items():
-                monkeypatch.setattr(f"{module}.{name}", value)
+    patch(monkeypatch, everywhere)
     monkeypatch.setattr(FileJournal, "_read", _read_journal)
     monkeypatch.setattr(FileJournal, "_write", _write_journal)
     monkeypatch.setattr(FileJournal, "discard", lambda it: Simulation.current.clone.journals.pop(it._lease.token, None))

@@ -1,0 +1,66 @@
+"""A name's family: its own stack, and the numbered ones that a sweep has made. One's failure never stops the others."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from gpuladder.api.context import Context
+from gpuladder.api.results import RunStatuses
+from gpuladder.core.errors import GpuladderError, MachineError, combined_error, local_failure
+from gpuladder.core.events import RunChanged
+from gpuladder.core.names import StackName, bare_stack, parse_stack
+from gpuladder.core.records import Record
+from gpuladder.core.run_status import RunStatus
+from gpuladder.remote.supervisor.workers import for_each
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+
+
+def members_of(context: Context, name: StackName, *, with_runs: bool) -> list[StackName]:
+    backend, pattern = context.backend, rf"{re.escape(name.stack)}(-[0-9]+)?"
+    listed = [stack for stack in backend.names() if re.fullmatch(pattern, bare_stack(stack))]
+    listed = [it for it in listed if not with_runs or backend.run_copy(it).history() or backend.plain_state(it).run]
+    if not listed:
+        raise MachineError(f"Neither {name.stack} nor any {name.stack}-N {'has a run' if with_runs else 'exists'}.")
+    return sorted((parse_stack(bare_stack(stack)) for stack in listed), key=lambda it: (len(it.stack), it.stack))
+
+
+def for_each_member(
+    context: Context, members: Sequence[StackName], act: Callable[[Context, StackName], T], at_once: int
+) -> dict[StackName, T | GpuladderError]:
+    results: dict[StackName, T | GpuladderError] = {}
+    abandoned = threading.Event()
+
+    def one(member: StackName) -> None:
+        worker = context.for_worker(member.stack, abandoned)
+        try:
+            results[member] = act(worker, member)
+        except (GpuladderError, OSError) as error:
+            results[member] = failure = local_failure(error) if isinstance(error, OSError) else error
+            worker.clock.emit(RunChanged(text="failed", status=_status_after(member, failure)))
+
+    try:
+        for_each(members, one, min(at_once, len(members)))
+    finally:
+        abandoned.set()
+    return {member: results[member] for member in members}
+
+
+def statuses(results: dict[StackName, RunStatus | GpuladderError]) -> RunStatuses:
+    rows = (_status_after(member, it) if isinstance(it, GpuladderError) else it for member, it in results.items())
+    return unless_any_failed(RunStatuses(runs=tuple(rows)), results)
+
+
+def unless_any_failed(whole: R, results: Mapping[StackName, object]) -> R:
+    errors = {member.stack: error for member, error in results.items() if isinstance(error, GpuladderError)}
+    if failure := combined_error("\n".join(f"{stack}: {error}" for stack, error in errors.items()), errors.values()):
+        raise failure.with_result(whole)
+    return whole
+
+
+def _status_after(member: StackName, error: GpuladderError) -> RunStatus:
+    if isinstance(error.result, RunStatus):
+        return error.result
+    return RunStatus(name=member.machine, stack=member.stack, state="failed", detail=str(error).partition("\n")[0])

@@ -1,0 +1,135 @@
+"""Run and Family: what `Stack.run` and `Stack.family` return.
+
+Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+
+from gpuladder.api.calls import api_call
+from gpuladder.api.context import Context
+from gpuladder.api.results import AllPulled, MachineState, MachineStates, Pulled, RunStatuses
+from gpuladder.core.names import StackName
+from gpuladder.core.run_status import RunStatus
+
+Folder = str | PathLike[str] | None
+_AT_ONCE = 8
+
+
+class Run:
+    """A stack's latest run. It keeps no state, so `Stack.last_run` gives the same in any process, on any computer."""
+
+    def __init__(self, name: StackName, context: Callable[[], Context]) -> None:
+        self._name, self._context = name, context
+
+    def __repr__(self) -> str:
+        return f"Run({self._name.stack!r})"
+
+    @api_call
+    def status(self) -> RunStatus:
+        """How it stands. It works after the machine has gone."""
+        from gpuladder.api.run_status import status
+
+        return status(self._context(), self._name)
+
+    @api_call
+    def wait(self, *, to: Folder = None, pull: bool = True) -> RunStatus:
+        """Follows it to its end, recovering it if need be, and pulls its results to `to` or to results/STACK.
+
+        The log comes as LogText events. A command that has failed is no error: see the result's `state`."""
+        from gpuladder.api.run_waiting import wait
+
+        return wait(self._context(), self._name, as_path(to), pull=pull)
+
+    @api_call
+    def logs(self, *, follow: bool = False) -> RunStatus:
+        """Emits the log from its beginning, as LogText events. With `follow`, it goes on until the attempt ends."""
+        from gpuladder.api.run_waiting import logs
+
+        return logs(self._context(), self._name, follow)
+
+    @api_call
+    def cancel(self) -> RunStatus:
+        """Ends the command and all its processes. What it has written so far is saved."""
+        from gpuladder.api.run_waiting import cancel
+
+        return cancel(self._context(), self._name)
+
+    @api_call
+    def pull(self, *paths: str, to: Folder = None) -> Pulled:
+        """Fetches and verifies the outputs, or these paths. A finished run's machine is then released."""
+        from gpuladder.api.pulling import pull
+
+        return pull(self._context(), self._name, paths, as_path(to))
+
+
+class Family:
+    """A name's stack and those of its sweep. Each method acts on all, and raises at the end if it failed on any."""
+
+    def __init__(self, name: StackName, context: Callable[[], Context]) -> None:
+        self._name, self._context = name, context
+
+    def __repr__(self) -> str:
+        return f"Family({self._name.stack!r})"
+
+    @api_call
+    def status(self) -> RunStatuses:
+        from gpuladder.api.run_status import status
+
+        return self._statuses(status, _AT_ONCE)
+
+    @api_call
+    def wait(self, *, to: Folder = None, pull: bool = True) -> RunStatuses:
+        """Each member's results go to a folder of its name, below `to` or results/."""
+        from gpuladder.api.run_waiting import wait
+
+        return self._statuses(lambda worker, member: wait(worker, member, _below(to, member), pull=pull), None)
+
+    @api_call
+    def cancel(self) -> RunStatuses:
+        from gpuladder.api.run_waiting import cancel
+
+        return self._statuses(cancel, _AT_ONCE)
+
+    @api_call
+    def pull(self, *paths: str, to: Folder = None) -> AllPulled:
+        from gpuladder.api.family import for_each_member, members_of, unless_any_failed
+        from gpuladder.api.pulling import pull
+
+        members = members_of(context := self._context(), self._name, with_runs=True)
+        results = for_each_member(
+            context, members, lambda worker, it: pull(worker, it, paths, _below(to, it)), _AT_ONCE
+        )
+        return unless_any_failed(
+            AllPulled(pulls=tuple(it for it in results.values() if isinstance(it, Pulled))), results
+        )
+
+    @api_call
+    def terminate(
+        self, *, skip_guard: bool = False, ignore_lock: bool = False, confirm: Callable[[str], bool] | None = None
+    ) -> MachineStates:
+        """`confirm`, if given, is asked once for all."""
+        from gpuladder.api.ending import require_consent, terminate
+        from gpuladder.api.family import for_each_member, members_of, unless_any_failed
+
+        members = members_of(context := self._context(), self._name, with_runs=False)
+        require_consent(confirm, f"Delete {', '.join(it.machine for it in members)}, and everything on their disks?")
+        results = for_each_member(
+            context, members, lambda worker, it: terminate(worker, it, skip_guard, ignore_lock), _AT_ONCE
+        )
+        ended = tuple(it for it in results.values() if isinstance(it, MachineState))
+        return unless_any_failed(MachineStates(machines=ended), results)
+
+    def _statuses(self, act: Callable[[Context, StackName], RunStatus], at_once: int | None) -> RunStatuses:
+        from gpuladder.api.family import for_each_member, members_of, statuses
+
+        members = members_of(context := self._context(), self._name, with_runs=True)
+        return statuses(for_each_member(context, members, act, at_once or len(members)))
+
+
+def as_path(folder: Folder) -> Path | None:
+    return None if folder is None else Path(folder)
+
+
+def _below(folder: Folder, member: StackName) -> Path | None:
+    return None if folder is None else Path(folder, member.stack)

@@ -1,0 +1,120 @@
+"""Sweeps: one stack and one run for each combination of values, some at a time."""
+
+import itertools
+import json
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from gpuladder.api.context import Context
+from gpuladder.api.family import for_each_member, statuses
+from gpuladder.api.owned_stack import SettingChanges
+from gpuladder.api.results import RunStatuses
+from gpuladder.api.run_starting import start
+from gpuladder.api.run_status import status
+from gpuladder.api.run_waiting import wait
+from gpuladder.core.errors import NoComputeAvailableError, SettingsError
+from gpuladder.core.events import RunChanged
+from gpuladder.core.names import StackName, parse_name
+from gpuladder.core.run_status import RunStatus
+
+MOST_MEMBERS = 256
+# Each `up` takes a few hundred MB of this computer's memory.
+DEFAULT_PARALLEL = 8
+
+
+def combinations(each: Mapping[str, Sequence[object]]) -> list[dict[str, str]]:
+    """The last variable changes fastest."""
+    if not each or any(isinstance(values, str) or not values for values in each.values()):
+        raise SettingsError("A sweep needs a list of values for each variable, as in --each LR=0.1,0.01.")
+    if (count := math.prod(map(len, each.values()))) > MOST_MEMBERS:
+        raise SettingsError(f"That sweep has {count} members, and the limit is {MOST_MEMBERS}.")
+    return [dict(zip(each, map(str, values), strict=True)) for values in itertools.product(*each.values())]
+
+
+def sweep(
+    context: Context,
+    name: StackName,
+    flags: SettingChanges,
+    each: Mapping[str, Sequence[object]],
+    *,
+    parallel: int | None,
+    detach: bool,
+    to: Path | None,
+    wait_for_capacity: bool,
+) -> RunStatuses:
+    """Detached, it returns once the last member has started. With no `parallel` as well, all start at once."""
+    members = {parse_name(name.stack, str(number)): values for number, values in enumerate(combinations(each), 1)}
+    inherited = context.project.own_as_changes(name.stack)
+    shared_env = json.loads(flags.get("runEnv") or "null") or context.project.settings(name.stack).run_env
+    waits, turns = not detach or parallel is not None, _Turns(len(members))
+
+    def run_member(worker: Context, member: StackName) -> RunStatus:
+        changes = inherited | dict(flags) | {"runEnv": json.dumps(shared_env | members[member])}
+        with turns.taken() as turn:
+            while True:
+                try:
+                    start(worker, member, changes, wait_for_capacity=wait_for_capacity, unless_succeeded=True)
+                    break
+                except NoComputeAvailableError:
+                    worker.clock.say("no room yet")
+                    if not (waits and turn.wait_for_room()):
+                        raise
+            turn.started()
+            if not waits:
+                return status(worker, member)
+            folder = to and to / member.stack
+            return wait(
+                worker, member, folder, pull=not detach, for_as_long_as=lambda: not detach or turns.any_unstarted
+            )
+
+    for member, values in members.items():
+        detail = " ".join(f"{key}={value}" for key, value in values.items())
+        queued = RunStatus(name=member.machine, stack=member.stack, state="starting", detail=detail)
+        context.clock.about(member.stack).emit(RunChanged(text="queued", status=queued))
+    return statuses(for_each_member(context, list(members), run_member, parallel or DEFAULT_PARALLEL))
+
+
+class _Turns:
+    """A member that finds no capacity, or the burn cap full, tries again whenever another has ended."""
+
+    def __init__(self, members: int) -> None:
+        self._changed = threading.Condition()
+        self._unstarted, self._busy, self._ended = members, 0, 0
+        self._local = threading.local()
+
+    @property
+    def any_unstarted(self) -> bool:
+        return self._unstarted > 0
+
+    @contextmanager
+    def taken(self) -> Iterator[Self]:
+        with self._changed:
+            self._busy += 1
+            self._local.seen, self._local.started = self._ended, False
+        try:
+            yield self
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._ended += self._local.started
+                self._unstarted -= not self._local.started
+                self._changed.notify_all()
+
+    def started(self) -> None:
+        with self._changed:
+            self._local.started = True
+            self._unstarted -= 1
+
+    def wait_for_room(self) -> bool:
+        """False where no other member is left that could make any."""
+        with self._changed:
+            self._busy -= 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._ended > self._local.seen or not self._busy)
+            self._busy += 1
+            has_room, self._local.seen = self._ended > self._local.seen, self._ended
+            return bool(has_room)

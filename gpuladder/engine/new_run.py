@@ -1,0 +1,107 @@
+"""A run as its settings describe it: its identity, and what the machine's supervisor is told."""
+
+import hashlib
+import math
+import secrets
+
+from gpuladder.config.envfile import as_masks
+from gpuladder.config.run_settings import RunSettings
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.expiry import expiry_of, rfc3339, utc
+from gpuladder.core.policy import Policy
+from gpuladder.core.records import Claim
+from gpuladder.core.run_history import RunHistory
+from gpuladder.lanes.settings import Settings
+from gpuladder.local.payload import folder_of
+from gpuladder.remote.supervisor.job import Job, StoreAccess
+
+# While a run lasts, its own settings and those that choose its code stay as they were when it began.
+FIXED_SETTINGS = (
+    *(name for name in RunSettings.model_fields if name not in Policy.model_fields and name != "keep"),
+    *("repo", "ref", "repo_auth", "upload_from", "setup", "bootstrap", "skip_checks"),
+)
+_MOST_KEYS = 100
+
+
+def key_of(settings: Settings) -> str:
+    return _digest(settings.run, sorted(settings.run_env.items()), settings.run_tag)
+
+
+def definition_of(settings: Settings) -> str:
+    return _digest(settings.run, sorted(settings.run_env.items()), settings.outputs, settings.results, settings.ref)
+
+
+def new_history(settings: Settings, earlier: RunHistory | None, now: float) -> RunHistory:
+    if not settings.bootstrap:
+        raise SettingsError("A run needs a bootstrapped machine. Remove `bootstrap: false`, or --no-bootstrap.")
+    return RunHistory(
+        id=f"{utc(now):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        key=key_of(settings),
+        earlier_keys=(*earlier.earlier_keys, *[earlier.key] * earlier.has_started)[-_MOST_KEYS:] if earlier else (),
+        definition=definition_of(settings),
+        created=now,
+        results=settings.results,
+        outputs=settings.outputs,
+        checkpoints=settings.checkpoints,
+        recoveries=settings.recoveries,
+        max_seconds=settings.max_hours and settings.max_hours * 3600,
+        folder=folder_of(settings),
+        keep=settings.keep,
+        retired=earlier.retired if earlier else (),
+    )
+
+
+def expiry_warning(settings: Settings, claim: Claim | None, now: float) -> str | None:
+    expires = expiry_of(claim.marker.life_start if claim else int(now), settings)
+    if settings.max_hours is None or now + settings.max_hours * 3600 <= expires:
+        return None
+    days = math.ceil((settings.ttl_days + (now + settings.max_hours * 3600 - expires) / 86400) * 100 + 1) / 100
+    return (
+        f"`maxHours` ({settings.max_hours:g}) outlasts the machine, which expires at {rfc3339(expires)}. The run is "
+        f"ended and saved then. To give it all its time, set `ttlDays` (--ttl-days) to {days:g} or more."
+    )
+
+
+def job_for(run: RunHistory, settings: Settings, store: StoreAccess | None, claim: Claim) -> Job:
+    assert settings.run is not None
+    first, placed = run.record if run.has_started else None, run.but(claim=claim)
+    key = [value for name, value in (store.options if store else {}).items() if "access_key" in name or name == "token"]
+    return Job(
+        run_id=run.id,
+        stack=claim.marker.stack,
+        name=claim.name,
+        attempt=run.attempt,
+        last_attempt=run.recoveries + 1,
+        command=settings.run,
+        env=settings.run_env,
+        outputs=list(run.outputs),
+        checkpoints=list(run.checkpoints),
+        checkpoint_seconds=settings.checkpoint_minutes * 60,
+        store=store,
+        commit=first.commit if first else "",
+        started_at=first.started_at if first else None,
+        max_seconds=run.max_seconds,
+        stall_seconds=settings.stall_minutes and settings.stall_minutes * 60,
+        kill_after_seconds=settings.kill_after_seconds,
+        patience_seconds=settings.grace_minutes * 30,
+        retry_on=list(settings.retry_on),
+        notify=settings.notify or "",
+        masks=as_masks(*key).splitlines(),
+        hidden_variables=list(settings.credential_variables()),
+        machine={
+            "name": claim.name,
+            "id": claim.machine.id,
+            "lane": claim.site.lane,
+            "rung": claim.rung.name,
+            "gpuType": claim.rung.gpu_type,
+            "gpuCount": claim.rung.gpu_count,
+            "costPerHour": claim.cost_per_hour,
+        },
+        earlier_cost=sum(lost.dollars for lost in run.lost),
+        cost_per_hour=claim.cost_per_hour,
+        billed_from=placed.billed_from,
+    )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,29 @@
+"""Plan: which resources one `up` of gpuladder's own program declares."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuladder.core.run_history import RunHistory
+from gpuladder.engine.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    history: RunHistory
+    # RunSecrets as JSON, or nothing to keep those that the state has.
+    secrets: str = field(default="", repr=False)
+    # Whether the history's attempt is to be started, if it has not been.
+    start: bool = False
+    # Where uploaded code is kept for later attempts.
+    code_folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    # None where nothing is declared but the run's history.
+    inputs: Inputs | None
+    run: RunPlan | None = None
+    needs_machine: bool = False
+    # The stack's outputs, where there is no machine to give them.
+    outputs: dict[str, Any] = field(default_factory=dict)

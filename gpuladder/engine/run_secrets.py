@@ -1,0 +1,29 @@
+"""What the state keeps, encrypted, so that any client can give a run its next attempt without the user's files."""
+
+from typing import Any, Self
+
+from pydantic import Field
+
+from gpuladder.core.records import Record
+from gpuladder.core.run_record import RUN_FORMAT
+from gpuladder.lanes.settings import Settings
+from gpuladder.local.payload import Payload
+
+
+class RunSecrets(Record):
+    format: int = RUN_FORMAT
+    # Those that were given, by key.
+    config: dict[str, Any] = Field(repr=False)
+    has_settings: bool
+    payload: Payload = Field(repr=False)
+    # By obstore's names, the endpoint and the key of `results`.
+    store_options: dict[str, str] = Field(repr=False)
+
+    @classmethod
+    def of(cls, settings: Settings, has_settings: bool, payload: Payload, store_options: dict[str, str]) -> Self:
+        config = settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"stopped"})
+        return cls(config=config, has_settings=has_settings, payload=payload, store_options=store_options)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.config)
