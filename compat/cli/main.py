@@ -1,6 +1,6 @@
 """`cli.main` of the first release."""
 
-from gpuladder.cli.main import (
+from gpuladder.cli.app import (
     Command,
     DryRun,
     Issue,
@@ -9,6 +9,8 @@ from gpuladder.cli.main import (
     Suffix,
     Yes,
     app,
+)
+from gpuladder.cli.main import (
     bootstrap,
     doctor,
     extend,

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from gpuladder.config.instructions import instructions_in
+from gpuladder.engine.backend import Backend
 from gpuladder.engine.operations import PulumiRunner
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.local.clock import CallbackClock
@@ -16,6 +17,7 @@ __all__ = ["Runs"]
 class Runs:
     def __init__(self, project: ProjectFolder, stack: str, say: Callable[[str], None], *, create: bool = False) -> None:
         self._runner = PulumiRunner(project, stack, CallbackClock(lambda event: say(event.line)), create=create)
+        self._outputs = lambda: Backend(project).outputs(stack)
 
     def configure(self, changes: Mapping[str, str | None]) -> None:
         self._runner.configure(changes)
@@ -25,7 +27,8 @@ class Runs:
 
     def up(self, env: Mapping[str, str] | None = None, replace: Sequence[str] = ()) -> dict[str, Any]:
         variables = dict(env or {})
-        return self._runner.up(instructions_in(os.environ | variables), replace, **variables)
+        self._runner.up(instructions_in(os.environ | variables), replace, **variables)
+        return self._outputs()
 
     def destroy(self, *, recover: bool = True) -> None:
         self._runner.destroy(free_dead_lock=recover)

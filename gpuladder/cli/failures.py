@@ -12,6 +12,14 @@ from gpuladder.core.errors import GpuladderError, local_failure, reported_class,
 _USAGE = 2
 
 
+class RunsFailed(GpuladderError):
+    """A run that was followed to its end has not succeeded. Its status has been shown, and gives the exit code."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def run(app: typer.Typer, words: list[str]) -> int:
     # Read from the words, since a mistake in them comes before any flag is parsed. The sandbox runs other commands.
     as_json = "--json" in takewhile("--".__ne__, words) and words[0] != "sandbox"
@@ -24,6 +32,8 @@ def run(app: typer.Typer, words: list[str]) -> int:
     try:
         # On its own, Typer exits. Otherwise it returns a code only after Ctrl-C.
         code = app(words, prog_name="gpuladder", standalone_mode=not as_json)
+    except RunsFailed as error:
+        return failed("RunFailed", str(error), error.status, _found_all_the_same(error))
     except (GpuladderError, OSError) as raised:
         cause = local_failure(raised) if isinstance(raised, OSError) else raised
         print(with_class_name(cause), file=sys.stderr)

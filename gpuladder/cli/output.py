@@ -9,9 +9,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from gpuladder.cli import views
+from gpuladder.cli import run_views, views  # noqa: F401 (run_views adds to views)
 from gpuladder.core.errors import GpuladderError
-from gpuladder.core.events import Event, StackReaped, Started, Warned
+from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Warned
 from gpuladder.core.records import Record
 from gpuladder.core.tables import table
 
@@ -29,6 +29,13 @@ class Output:
             self._spinner.close()
             if self._console.is_terminal:
                 self._spinner.enter_context(self._console.status(Text(event.text)))
+        elif isinstance(event, LogText):
+            self._spinner.close()
+            stream = sys.stderr if self.as_json else sys.stdout
+            stream.buffer.write(event.data)
+            stream.buffer.flush()
+        elif isinstance(event, RunChanged):
+            self._spinner.close()
         elif not (self.as_json and isinstance(event, StackReaped)):
             stack = f"{event.stack}: " if self.name_stacks and event.stack else ""
             self.write(stack + event.line, "yellow" if isinstance(event, Warned) else "")

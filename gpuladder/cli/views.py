@@ -14,6 +14,7 @@ from gpuladder.api.results import (
     Listing,
     MachineChecks,
     MachineState,
+    MachineStates,
     Plan,
     ReapReport,
     SshInclude,
@@ -48,7 +49,7 @@ def as_json(result: Record) -> dict[str, Any]:
                 for row in result.intents
             ]
             return {"intents": rows}
-        case MachineState() | MachineChecks() | Plan():
+        case MachineState() | MachineStates() | MachineChecks() | Plan():
             return result.dump()
     return result.model_dump(mode="json", by_alias=True)
 
@@ -80,6 +81,12 @@ def _state(machine: MachineState) -> Iterator[Part]:
         yield f"{machine.name} is {machine.state}. Its disk is kept, and billed, until it expires at {expires}."
     else:
         yield f"{machine.name} is {machine.state}. Nothing of it is billing."
+
+
+@as_text.register
+def _states(ended: MachineStates) -> Iterator[Part]:
+    for machine in ended.machines:
+        yield from _state(machine)
 
 
 @as_text.register

@@ -48,7 +48,7 @@ def test_every_command_has_its_call():
 
     from gpuladder.cli.main import app
 
-    calls = {*dir(gpuladder.Project), *dir(gpuladder.Stack), *gpuladder.__all__}
+    calls = {*dir(gpuladder.Project), *dir(gpuladder.Stack), *dir(gpuladder.Run), *gpuladder.__all__}
     renamed = {"ssh": "ssh_command", "ssh-config": "ssh_include", "list-ephemeral": "list"}
     commands = set(typer.main.get_command(app).commands) - {"sandbox"}
     assert [command for command in commands if renamed.get(command, command) not in calls] == []

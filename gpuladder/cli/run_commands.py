@@ -1,0 +1,217 @@
+"""The commands for runs. Where one shows a run's log, the log has stdout to itself."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import gpuladder
+from gpuladder.cli.app import (
+    All,
+    Command,
+    ContainerDiskGb,
+    DryRun,
+    GpuCount,
+    GpuType,
+    Intent,
+    Issue,
+    Json,
+    Name,
+    Ref,
+    Suffix,
+    TtlDays,
+    VolumeGb,
+    WaitForCapacity,
+    on_project,
+    on_stack,
+    output,
+    stack_name,
+)
+from gpuladder.cli.failures import RunsFailed
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.names import short_name
+
+if TYPE_CHECKING:
+    from gpuladder import RunStatus, RunStatuses, Stack
+    from gpuladder.api.stack import RunWanted
+
+To = Annotated[Path | None, typer.Option("--to", metavar="DIR", help="Pull there, and not to results/STACK.")]
+
+
+def add_to(app: typer.Typer) -> None:
+    for command in (run, status, logs, wait, cancel, pull):
+        app.command()(command)
+
+
+def run(
+    name: Name = None,
+    command: Command = None,
+    issue: Issue = None,
+    suffix: Suffix = None,
+    outputs: Annotated[
+        list[str] | None, typer.Option("--output", metavar="PATH", help="A path or glob to bring back.")
+    ] = None,
+    checkpoints: Annotated[
+        list[str] | None, typer.Option("--checkpoint", metavar="PATH", help="A folder to save as it runs.")
+    ] = None,
+    results: Annotated[str | None, typer.Option(metavar="URL", help="Where to save: s3://, gs:// or file://.")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable for the command.")] = None,
+    each: Annotated[list[str] | None, typer.Option(metavar="K=a,b,c", help="One run for each value.")] = None,
+    parallel: Annotated[
+        int | None, typer.Option(min=1, max=64, help="How many of those at a time; 8, unless told.")
+    ] = None,
+    max_hours: Annotated[str | None, typer.Option(metavar="H", help="Its time limit.")] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep the machine afterwards.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")] = False,
+    to: To = None,
+    intent: Intent = None,
+    ttl_days: TtlDays = None,
+    gpu_type: GpuType = None,
+    gpu_count: GpuCount = None,
+    volume_gb: VolumeGb = None,
+    container_disk_gb: ContainerDiskGb = None,
+    ref: Ref = None,
+    wait_for_capacity: WaitForCapacity = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Run a command on a machine, bring back its results, and release the machine."""
+    # With --issue, the command's first word has been taken for NAME.
+    name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
+    stack, line = stack_name(name, issue, suffix), words[0] if len(words) == 1 else words
+    wanted: RunWanted = {
+        "intent": intent,
+        "ttl_days": ttl_days,
+        "gpu_type": gpu_type,
+        "gpu_count": gpu_count,
+        "ref": ref,
+        "volume_gb": volume_gb,
+        "container_disk_gb": container_disk_gb,
+        "outputs": outputs,
+        "checkpoints": checkpoints,
+        "results": results,
+        "env": _assignments("--env", env),
+        "max_hours": max_hours,
+        "keep": keep or None,
+    }
+    values = {key: [value.strip() for value in text.split(",")] for key, text in _assignments("--each", each).items()}
+    if any("" in listed for listed in values.values()):
+        raise SettingsError("--each has an empty value. Write --each K=a,b,c.")
+    if parallel and not values:
+        raise SettingsError("--parallel is for a sweep. Give --each too.")
+
+    def call(it: "Stack") -> "RunStatus | RunStatuses":
+        if values:
+            return it.sweep(
+                line, values, parallel=parallel, detach=detach, to=to, wait_for_capacity=wait_for_capacity, **wanted
+            )
+        started = it.run(line, wait_for_capacity=wait_for_capacity, **wanted)
+        return started.status() if detach else started.wait(to=to)
+
+    if dry_run:
+        on_stack(lambda it: it.plan_run(line, **wanted), (stack, None, None), as_json)
+    else:
+        _follow(call, stack, as_json, many=bool(values), to_the_end=not detach)
+
+
+def status(
+    name: Name = None, issue: Issue = None, suffix: Suffix = None, whole_family: All = False, as_json: Json = False
+) -> None:
+    """Say how a run stands, or every run."""
+    if (name, issue, suffix) == (None, None, None):
+        on_project(lambda project: project.runs(), output(as_json))
+    else:
+        on_stack(lambda it: (it.family if whole_family else it.last_run).status(), (name, issue, suffix), as_json)
+
+
+def logs(
+    name: Name = None,
+    issue: Issue = None,
+    suffix: Suffix = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+) -> None:
+    """Print a run's log."""
+    stack = stack_name(name, issue, suffix)
+    gpuladder.Project.open(on_event=output(events_on_stderr=True).on_event).stack(stack).last_run.logs(follow=follow)
+
+
+def wait(
+    name: Name = None,
+    issue: Issue = None,
+    suffix: Suffix = None,
+    whole_family: All = False,
+    to: To = None,
+    as_json: Json = False,
+) -> None:
+    """Follow a run to its end, recover it if it is lost, and pull its results."""
+    stack = stack_name(name, issue, suffix)
+    _follow(lambda it: (it.family if whole_family else it.last_run).wait(to=to), stack, as_json, many=whole_family)
+
+
+def cancel(
+    name: Name = None, issue: Issue = None, suffix: Suffix = None, whole_family: All = False, as_json: Json = False
+) -> None:
+    """End a run's processes, and save what it has."""
+    on_stack(lambda it: (it.family if whole_family else it.last_run).cancel(), (name, issue, suffix), as_json)
+
+
+def pull(
+    name: Name = None,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Unless given, the outputs.")] = None,
+    issue: Issue = None,
+    suffix: Suffix = None,
+    to: To = None,
+    whole_family: All = False,
+    as_json: Json = False,
+) -> None:
+    """Fetch and verify a run's results, and release its machine."""
+    name, wanted = (None, [name, *(paths or [])]) if name and issue else (name, paths or [])
+    on_stack(
+        lambda it: (it.family if whole_family else it.last_run).pull(*wanted, to=to), (name, issue, suffix), as_json
+    )
+
+
+def _follow(
+    call: Callable[["Stack"], "RunStatus | RunStatuses"],
+    stack: str,
+    as_json: bool,
+    *,
+    many: bool,
+    to_the_end: bool = True,
+) -> None:
+    from gpuladder.cli.run_table import RunTable
+
+    out = RunTable(as_json) if many else output(as_json, events_on_stderr=to_the_end)
+    which = short_name(stack) + (" --all" if many else "")
+
+    def checked() -> "RunStatus | RunStatuses":
+        result = call(gpuladder.Project.open(on_event=out.on_event).stack(stack))
+        runs = result.runs if isinstance(result, gpuladder.RunStatuses) else (result,)
+        if to_the_end and (failed := [run for run in runs if run.exit_status]):
+            message = ", ".join(f"{run.name} is {run.state}" for run in failed)
+            raise RunsFailed(message, failed[0].exit_status).with_result(result)
+        return result
+
+    try:
+        out.show(checked)
+    except KeyboardInterrupt:
+        more = " The same command starts the members that are left." if many else ""
+        typer.echo(
+            f"\nDetached. Whatever has started goes on: `gpuladder wait {which}` follows it again, and "
+            f"`gpuladder cancel {which}` ends it.{more}",
+            err=True,
+        )
+        raise
+    if not to_the_end and not as_json:
+        out.write(f"`gpuladder wait {which}` follows it and pulls the results, and `gpuladder cancel {which}` ends it.")
+
+
+def _assignments(flag: str, given: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for text in given or []:
+        name, equals, value = text.partition("=")
+        if not equals or name.strip() in values:
+            raise SettingsError(f"{flag} {name[:80]}: give each variable once, as NAME=VALUE.")
+        values[name.strip()] = value
+    return values

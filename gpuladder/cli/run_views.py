@@ -1,0 +1,74 @@
+"""Runs and pulls as text for a person."""
+
+import time
+from collections.abc import Iterator
+
+from gpuladder.api.results import AllPulled, Pulled, RunStatuses
+from gpuladder.cli.views import Part, Table, as_text, span
+from gpuladder.core.names import short_name
+from gpuladder.core.run_status import RunStatus
+from gpuladder.core.tables import dollars
+
+HEADER = ("name", "state", "exit", "attempt", "saved", "time", "cost", "detail")
+_LIVE = ("starting", "running", "saving")
+
+
+def cells(run: RunStatus) -> list[str]:
+    exit_code = "-" if run.exit_code is None else str(run.exit_code)
+    saved = "yes" if run.saved else "no"
+    return [run.stack, run.state, exit_code, str(run.attempt), saved, _time(run), f"~{dollars(run.cost)}", run.detail]
+
+
+@as_text.register
+def _run(run: RunStatus) -> Iterator[Part]:
+    facts = [
+        "" if run.exit_code is None else f"exit code {run.exit_code}",
+        f"attempt {run.attempt}" if run.attempt > 1 else "",
+        _time(run) if run.started_at else "",
+        run.commit and f"commit {run.commit[:12]}",
+        f"about {dollars(run.cost)}",
+    ]
+    yield f"{run.name}: {run.state} ({', '.join(filter(None, facts))})"
+    if run.detail:
+        yield f"{run.detail[0].upper()}{run.detail[1:].rstrip('.')}."
+    if run.pulled_to:
+        yield f"Its results are in {run.pulled_to}, verified."
+    elif run.saved and run.results:
+        yield f"Its results are saved in {run.results}."
+    if run.state in _LIVE:
+        return
+    if run.machine in ("none", "gone"):
+        yield "It has no machine, and nothing is billing."
+    else:
+        command, effect = (
+            ("terminate", "ends it") if run.saved or not run.started_at else ("pull", "fetches the results")
+        )
+        yield f"Its machine is {run.machine}, and still bills. `gpuladder {command} {short_name(run.stack)}` {effect}."
+
+
+@as_text.register
+def _runs(found: RunStatuses) -> Iterator[Part]:
+    yield Table(HEADER, [cells(run) for run in found.runs]) if found.runs else "No runs."
+    if billing := [run.stack for run in found.runs if run.state not in _LIVE and run.machine not in ("none", "gone")]:
+        yield f"These have ended, and their machines still bill: {', '.join(billing)}"
+
+
+@as_text.register
+def _pulled(pulled: Pulled) -> Iterator[Part]:
+    noun = "file" if pulled.files == 1 else "files"
+    yield f"{pulled.folder} has {pulled.files} verified {noun} ({pulled.bytes / 1e6:,.1f} MB)."
+    if pulled.run:
+        yield from _run(pulled.run.model_copy(update={"pulled_to": None, "results": None}))
+
+
+@as_text.register
+def _all_pulled(found: AllPulled) -> Iterator[Part]:
+    for pulled in found.pulls:
+        yield from _pulled(pulled)
+
+
+def _time(run: RunStatus) -> str:
+    if run.started_at is None:
+        return "-"
+    seconds = (run.ended_at.timestamp() if run.ended_at else time.time()) - run.started_at.timestamp()
+    return span(seconds) if seconds >= 60 else f"{max(0, seconds):.0f}s"
