@@ -164,9 +164,9 @@ class Witness:
             self.require(running, f"{step.kind} exited 0, and no machine runs")
 
 
-def play(story, world):
+def play(story, world, kind_of_witness=Witness):
     """Returns what the story came across."""
-    witness = Witness(world)
+    witness = kind_of_witness(world)
     for count, step in enumerate(story.steps, 1):
         try:
             witness.watch(step)
