@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import engine_runs, fleet, waits
+from bench import engine_runs, fleet, runs, transfers, waits
 
 PARTS = {
     "floor": engine_runs.against_the_floor,
@@ -11,6 +11,14 @@ PARTS = {
     "list": fleet.listing,
     "reap": fleet.reaping,
     "memory": engine_runs.peak_memory,
+    "run": runs.nothing_to_nothing,
+    "release": runs.release,
+    "log-delay": runs.log_delay,
+    "sweep": runs.sweep,
+    "rclone": transfers.against_rclone,
+    "checkpoint": transfers.checkpoint,
+    "large-log": transfers.large_log,
+    "ten-times": transfers.ten_times,
 }
 
 if set(sys.argv[1:]) - PARTS.keys():

@@ -2,17 +2,12 @@
 
 import json
 import shutil
-import subprocess
-import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-import psutil
-
-from bench.rig import DESTROY, ROUNDS, UP, Figure, new_stack, run, timed
+from bench.rig import DESTROY, ROUNDS, UP, Figure, memory_figure, new_stack, run, sampled_memory, timed
 from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
 
@@ -38,24 +33,10 @@ def against_the_floor() -> Iterator[Figure]:
 
 def peak_memory() -> Iterator[Figure]:
     """Sampled apart from the timings, which sampling would disturb. Ours are the Python processes."""
-    peaks: dict[str, float] = defaultdict(float)
-    with open_sandbox() as box:
+    with open_sandbox() as box, sampled_memory() as peaks:
         for words in (["provision", "1"], ["list"], ["terminate", "1", "--yes"]):
-            child = subprocess.Popen(["gpuladder", *words], cwd=box.project, env=box.env, stdout=subprocess.DEVNULL)
-            while child.poll() is None:
-                with suppress(psutil.Error):
-                    for process in (psutil.Process(child.pid), *psutil.Process(child.pid).children(recursive=True)):
-                        line = " ".join(process.cmdline())
-                        kinds = {
-                            "gpuladder.cli.main": "command",
-                            "python-exec": "program",
-                            "pulumi.dynamic": "provider",
-                        }
-                        for kind in (name for mark, name in kinds.items() if mark in line):
-                            peaks[kind] = max(peaks[kind], process.memory_info().rss / 1e6)
-                time.sleep(0.02)
-    detail = ", ".join(f"{kind} {megabytes:.0f}" for kind, megabytes in peaks.items())
-    yield Figure("peak memory, MB", max(peaks.values()), 200, detail)
+            run(box, "gpuladder", *words)
+    yield memory_figure("peak memory, MB", peaks)
 
 
 def _floor(box: Sandbox, lane: str) -> Path:

@@ -2,11 +2,17 @@
 
 import json
 import subprocess
+import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 from sandbox.world import Sandbox
@@ -14,6 +20,12 @@ from sandbox.world import Sandbox
 ROUNDS = 5
 UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack")
 DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack")
+_OUR_PROCESSES = {
+    "gpuladder.cli.main": "command",
+    "python-exec": "program",
+    "pulumi.dynamic": "provider",
+    "/.gpuladder/supervisor": "supervisor",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,34 @@ def timed(box: Sandbox, *command: str, cwd: Path | None = None) -> float:
     start = time.perf_counter()
     run(box, *command, cwd=cwd)
     return time.perf_counter() - start
+
+
+@contextmanager
+def sampled_memory() -> Iterator[dict[str, float]]:
+    """Fills in the peak resident MB of each kind of our Python processes below this one."""
+    peaks: dict[str, float] = defaultdict(float)
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.05):
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    program, *words = process.cmdline() or [""]
+                    line = " ".join(words) if "python" in program else ""
+                    for kind in (name for mark, name in _OUR_PROCESSES.items() if mark in line):
+                        peaks[kind] = max(peaks[kind], process.memory_info().rss / 1e6)
+
+    with ThreadPoolExecutor(1) as pool:
+        sampling = pool.submit(sample)
+        try:
+            yield peaks
+        finally:
+            done.set()
+        sampling.result()
+
+
+def memory_figure(measure: str, peaks: dict[str, float]) -> Figure:
+    return Figure(measure, max(peaks.values()), 200, ", ".join(f"{kind} {size:.0f}" for kind, size in peaks.items()))
 
 
 def new_stack(box: Sandbox, stack: str, **settings: object) -> None:
