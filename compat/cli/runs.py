@@ -17,7 +17,7 @@ __all__ = ["Runs"]
 class Runs:
     def __init__(self, project: ProjectFolder, stack: str, say: Callable[[str], None], *, create: bool = False) -> None:
         self._runner = PulumiRunner(project, stack, CallbackClock(lambda event: say(event.line)), create=create)
-        self._outputs = lambda: Backend(project).outputs(stack)
+        self._backend, self._stack = Backend(project), stack
 
     def configure(self, changes: Mapping[str, str | None]) -> None:
         self._runner.configure(changes)
@@ -28,7 +28,7 @@ class Runs:
     def up(self, env: Mapping[str, str] | None = None, replace: Sequence[str] = ()) -> dict[str, Any]:
         variables = dict(env or {})
         self._runner.up(instructions_in(os.environ | variables), replace, **variables)
-        return self._outputs()
+        return self._backend.outputs(self._stack)
 
     def destroy(self, *, recover: bool = True) -> None:
         self._runner.destroy(free_dead_lock=recover)
