@@ -119,22 +119,20 @@ def test_no_false_success_no_lost_copy_no_second_start_and_nothing_left_billing(
     trouble.filler.unlink(missing_ok=True)
 
     starts, said = flags.starts(), status(world)
+    left_its_disk = (lane, phase, victim) == ("slurm", "saving", "machine")
     if first.code == 0:
         assert (said["state"], said["saved"], pulled(world)) == ("succeeded", True, {"out/a.txt": "result\n"})
         assert json.loads(bucket.read(f"*/attempt-{said['attempt']}/manifest.json"))["files"][0]["size"] == 7
     else:
         # Only these can be beyond mending, and then the run has not started, or its results are still to be had.
-        assert victim == "store" or (phase, victim) in (
-            ("starting", "client"),
-            ("starting", "disk"),
-            ("starting", "network"),
-        ), first.text
+        at_the_start = phase == "starting" and victim in ("client", "disk", "network")
+        assert victim == "store" or at_the_start or left_its_disk, first.text
         if starts:
             world.cli("wait", "156")
             assert pulled(world) == {"out/a.txt": "result\n"}, first.text
         else:
             assert said["state"] == "failed", first.text
-    lost_its_machine = victim == "machine" and phase != "releasing"
+    lost_its_machine = victim == "machine" and phase != "releasing" and not left_its_disk
     expected = [[2]] if lost_its_machine and phase == "starting" else [[1, 2]] if lost_its_machine else [[1], []]
     assert starts in expected, first.text
 

@@ -225,7 +225,8 @@ class RemoteRun:
         self._disk.keep = True
 
     def mark_pulled(self):
-        self._disk.records[self._run_id] = replace(self.status(), saved=True, pulled=True)
+        if record := self.status():
+            self._disk.records[self._run_id] = replace(record, saved=True, pulled=True)
 
     def read_log(self, offsets, on_log, *, follow_seconds):
         if self.status() and follow_seconds is None:

@@ -88,6 +88,9 @@ class Answers:
 
     def pulled(self) -> None:
         """The client has verified the results, so the machine holds no only copy."""
+        # A run can end before the attempt that this machine was rented for has reached it.
+        if self._folder.record() is None:
+            return
         self._folder.update(saved=True, pulled=True)
         if (current := RunFolder.current(self._workspace)) and current.run_id == self._folder.run_id:
             self._folder.tell_watchdog()

@@ -9,7 +9,7 @@ POD = machine(id="pod1")
 
 
 @pytest.fixture
-def pods():
+def pods(own_home):
     UnlistedPods("one account").add(POD, NOW + 60)
     return UnlistedPods("one account")
 

@@ -154,6 +154,11 @@ def test_a_start_that_is_asked_again_while_the_first_hangs_runs_the_command_once
     assert (machine.finish().state, (machine.checkout / "count").read_text()) == ("succeeded", "ran\n")
 
 
+def test_a_run_that_has_never_been_here_can_be_cancelled_and_marked_as_pulled(machine):
+    machine.remote.mark_pulled()
+    assert machine.remote.stop("cancel") is machine.remote.status() is None
+
+
 def test_a_second_run_is_refused_while_one_is_live(machine):
     machine.start(UNTIL_GO)
     machine.remote = type(machine.remote)(machine, "work space", "r2")
