@@ -55,14 +55,17 @@ def _s3_key(chosen: Mapping[str, str], url: str) -> dict[str, str]:
 
 
 def _google_key(chosen: Mapping[str, str], project: Path) -> dict[str, str]:
-    value = chosen.get(GOOGLE_KEY, "")
+    value, fault = chosen.get(GOOGLE_KEY, ""), "it has no `private_key` or no `client_email`"
     try:
         key = json.loads(value if value.startswith("{") else (project / Path(value).expanduser()).read_bytes())
-        if key["private_key"] and key["client_email"]:
+        if isinstance(key, dict) and key.get("private_key") and key.get("client_email"):
             return {"service_account_key": json.dumps(key)}
-    except (OSError, ValueError, LookupError, TypeError):
-        pass
+    except OSError as error:
+        # Its text would quote the value, which may be a key in some other form.
+        fault = f"that file cannot be read ({error.strerror})" if value else "it is not set"
+    except ValueError as error:
+        fault = f"it is not valid JSON ({error})"
     raise CredentialsError(
-        f"`results` is on gs://, so {GOOGLE_KEY} must be a service account's key in JSON, or the path of one. It goes "
-        "to the machine, so make one for this bucket alone."
+        f"`results` is on gs://, so {GOOGLE_KEY} must be a service account's key in JSON, or the path of one, but "
+        f"{fault}. It goes to the machine, so make one for this bucket alone."
     )

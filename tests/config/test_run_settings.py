@@ -100,3 +100,18 @@ def test_a_sweep_has_every_combination_and_a_limit():
     for each in ({}, {"A": []}, {"A": "xy"}, dict.fromkeys("ABCDEFGH", range(1000))):
         with pytest.raises(SettingsError):
             combinations(each)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("", "it is not set"),
+        ("c2VjcmV0", "cannot be read"),
+        ('{"private_key": "c2VjcmV0",}', "not valid JSON .*line 1"),
+        ('{"private_key": "c2VjcmV0"}', "no `client_email`"),
+    ],
+)
+def test_a_bad_google_key_is_refused_with_its_cause_and_is_never_quoted(tmp_path, value, cause):
+    with pytest.raises(CredentialsError, match=cause) as refusal:
+        store_options("gs://lab", {"GPULADDER_RESULTS_GOOGLE_KEY": value}, {}, tmp_path)
+    assert "c2VjcmV0" not in str(refusal.value)
