@@ -18,6 +18,8 @@ PICKLED = {
     "providers.deadline": "DeadlineProvider",
     "providers.deploy_key": "DeployKeyProvider",
     "providers.upload": "UploadProvider",
+    "providers.attempts": "AttemptsProvider",
+    "providers.run": "RunProvider",
     "providers.gce.vm": "VmProvider",
     "providers.runpod.pod": "PodProvider",
     "providers.slurm.job": "JobProvider",
