@@ -32,11 +32,12 @@ def _supervise(folder: RunFolder, booted: str) -> None:
     from gpuladder.remote.supervisor.supervise import supervise
 
     # Whoever signals all of a job's processes has told the watchdog too, which gives us notice.
+    signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda received, _: signalled.append(received))
     if lock := try_lock(folder.path):
         with lock:
-            supervise(folder, float(booted))
+            supervise(folder, float(booted), lambda: signal.SIGTERM in signalled)
 
 
 def _expire(folder: RunFolder) -> None:

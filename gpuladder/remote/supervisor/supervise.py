@@ -31,6 +31,8 @@ NOTIFY_SECONDS = 60
 _POLL_SECONDS = 0.05
 # A cloud's notice can be as short as 30 s, and saving needs the rest.
 _PAUSE_ON_NOTICE_SECONDS = 10
+# The longest that the watchdog may take to pass one on.
+_NOTICE_DELAY_SECONDS = 5
 _KILLED, _TERMINATED = 128 + signal.SIGKILL, 128 + signal.SIGTERM
 _RESTARTED = "the machine restarted while the command ran"
 _STOPPED_FOR: dict[StopReason, tuple[RunState, str]] = {
@@ -42,10 +44,11 @@ _STOPPED_FOR: dict[StopReason, tuple[RunState, str]] = {
 }
 
 
-def supervise(folder: RunFolder, booted: float) -> None:
+def supervise(folder: RunFolder, booted: float, got_term: Callable[[], bool]) -> None:
+    """`got_term` tells whether this process has been sent TERM."""
     record = folder.known_record()
     if not record.final and (job := Job.read(record.run_id)):
-        Supervisor(job, folder, restarted=booted > job.received_at).run()
+        Supervisor(job, folder, restarted=booted > job.received_at, got_term=got_term).run()
     elif not record.final:
         _end_without_job(folder, record)
     folder.tell_watchdog()
@@ -60,8 +63,8 @@ def _end_without_job(folder: RunFolder, record: AttemptRecord) -> None:
 
 
 class Supervisor:
-    def __init__(self, job: Job, folder: RunFolder, restarted: bool) -> None:
-        self._job, self._folder, self._restarted = job, folder, restarted
+    def __init__(self, job: Job, folder: RunFolder, restarted: bool, got_term: Callable[[], bool]) -> None:
+        self._job, self._folder, self._restarted, self._got_term = job, folder, restarted, got_term
         self._checkout = Path(job.checkout)
         self._collector = Collector(folder.workspace, self._checkout, folder)
         self._store = Store(job.store, f"{job.stack}/{job.run_id}") if job.store else None
@@ -101,7 +104,7 @@ class Supervisor:
         self._checkpoint_is_whole = self._end_processes(tree, reason)
         log.finish()
         tree.dismiss_keeper()
-        self._record_the_end(tree.exit_status(), reason, log.incomplete)
+        self._record_the_end(tree.exit_status(), reason or self._late_notice(tree.exit_status()), log.incomplete)
 
     def _start(self, tree: ProcessTree, pipe: Path) -> bool:
         record, failure = self._record, _RESTARTED if self._restarted else ""
@@ -136,9 +139,14 @@ class Supervisor:
                 time.sleep(_POLL_SECONDS)
         finally:
             stop.set()
-        # A scheduler that ends a job signals the command at the same moment as the watchdog, which tells us.
-        was_signalled = tree.exit_status() in (_KILLED, _TERMINATED)
-        if was_signalled and _comes_true(lambda: self._folder.requested() == "notice", 1):
+        return None
+
+    def _late_notice(self, status: int | None) -> StopReason | None:
+        """A scheduler that ends a job signals the command, us and the watchdog at once, and the watchdog then tells us.
+
+        A command that saves on TERM may exit 0 before that, and has not finished."""
+        seconds = _NOTICE_DELAY_SECONDS if self._got_term() else 1 if status in (_KILLED, _TERMINATED) else 0
+        if seconds and _comes_true(lambda: self._folder.requested() == "notice", seconds):
             return self._folder.update(stop_reason="notice").stop_reason
         return None
 

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+import signal
+import subprocess
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -251,3 +253,17 @@ def test_a_download_of_obstore_that_does_not_match_our_hashes_is_refused(machine
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(BootstrapError, match="Hash mismatch"):
         machine.start("true")
+
+
+@pytest.mark.parametrize(("notice", "state"), [(True, "lost"), (False, "succeeded")])
+def test_a_command_that_exits_0_on_a_schedulers_signal_before_the_notice_has_not_finished(machine, notice, state):
+    machine.start("trap 'touch saved; exit 0' TERM; echo $$ >pid; touch up; while :; do sleep 0.01; done")
+    machine.until("up")
+    for supervisor in machine.processes("supervise"):
+        supervisor.terminate()
+    os.kill(int((machine.checkout / "pid").read_text()), signal.SIGTERM)
+    machine.until("saved")
+    time.sleep(0.5)
+    if notice:
+        subprocess.run([machine.ours / "supervisor", machine.workspace, "notice"], env=machine.env, check=True)
+    assert machine.finish().state == state
