@@ -1,6 +1,6 @@
 """Trains a small network to tell two spirals apart, on a CPU and with the standard library alone.
 
-    gpuladder run 156 --checkpoint checkpoints --output out --results s3://lab/runs -- python train.py
+    gpuladder run 156 --checkpoint checkpoints --output out --results s3://lab/runs -- python3 train.py
 
 It shows what a recovered run needs: a checkpoint that holds all of the state, the random generator's too, and that is
 replaced in one step. So however often it is interrupted, it ends with the same weights."""

@@ -16,6 +16,6 @@ rm -rf "$results"
 show pulumi stack init issue-156
 show pulumi config set repoAuth upload
 show pulumi config set uploadFrom code
-show gpuladder run 156 --intent capture-7b --output out --to "$results" -- python train.py
+show gpuladder run 156 --intent capture-7b --output out --to "$results" -- python3 train.py
 show gpuladder list
 show wc -c "$results/out/weights.json"
