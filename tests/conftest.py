@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -71,6 +72,13 @@ def cloud(own_home, tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def _hypothesis_caches_stay_out_of_the_checkout(tmp_path_factory):
     set_hypothesis_home_dir(tmp_path_factory.mktemp("hypothesis"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_reaches_commands():
+    """A suite that is started as a background job ignores SIGINT, and so would every command that it runs."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -76,8 +76,11 @@ def test_a_compressed_state_hides_no_stack(world, compression):
 def test_stacks_that_are_listed_with_their_organization_are_found_extended_and_reaped(world):
     world.up(bootstrap=False, **ON["runpod"]).ok()
     # As Pulumi Cloud treats a stack outside the user's default organization: no bare name finds it.
+    folder = world.env["PULUMI_BACKEND_URL"]
+    world.env |= {"PULUMI_BACKEND_URL": "https://app.pulumi.invalid/me", "PULUMI_ACCESS_TOKEN": "not-a-real-token"}
     wrap_engine(
         world,
+        f"export PULUMI_BACKEND_URL={shlex.quote(folder)}\n"
         """for word; do [[ $word != issue-* ]] || { echo "error: no stack named '$word' found" >&2 && exit 255; }; done
 case "$1 $2" in
   "whoami --json") echo '{"url": "https://app.pulumi.invalid/me"}' ;;

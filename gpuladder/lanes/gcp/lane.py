@@ -185,9 +185,8 @@ class GceLane(Lane):
 
     def why_stopped(self, machine: Machine) -> StopCause | None:
         """By id, since a name is used again."""
-        pages = _pages(
-            self._compute, _PastOperations, f"zones/{machine.zone}/operations", filter=f"targetId={machine.id}"
-        )
+        path = f"zones/{machine.zone}/operations"
+        pages = list(_pages(self._compute, _PastOperations, path, filter=f"targetId={machine.id}"))
         past = sorted((it for page in pages for it in page.items), key=lambda it: it.insert_time)
         since_start = (
             it for it in past if it.target_id == machine.id and it.insert_time.timestamp() >= machine.started
