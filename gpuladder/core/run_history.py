@@ -7,6 +7,8 @@ from pydantic import Field
 from gpuladder.core.records import Claim, Record
 from gpuladder.core.run_record import RUN_FORMAT, AttemptRecord
 
+_MOST_KEYS = 100
+
 
 class LostMachine(Record):
     machine_id: str
@@ -59,6 +61,13 @@ class RunHistory(Record):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def after(self, earlier: "RunHistory | None") -> Self:
+        """With the keys of another of the stack's runs, and of those before it, as ones not to start again."""
+        if earlier is None:
+            return self
+        keys = dict.fromkeys((*earlier.earlier_keys, *[earlier.key] * earlier.has_started, *self.earlier_keys))
+        return self.but(earlier_keys=tuple(key for key in keys if key != self.key)[-_MOST_KEYS:])
 
     @property
     def current(self) -> AttemptRecord | None:

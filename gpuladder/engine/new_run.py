@@ -20,7 +20,6 @@ FIXED_SETTINGS = (
     *(name for name in RunSettings.model_fields if name not in Policy.model_fields and name != "keep"),
     *("repo", "ref", "repo_auth", "upload_from", "setup", "bootstrap", "skip_checks"),
 )
-_MOST_KEYS = 100
 
 
 def key_of(settings: Settings) -> str:
@@ -37,7 +36,6 @@ def new_history(settings: Settings, earlier: RunHistory | None, now: float) -> R
     return RunHistory(
         id=f"{utc(now):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         key=key_of(settings),
-        earlier_keys=(*earlier.earlier_keys, *[earlier.key] * earlier.has_started)[-_MOST_KEYS:] if earlier else (),
         definition=definition_of(settings),
         created=now,
         results=settings.results,
@@ -48,7 +46,7 @@ def new_history(settings: Settings, earlier: RunHistory | None, now: float) -> R
         folder=folder_of(settings),
         keep=settings.keep,
         retired=earlier.retired if earlier else (),
-    )
+    ).after(earlier)
 
 
 def expiry_warning(settings: Settings, claim: Claim | None, now: float) -> str | None:

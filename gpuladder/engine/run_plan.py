@@ -72,13 +72,14 @@ class Planner:
         if opened is None:
             return self._begin(settings, self._state(), None)
         with opened:
-            earlier, key = opened.run, key_of(settings)
+            # A clone's settings may be those of a run that others have followed, even since a destroy.
+            earlier, key = opened.run.after(opened.copy.history()), key_of(settings)
             is_this_one = key in (earlier.key, *earlier.earlier_keys)
             if is_this_one and opened.in_state:
                 opened.run = opened.run.but(start_error="")
                 return self._go_on(opened, opened.look(), settings)
             look = opened.look() if opened.in_state or is_this_one else None
-            if look and is_this_one and look.seen.finished:
+            if look and is_this_one and (look.seen.finished or (key != earlier.key and look.step == "done")):
                 return self._go_on(opened, look, settings)
             if look and opened.in_state:
                 refuse_another_run(look, self._stack)
@@ -89,7 +90,8 @@ class Planner:
         return self._instructions.run_action is None or self._state().run is not None
 
     def _begin(self, settings: Settings, state: StackState, earlier: RunHistory | None) -> Plan:
-        run, claim = new_history(settings, earlier, self._clock.now()), state.claim
+        run = new_history(settings, earlier, self._clock.now()).after(self._backend.run_copy(self._stack).history())
+        claim = state.claim
         live = claim and self._lanes(claim.site).describe(claim.machine)
         if claim and not live:
             run, claim = run.but(retired=(*run.retired, claim.machine.id)), None

@@ -27,8 +27,11 @@ class RunCopy:
             return None
 
     def save(self, run: RunHistory) -> None:
-        """It never goes back to less than it knew. A full disk is no error: this is only a copy."""
+        """It never goes back to less than it knew, nor forgets an earlier run's key.
+
+        A full disk is no error: this is only a copy."""
         known = self.history()
+        run = run.after(known)
         if known and known.id == run.id and not run.closed:
             run = run.but(record=known.knowing(run.record).record)
         with suppress(OSError):

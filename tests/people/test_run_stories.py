@@ -36,6 +36,10 @@ def test_every_story_keeps_the_promises(seeds):
     assert play_in_memory(seeds) >= recovered | released
 
 
+def test_a_clones_old_settings_start_no_finished_run_once_its_stack_has_been_destroyed_and_used_again():
+    assert play_in_memory((13661, 16352, 19449))
+
+
 def nothing(*_, **__):
     return None
 
