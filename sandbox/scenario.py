@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from sandbox.gce.catalog import QUOTA_METRICS, SHAPES, ZONES
+from sandbox.runpod.catalog import DATA_CENTER, DATA_CENTERS
 from sandbox.situations import OPERATIONS, TRANSPORT_ANSWERS, situations
 
 
@@ -102,7 +103,21 @@ class SeededPod(_Section):
         return self
 
 
-Scope = Literal["pods:read", "pods:write", "catalog:read", "billing:read", "account:read"]
+class SeededVolume(_Section):
+    id: str = Field(pattern=r"^\w+$")
+    name: str
+    size: int = Field(default=100, ge=10, le=4096)
+    data_center: str = DATA_CENTER
+
+    @model_validator(mode="after")
+    def _exists(self) -> Self:
+        _require_choice("data center", self.data_center, [place for place, kinds in DATA_CENTERS.items() if kinds])
+        return self
+
+
+Scope = Literal[
+    "pods:read", "pods:write", "catalog:read", "billing:read", "account:read", "volumes:read", "volumes:write"
+]
 
 
 class RunPod(Lane):
@@ -120,6 +135,8 @@ class RunPod(Lane):
     community_public_ip: bool = True
     image_entrypoint: list[str] = []
     image_env: dict[str, str] = {}
+    volumes: list[SeededVolume] = []
+    create_price_factor: NonNegativeFloat = 1
 
     @model_validator(mode="after")
     def _faults_are_known(self) -> Self:
@@ -156,6 +173,8 @@ class Gcp(Lane):
     default_allow_ssh: bool = False
     project_ssh_keys: list[str] = []
     denied_permissions: dict[str, list[str]] = {}
+    billing_api_enabled: bool = True
+    sku_page_size: int = Field(default=5000, ge=1, le=5000)
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler
 from sandbox.calls import read_body
 from sandbox.faults import Gateway
 from sandbox.gce.api import ComputeApi
+from sandbox.gce.billing import BillingApi
 from sandbox.gce.cloud import ComputeCloud
 from sandbox.gce.vm import Vm
 from sandbox.github import repository
@@ -50,6 +51,7 @@ class Services:
                 *GraphqlApi(self._runpod, self._runpod_gateway).routes(),
                 *RestApi(self._runpod, self._runpod_gateway).routes(),
                 *ComputeApi(self._compute, self._compute_gateway).routes(),
+                *BillingApi(self._site, self._compute_gateway).routes(),
                 *GithubApi(self._site, self._deploy_keys).routes(),
                 *SmartHttp(self._site).routes(),
                 web.get("/uv/install.sh", self._get_installer),
@@ -80,6 +82,7 @@ class Services:
     def state(self) -> dict[str, Any]:
         return {
             "machines": self._compute.describe() + self._runpod.describe(),
+            "volumes": [it.as_json() | {"folder": str(it.folder)} for it in self._runpod.volumes.values()],
             "calls": [vars(call) for call in self._site.calls],
             "firewalls": [rule for rules in self._compute.firewalls_of.values() for rule in rules.all()],
             "deployKeys": self._deploy_keys.keys,

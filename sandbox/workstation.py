@@ -77,6 +77,7 @@ class Workstation:
             "GOOGLE_PROJECT": credentials.GOOGLE_PROJECT,
             "GOOGLE_COMPUTE_CUSTOM_ENDPOINT": f"{url}/compute/v1/",
             "GOOGLE_RESOURCE_MANAGER_CUSTOM_ENDPOINT": f"{url}/cloudresourcemanager/v1/",
+            "GOOGLE_CLOUD_BILLING_CUSTOM_ENDPOINT": f"{url}/cloudbilling/v1/",
             # google-auth needs all four to stay away from the metadata server and gcloud's login.
             "NO_GCE_CHECK": "true",
             "GCE_METADATA_HOST": url.removeprefix("http://"),

@@ -12,7 +12,7 @@ from sandbox.calls import Call, Refusal, Reply, bearer, read_body
 from sandbox.credentials import GOOGLE_HOST_PROJECT, GOOGLE_PROJECT, GOOGLE_TOKEN
 from sandbox.faults import Gateway
 from sandbox.gce import errors
-from sandbox.gce.catalog import GLOBAL_METRIC, REGIONAL_METRICS, ZONES, region_of
+from sandbox.gce.catalog import CARDS, GLOBAL_METRIC, REGIONAL_METRICS, ZONES, region_of
 from sandbox.gce.cloud import ComputeCloud
 from sandbox.gce.errors import LINK, PROJECT, Json, OperationFailure
 from sandbox.gce.listing import page
@@ -60,6 +60,7 @@ class ComputeApi:
             ("projects.get", "GET", "", self._project),
             ("regions.get", "GET", "/regions/{name}", self._region),
             ("instances.aggregatedList", "GET", "/aggregated/instances", self._aggregated),
+            ("acceleratorTypes.aggregatedList", "GET", "/aggregated/acceleratorTypes", _accelerators),
             ("instances.list", "GET", vms, lambda r: _listed("instance", self._instances(r.zone), r)),
             ("instances.insert", "POST", vms, lambda r: cloud.insert(r.zone, r.body, r.id)),
             ("instances.get", "GET", one, lambda r: vm(r).resource()),
@@ -204,6 +205,21 @@ class ComputeApi:
         algorithm, value = key.split()[:2]
         items = [{"namespace": "hostkeys", "key": algorithm, "value": value}]
         return {"kind": "compute#guestAttributes", "queryPath": path, "queryValue": {"items": items}}
+
+
+def _accelerators(request: _Request) -> Json:
+    listed = [
+        {"kind": "compute#acceleratorType", "name": card.accelerator, "zone": f"{LINK}/zones/{zone}"}
+        for zone in ZONES
+        for card in CARDS
+        if zone in card.zones
+    ]
+    found, more = page(listed, request.query)
+    items: Json = {}
+    for accelerator in found:
+        scope = items.setdefault(accelerator["zone"].removeprefix(f"{LINK}/"), {"acceleratorTypes": []})
+        scope["acceleratorTypes"].append(accelerator)
+    return {"kind": "compute#acceleratorTypeAggregatedList", "items": items, **more}
 
 
 async def _call(request: web.Request, operation: str) -> Call:

@@ -1,4 +1,4 @@
-"""The GPU machine types that Compute Engine sells, and where."""
+"""The machine types that Compute Engine sells, and where."""
 
 from dataclasses import dataclass
 
@@ -59,7 +59,30 @@ _H100 = Card(
     _zones(us_central1="abc", us_east4="abc", us_west1="ab", europe_west4="bc") + _AI_ZONES,
     ("pd-standard",),
 )
+_HYPERDISK_ONLY = ("pd-standard", "pd-balanced", "pd-ssd")
+_H200 = Card(
+    "nvidia-h200-141gb",
+    "NVIDIA H200",
+    143771,
+    "NVIDIA_H200_GPUS",
+    _zones(us_central1="b", europe_west4="a"),
+    _HYPERDISK_ONLY,
+)
+_B200 = Card("nvidia-b200", "NVIDIA B200", 183359, "NVIDIA_B200_GPUS", _zones(us_central1="b"), _HYPERDISK_ONLY)
+_RTX_PRO = Card(
+    "nvidia-rtx-pro-6000",
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+    97887,
+    "NVIDIA_RTX_PRO_6000_GPUS",
+    _zones(us_central1="bcf", europe_west4="a"),
+    _HYPERDISK_ONLY,
+)
 _CARDS = (L4, _A100_40, _A100_80, _H100)
+# A region's list of quotas has none of theirs.
+_NEWER_CARDS = (_H200, _B200, _RTX_PRO)
+CARDS = (*_CARDS, *_NEWER_CARDS)
+ZONES = sorted({"europe-west2-b", *(zone for card in CARDS for zone in card.zones)})
+NO_CARD = Card("", "", 0, "CPUS", tuple(ZONES), ("hyperdisk-balanced",))
 
 SHAPES = {
     **{f"g2-standard-{cpus}": Shape(L4, 1) for cpus in (4, 8, 12, 16, 32)},
@@ -67,9 +90,17 @@ SHAPES = {
     **{f"a2-highgpu-{gpus}g": Shape(_A100_40, gpus) for gpus in (1, 2, 4, 8)},
     **{f"a2-ultragpu-{gpus}g": Shape(_A100_80, gpus, gpus) for gpus in (1, 2, 4, 8)},
     **{f"a3-highgpu-{gpus}g": Shape(_H100, gpus, 2 * gpus, on_demand=gpus == 8) for gpus in (1, 2, 4, 8)},
+    "a3-ultragpu-8g": Shape(_H200, 8, 32, on_demand=False),
+    "a4-highgpu-8g": Shape(_B200, 8, 32, on_demand=False),
+    **{f"g4-standard-{48 * gpus}": Shape(_RTX_PRO, gpus) for gpus in (1, 2, 4, 8)},
+    **{f"e2-standard-{cpus}": Shape(NO_CARD, 0) for cpus in (2, 4, 8, 16, 32)},
+    **{f"e2-highmem-{cpus}": Shape(NO_CARD, 0) for cpus in (2, 4, 8, 16)},
+    **{
+        f"n2-{kind}-{cpus}": Shape(NO_CARD, 0)
+        for kind in ("standard", "highmem")
+        for cpus in (2, 4, 8, 16, 32, 48, 64, 80, 96, 128)
+    },
 }
-
-ZONES = sorted({"europe-west2-b", *(zone for card in _CARDS for zone in card.zones)})
 
 GLOBAL_METRIC = "GPUS_ALL_REGIONS"
 DISK_METRIC = "SSD_TOTAL_GB"
@@ -80,7 +111,7 @@ _FAMILY_METRIC = "GPUS_PER_GPU_FAMILY"
 def metric_of(card: Card, *, preemptible: bool) -> str:
     if preemptible:
         return f"PREEMPTIBLE_{card.metric}"
-    return _FAMILY_METRIC if card in (_H100, L4) else card.metric
+    return _FAMILY_METRIC if card in (_H100, L4, *_NEWER_CARDS) else card.metric
 
 
 _GPU_METRICS = [metric_of(card, preemptible=spot) for spot in (False, True) for card in _CARDS]

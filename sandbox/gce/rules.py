@@ -199,7 +199,15 @@ def _check_scheduling(spec: InstanceSpec, shape: Shape) -> None:
     discards = plan.on_instance_stop_action and plan.on_instance_stop_action.discard_local_ssd
     wait = spec.params.request_valid_for_duration
     for broken, why in (
-        (plan.on_host_maintenance != "TERMINATE", "Instances with GPUs need onHostMaintenance TERMINATE."),
+        (
+            (shape.gpus or model != "STANDARD") and plan.on_host_maintenance != "TERMINATE",
+            "Instances with GPUs, and preemptible ones, need onHostMaintenance TERMINATE.",
+        ),
+        (
+            spec.type_name.startswith("e2-") and model == "STANDARD" and plan.on_host_maintenance == "TERMINATE",
+            "e2 instances do not support onHostMaintenance=TERMINATE unless they are preemptible.",
+        ),
+        (flex and not shape.gpus, f"{spec.type_name} is not sold as FLEX_START."),
         (
             model == "STANDARD" and not shape.on_demand,
             f"{spec.type_name} is sold as SPOT or FLEX_START only.",

@@ -95,8 +95,11 @@ class Vm:
         scheduling = spec.scheduling.model_dump(by_alias=True, exclude_none=True, exclude={"node_affinities"})
         if limit := spec.scheduling.max_run_duration:
             scheduling["maxRunDuration"] = {"seconds": str(limit.seconds), "nanos": 0}
+        accelerator = f"{zone}/acceleratorTypes/{self.shape.card.accelerator}"
         # Compute leaves out whatever is empty.
         optional = {
+            "guestAccelerators": self.shape.gpus
+            and [{"acceleratorType": accelerator, "acceleratorCount": self.shape.gpus}],
             "description": spec.description,
             "labels": spec.labels,
             "serviceAccounts": spec.service_accounts,
@@ -104,7 +107,6 @@ class Vm:
             "lastStopTimestamp": self.stopped_at and rfc3339(self.stopped_at),
         }
         ends = {"terminationTimestamp": rfc3339(self.deadline)} if self.deadline else {}
-        accelerator = f"{zone}/acceleratorTypes/{self.shape.card.accelerator}"
         return {
             "kind": "compute#instance",
             "id": self.id,
@@ -117,7 +119,6 @@ class Vm:
             "cpuPlatform": "Intel Cascade Lake",
             "canIpForward": False,
             "deletionProtection": spec.deletion_protection,
-            "guestAccelerators": [{"acceleratorType": accelerator, "acceleratorCount": self.shape.gpus}],
             "disks": self._attached_disks(),
             "networkInterfaces": [self._interface()],
             "labelFingerprint": fingerprint(spec.labels),

@@ -34,6 +34,10 @@ class Gpus:
     memory_mib: int
 
 
+# A machine that was rented without GPUs has no nvidia-smi.
+NO_DRIVER = Gpus(0, "", 0)
+
+
 class Machine:
     """`on_signal` hears what the stand-in commands ask for: sshd, poweroff or reboot."""
 
@@ -54,6 +58,8 @@ class Machine:
         self.sshd = Sshd(site, self._authorize, self._run_session, self.home)
 
         image.install_commands(self.folder, lane, self._markers | {"SANDBOX_URL": site.url})
+        if gpus == NO_DRIVER:
+            (self.folder / "bin" / "nvidia-smi").unlink()
         image.make_home(self.folder)
         self.show_gpus()
         os.mkfifo(self.folder / "signals")

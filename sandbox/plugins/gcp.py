@@ -122,7 +122,8 @@ class Instance(_ComputeResource):
             "tags": vm["tags"].get("items", []),
             "scheduling": scheduling,
             "guestAccelerators": [
-                {"count": card["acceleratorCount"], "type": card["acceleratorType"]} for card in vm["guestAccelerators"]
+                {"count": card["acceleratorCount"], "type": card["acceleratorType"]}
+                for card in vm.get("guestAccelerators", [])
             ],
             "bootDisk": {
                 **{key: boot[key] for key in ("autoDelete", "deviceName", "mode", "source")},

@@ -1,10 +1,16 @@
-"""The GPUs that RunPod rents. Prices are fixtures, in dollars per GPU-hour."""
+"""What RunPod rents, and where. Prices are fixtures, in dollars for a GPU or a vCPU an hour."""
 
 from dataclasses import dataclass
 
 MAX_GPUS = 8
 CUDA_VERSIONS = ("12.4", "12.8", "13.0")
 DATA_CENTER = "US-KS-2"
+# Each with the kinds of network volume that it keeps.
+DATA_CENTERS = {DATA_CENTER: ["STANDARD"], "EU-RO-1": ["STANDARD", "HIGH_PERFORMANCE"], "US-TX-1": []}
+# What a GPU pod gets.
+POD_VCPUS, POD_MEMORY_GB = 16, 125
+# For a GB an hour.
+RUNNING_DISK_PRICE, STOPPED_DISK_PRICE = 0.10 / 730, 0.20 / 730
 
 
 @dataclass(frozen=True)
@@ -33,5 +39,26 @@ GPU_TYPES = {
         GpuType("NVIDIA L40S", "L40S", 48, 46068, 1.09, 0.79),
         GpuType("NVIDIA L4", "L4", 24, 23034, 0.49, 0.44),
         GpuType("NVIDIA GeForce RTX 4090", "RTX 4090", 24, 24564, 0.74, 0.34),
+    )
+}
+
+
+@dataclass(frozen=True)
+class CpuType:
+    id: str
+    name: str
+    ram_gb_per_vcpu: int
+    price: float
+    least_vcpus: int = 2
+    most_vcpus: int = 32
+    disk_gb_per_vcpu: int = 10
+
+
+CPU_TYPES = {
+    cpu.id: cpu
+    for cpu in (
+        CpuType("cpu3c", "Compute-Optimized", 2, 0.03),
+        CpuType("cpu3g", "General Purpose", 4, 0.04),
+        CpuType("cpu3m", "Memory-Optimized", 8, 0.055),
     )
 }

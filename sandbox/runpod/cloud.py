@@ -8,8 +8,9 @@ from typing import Any
 
 from sandbox.credentials import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY, RUNPOD_KEY
 from sandbox.machines.machine import describe
-from sandbox.runpod.catalog import CUDA_VERSIONS, GPU_TYPES, MAX_GPUS
+from sandbox.runpod.catalog import CUDA_VERSIONS, DATA_CENTERS, GPU_TYPES, MAX_GPUS, POD_MEMORY_GB, POD_VCPUS, CpuType
 from sandbox.runpod.pod import Pod, Settings, new_id
+from sandbox.runpod.volumes import NetworkVolume
 from sandbox.scenario import RunPod, Scope, SeededPod
 from sandbox.site import Site
 from sandbox.situations import situations
@@ -70,12 +71,21 @@ class Order:
     allowed_cuda: list[str] = field(default_factory=list)
     # GraphQL can ask for a public address. REST cannot, and gets whatever the host has.
     needs_public_ip: bool = False
+    # With a flavour it is a CPU pod of exactly `vcpus`. A GPU pod has at least these.
+    cpu: CpuType | None = None
+    vcpus: int = 0
+    memory_gb: int = 0
+    volume_id: str | None = None
+    data_centers: list[str] = field(default_factory=list)
 
 
 class RunPodCloud:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.pods: dict[str, Pod] = {}
+        self.volumes: dict[str, NetworkVolume] = {}
+        # Every pod that was ever rented, for its bills.
+        self.rented: list[Pod] = []
         self._bad_hosts = 0
 
     def configure(self, scenario: RunPod) -> None:
@@ -86,6 +96,9 @@ class RunPodCloud:
                 pod = self._seeded(seed, str(number))
                 if pod.id not in self.pods and (seed.id or pod.name not in present):
                     self.pods[pod.id] = pod
+        for it in scenario.volumes:
+            volume = NetworkVolume(self.site.root, _FIRST_ACCOUNT, it.name, it.size, it.data_center, id=it.id)
+            self.volumes.setdefault(it.id, volume)
 
     def _seeded(self, seed: SeededPod, number: str) -> Pod:
         listed = GPU_TYPES.get(seed.gpu_type_id)
@@ -131,37 +144,57 @@ class RunPodCloud:
         return None
 
     def available(self, gpu_type: str, count: int, cloud: str) -> bool:
-        stocked = self.site.scenario.runpod.in_stock(gpu_type, f"{gpu_type}/{cloud}")
-        return stocked and gpu_type in GPU_TYPES and count <= MAX_GPUS
+        return bool(self.places_with(gpu_type, cloud)) and gpu_type in GPU_TYPES and count <= MAX_GPUS
+
+    def places_with(self, kind: str, cloud: str) -> list[str]:
+        """The data centres that have a GPU type or a CPU flavour in stock."""
+        in_stock = self.site.scenario.runpod.in_stock
+        return [place for place in DATA_CENTERS if in_stock(kind, f"{kind}/{cloud}", f"{kind}/{cloud}/{place}")]
+
+    def volumes_of(self, caller: Caller) -> dict[str, NetworkVolume]:
+        caller.require_account_key()
+        return {id: volume for id, volume in self.volumes.items() if volume.account == caller.account}
+
+    def delete_volume(self, volume: NetworkVolume) -> None:
+        """What RunPod does with one that a pod has is unknown, so this does the worst."""
+        self.volumes.pop(volume.id).erase()
 
     def rent(self, caller: Caller, order: Order) -> Pod:
         caller.require_account_key()
         _check(order.settings)
-        if order.gpu_count < 1:
+        if order.gpu_count < 1 and not order.cpu:
             raise PodError("gpuCount must be at least 1")
         if len(order.name) > 191:
             raise PodError("name must be at most 191 characters")
         scenario = self.site.scenario.runpod
+        volume = self._volume_for(caller, order)
+        places = [volume.data_center] if volume else order.data_centers or list(DATA_CENTERS)
+        fits = order.cpu or (order.vcpus <= POD_VCPUS and order.memory_gb <= POD_MEMORY_GB)
         offers = [
-            (gpu_type, cloud, cuda)
+            (gpu_type, cloud, cuda, place)
             for gpu_type in order.gpu_types
             for cloud in order.clouds
             for cuda in _cuda_versions(order)
-            if self.available(gpu_type, order.gpu_count, cloud)
+            for place in self.places_with(gpu_type, cloud)
+            if fits
+            and place in places
+            and (order.cpu or self.available(gpu_type, order.gpu_count, cloud))
+            and (cloud == "SECURE" or not (volume or order.cpu))
             and (cloud == "SECURE" or scenario.community_public_ip or not order.needs_public_ip)
         ]
         if not offers:
             raise PodError.of("no_capacity")
-        gpu_type, cloud, cuda = offers[0]
-        if scenario.billing_mode == "PREPAID" and scenario.balance < GPU_TYPES[gpu_type].price(cloud) * order.gpu_count:
+        gpu_type, cloud, cuda, place = offers[0]
+        price = (order.cpu.price if order.cpu else GPU_TYPES[gpu_type].price(cloud)) * scenario.create_price_factor
+        if scenario.billing_mode == "PREPAID" and scenario.balance < price * (order.gpu_count or order.vcpus):
             raise PodError.of("balance_too_low")
         pod = Pod(
             self.site,
             caller.account,
             order.name,
-            gpu_type,
+            "" if order.cpu else gpu_type,
             order.gpu_count,
-            GPU_TYPES[gpu_type].price(cloud),
+            price,
             order.settings,
             team=caller.team,
             cloud=cloud,
@@ -169,12 +202,28 @@ class RunPodCloud:
             public_ip=cloud == "SECURE" or (scenario.community_public_ip and order.community_public_ip),
             bad_host=self._bad_hosts > 0,
             visible_at=time.time() + scenario.list_delay_seconds,
+            cpu=order.cpu,
+            vcpus=order.vcpus if order.cpu else POD_VCPUS,
+            network_volume=volume,
+            data_center=place,
         )
+        self.rented.append(pod)
         self._bad_hosts -= pod.bad_host
         self.pods[pod.id] = pod
         pod.install()
         pod.start()
         return pod
+
+    def _volume_for(self, caller: Caller, order: Order) -> NetworkVolume | None:
+        if order.volume_id is None:
+            return None
+        if (volume := self.volumes_of(caller).get(order.volume_id)) is None:
+            raise PodError(f"networkVolumeId {order.volume_id} not found", rest_status=404)
+        if order.data_centers and volume.data_center not in order.data_centers:
+            raise PodError("A pod must be in the data center of its network volume")
+        if not order.settings.mount_path.startswith("/"):
+            raise PodError("A volume needs an absolute mount path")
+        return volume
 
     def stop(self, pod: Pod) -> None:
         if pod.locked:
@@ -224,6 +273,7 @@ class RunPodCloud:
                 "gpuCount": pod.gpu_count,
                 "gpuType": pod.gpu_type,
                 "costPerHr": pod.cost_per_hour,
+                "dataCenter": pod.data_center,
                 "marker": pod.settings.env,
                 **describe(pod.machine),
             }

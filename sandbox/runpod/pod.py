@@ -11,9 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from sandbox.credentials import POD_KEY_PREFIX
-from sandbox.machines.machine import Gpus, Machine
+from sandbox.machines.machine import NO_DRIVER, Gpus, Machine
 from sandbox.machines.sshd import LOOPBACK, reserve
-from sandbox.runpod.catalog import DATA_CENTER, GPU_TYPES
+from sandbox.runpod.catalog import (
+    DATA_CENTER,
+    GPU_TYPES,
+    POD_MEMORY_GB,
+    POD_VCPUS,
+    RUNNING_DISK_PRICE,
+    STOPPED_DISK_PRICE,
+    CpuType,
+)
+from sandbox.runpod.volumes import NetworkVolume
 from sandbox.site import Site
 
 _RESTART_SECONDS = 1
@@ -72,10 +81,21 @@ class Pod:
     _port: int = 0
     _old_port: int = 0
     _stale_reads: int = 0
+    # For a CPU pod, `gpu_price` is that of one vCPU.
+    cpu: CpuType | None = None
+    vcpus: int = POD_VCPUS
+    network_volume: NetworkVolume | None = None
+    data_center: str = DATA_CENTER
+    # From each time on: the price of an hour of its compute, and of its disks.
+    charges: list[tuple[float, float, float]] = field(default_factory=list)
 
     @property
     def cost_per_hour(self) -> float:
-        return round(self.gpu_price * self.gpu_count, 4)
+        return round(self.gpu_price * (self.vcpus if self.cpu else self.gpu_count), 4)
+
+    @property
+    def memory_gb(self) -> int:
+        return self.cpu.ram_gb_per_vcpu * self.vcpus if self.cpu else POD_MEMORY_GB
 
     @property
     def uptime(self) -> int:
@@ -91,6 +111,7 @@ class Pod:
         if not (machine := self.machine):
             self.booted = True
             return
+        self._charge_as_running()
         scenario = self.site.scenario.runpod
         # The old port is held until now, so that it is neither given out again nor another pod's.
         old_holder, self._port_holder = self._port_holder, reserve()
@@ -108,6 +129,7 @@ class Pod:
     def stop(self) -> None:
         self.status, self.booted, self._stale_reads = "EXITED", False, 0
         if self.machine:
+            self.charges.append((time.time(), 0, self.settings.volume_gb * STOPPED_DISK_PRICE))
             self.machine.power_off()
             self.machine.wipe()
             self._mount_volume(self.machine)
@@ -116,12 +138,14 @@ class Pod:
         """The container is beyond recovery. The pod keeps its GPUs, and goes on billing."""
         self.stop()
         self.status = "DEAD"
+        self._charge_as_running()
 
     def restart(self) -> None:
         self.stop()
         self.start()
 
     def destroy(self) -> None:
+        self.charges.append((time.time(), 0, 0))
         if self.machine:
             self.machine.destroy()
         if self._port_holder:
@@ -148,13 +172,19 @@ class Pod:
     def _exposes_ssh(self) -> bool:
         return self.public_ip and "22/tcp" in self.settings.ports
 
+    def _charge_as_running(self) -> None:
+        disk_gb = self.settings.volume_gb + self.settings.disk_gb
+        self.charges.append((time.time(), self.cost_per_hour, disk_gb * RUNNING_DISK_PRICE))
+
     def _gpus(self) -> Gpus:
+        if self.cpu:
+            return NO_DRIVER
         return Gpus(self.gpu_count, self.gpu_type, GPU_TYPES[self.gpu_type].memory_mib)
 
     def _mount_volume(self, machine: Machine) -> None:
-        if not self.settings.volume_gb:
+        if not (self.settings.volume_gb or self.network_volume):
             return
-        volume = machine.folder / "volume"
+        volume = self.network_volume.folder if self.network_volume else machine.folder / "volume"
         volume.mkdir(exist_ok=True)
         path = PurePosixPath(posixpath.normpath(self.settings.mount_path))
         if PurePosixPath("/root") in path.parents:
@@ -173,9 +203,9 @@ class Pod:
             "RUNPOD_API_KEY": self.key,
             "RUNPOD_PUBLIC_IP": LOOPBACK,
             "RUNPOD_TCP_PORT_22": str(self._port),
-            "RUNPOD_DC_ID": DATA_CENTER,
+            "RUNPOD_DC_ID": self.data_center,
             "RUNPOD_GPU_COUNT": str(self.gpu_count),
-            "RUNPOD_CPU_COUNT": "16",
+            "RUNPOD_CPU_COUNT": str(self.vcpus),
             "RUNPOD_POD_HOSTNAME": f"{self.id}-64410000",
         }
         boot = machine.boots

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sandbox.machines.sshd import LOOPBACK
-from sandbox.runpod.catalog import DATA_CENTER, GPU_TYPES, MAX_GPUS, GpuType
+from sandbox.runpod.catalog import GPU_TYPES, MAX_GPUS, GpuType
 from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud
 from sandbox.runpod.pod import Pod, Settings
 from sandbox.site import rfc3339
@@ -37,7 +37,10 @@ class Root:
             "spendLimit": 100_000,
             "currentSpendPerHr": sum(pod.cost_per_hour for pod in pods if pod.status == "RUNNING"),
             "pods": lambda _: [_pod(pod) for pod in pods],
-            "networkVolumes": [],
+            "networkVolumes": [
+                {"id": it.id, "name": it.name, "size": it.size, "dataCenterId": it.data_center}
+                for it in self._cloud.volumes_of(self._caller).values()
+            ],
         }
 
     def pod(self, _: object, input: Json | None = None) -> Json | None:
@@ -52,9 +55,8 @@ class Root:
     def podFindAndDeployOnDemand(self, _: object, input: Json | None = None) -> Json:
         self._cloud.require_scope(self._caller, "pods:write")
         given = {key: value for key, value in (input or {}).items() if value is not None}
-        for unknown in ("templateId", "networkVolumeId"):
-            if given.get(unknown):
-                raise PodError(f"{unknown} {given[unknown]} not found")
+        if given.get("templateId"):
+            raise PodError(f"templateId {given['templateId']} not found")
         cloud = given.get("cloudType", "ALL")
         order = Order(
             name=given.get("name", "my pod"),
@@ -66,6 +68,10 @@ class Root:
             community_public_ip=given.get("supportPublicIp", False),
             min_cuda=given.get("minCudaVersion"),
             allowed_cuda=given.get("allowedCudaVersions", []),
+            vcpus=given.get("minVcpuCount", 0),
+            memory_gb=given.get("minMemoryInGb", 0),
+            volume_id=given.get("networkVolumeId") or None,
+            data_centers=[given["dataCenterId"]] if "dataCenterId" in given else [],
         )
         return _pod(self._cloud.rent(self._caller, order)) | {"runtime": None}
 
@@ -162,14 +168,15 @@ def _pod(pod: Pod) -> Json:
         "adjustedCostPerHr": pod.cost_per_hour,
         "machineId": f"host{pod.id[:8]}",
         "gpuCount": pod.gpu_count,
-        "vcpuCount": 16,
-        "memoryInGb": 125,
+        "vcpuCount": pod.vcpus,
+        "memoryInGb": pod.memory_gb,
         "imageName": settings.image,
         "dockerArgs": settings.args,
         "env": [f"{key}={value}" for key, value in settings.env.items()],
         "containerDiskInGb": settings.disk_gb,
         "volumeInGb": settings.volume_gb,
         "volumeMountPath": settings.mount_path,
+        "networkVolumeId": pod.network_volume and pod.network_volume.id,
         "ports": ",".join(settings.ports),
         "lastStatusChange": lambda _: f"{change} by User: {time.asctime(time.gmtime(pod.started_at))}",
         "uptimeSeconds": 0,
@@ -179,9 +186,9 @@ def _pod(pod: Pod) -> Json:
         "runtime": lambda _: _runtime(pod),
         "machine": {
             "podHostId": f"{pod.id}-64410000",
-            "gpuTypeId": pod.gpu_type,
+            "gpuTypeId": pod.gpu_type or None,
             "gpuDisplayName": GPU_TYPES[pod.gpu_type].display_name if pod.gpu_type in GPU_TYPES else None,
-            "dataCenterId": DATA_CENTER,
+            "dataCenterId": pod.data_center,
             "location": "US",
             "secureCloud": pod.cloud == "SECURE",
             "supportPublicIp": pod.public_ip,

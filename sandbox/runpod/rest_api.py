@@ -1,5 +1,6 @@
-"""REST v2: pods, the GPU catalog, the account and its balance."""
+"""REST v2: pods, network volumes, the catalog, the account and its bills."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from http import HTTPStatus
@@ -11,15 +12,19 @@ from pydantic import ValidationError
 from sandbox.calls import Refusal, Reply, bearer
 from sandbox.faults import Gateway
 from sandbox.runpod import rest_shapes as shapes
-from sandbox.runpod.catalog import GPU_TYPES, GpuType
+from sandbox.runpod.billing import BUCKET_SECONDS, pod_billing
+from sandbox.runpod.catalog import CPU_TYPES, DATA_CENTERS, GPU_TYPES, CpuType, GpuType
 from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud
 from sandbox.runpod.door import admit, check_user_agent
 from sandbox.runpod.pod import Pod, Settings
 from sandbox.runpod.quota import MinuteQuota
+from sandbox.runpod.volumes import NetworkVolume
 from sandbox.scenario import Fault, Scope
+from sandbox.site import parse_rfc3339
 from sandbox.situations import situations
 
 _Body = TypeVar("_Body", bound=shapes.Body)
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,13 @@ class RestApi:
             self._route("POST", "pods/{id}/action", "podAction", "pods:write", self._act),
             self._route("GET", "catalog/gpus", "listGpuTypes", "catalog:read", self._list_gpus),
             self._route("GET", "catalog/gpus/{id}", "getGpuType", "catalog:read", self._get_gpu),
+            self._route("GET", "catalog/cpus", "listCpuTypes", "catalog:read", self._list_cpus),
+            self._route("GET", "catalog/cpus/{id}", "getCpuType", "catalog:read", self._get_cpu),
+            self._route("GET", "catalog/datacenters", "listDataCenters", "catalog:read", self._list_data_centers),
+            self._route("GET", "network-volumes", "listNetworkVolumes", "volumes:read", self._list_volumes),
+            self._route("POST", "network-volumes", "createNetworkVolume", "volumes:write", self._create_volume),
+            self._route("DELETE", "network-volumes/{id}", "deleteNetworkVolume", "volumes:write", self._delete_volume),
+            self._route("GET", "billing/pods", "listPodBilling", "billing:read", self._bills),
             self._route("GET", "account", "getAccount", "account:read", self._account),
             self._route("GET", "billing/balance", "getBalance", "billing:read", self._balance),
         ]
@@ -85,15 +97,51 @@ class RestApi:
         return web.route(method, f"/runpod/v2/{path}", serve)
 
     def _list(self, request: _Request) -> Reply:
-        pods, cursor = self._cloud.listed(request.caller), request.query.get("cursor", "at+0")
+        pods, more = self._page(self._cloud.listed(request.caller), request)
+        # A listed pod has no runtime, and so no direct SSH address.
+        listed = [shapes.pod_json(pod, status=shapes.status_of(pod)) for pod in pods]
+        return Reply(200, {"pods": listed, "pagination": more})
+
+    def _page(self, items: list[_Item], request: _Request) -> tuple[list[_Item], shapes.Json]:
+        cursor = request.query.get("cursor", "at+0")
         if not cursor.removeprefix("at+").isdecimal():
-            return _problem(400, "invalid cursor")
+            raise Refusal(_problem(400, "invalid cursor"))
         start = int(cursor.removeprefix("at+"))
         end = start + self._cloud.site.scenario.runpod.page_size
-        more = {"hasNextPage": end < len(pods), "nextCursor": f"at+{end}" if end < len(pods) else None}
-        # A listed pod has no runtime, and so no direct SSH address.
-        listed = [shapes.pod_json(pod, status=shapes.status_of(pod)) for pod in pods[start:end]]
-        return Reply(200, {"pods": listed, "pagination": more})
+        more = end < len(items)
+        return items[start:end], {"hasNextPage": more, "nextCursor": f"at+{end}" if more else None}
+
+    def _list_volumes(self, request: _Request) -> Reply:
+        volumes, more = self._page(list(self._cloud.volumes_of(request.caller).values()), request)
+        return Reply(200, {"networkVolumes": [volume.as_json() for volume in volumes], "pagination": more})
+
+    def _create_volume(self, request: _Request) -> Reply:
+        body = request.parse(shapes.CreateVolume)
+        request.caller.require_account_key()
+        if body.type not in DATA_CENTERS.get(body.data_center, []):
+            return _problem(400, f"data center {body.data_center} has no {body.type} network volumes")
+        root, account = self._cloud.site.root, request.caller.account
+        volume = NetworkVolume(root, account, body.name, body.size, body.data_center, body.type)
+        self._cloud.volumes[volume.id] = volume
+        return Reply(201, volume.as_json())
+
+    def _delete_volume(self, request: _Request) -> Reply:
+        if (volume := self._cloud.volumes_of(request.caller).get(request.id)) is None:
+            return _problem(404, "network volume not found")
+        self._cloud.delete_volume(volume)
+        return Reply(204)
+
+    def _bills(self, request: _Request) -> Reply:
+        request.caller.require_account_key()
+        query = request.query
+        try:
+            start = parse_rfc3339(query["startTime"]) if "startTime" in query else time.time() - 30 * 86400
+        except ValueError:
+            return _problem(422, "request validation failed")
+        if (bucket := query.get("bucketSize", "day")) not in BUCKET_SECONDS:
+            return _problem(400, f"the sandbox has no buckets of a {bucket}")
+        pods = [pod for pod in self._cloud.rented if pod.account == request.caller.account]
+        return Reply(200, pod_billing([pod for pod in pods if query.get("podId") in (None, pod.id)], start, bucket))
 
     def _account(self, request: _Request) -> Reply:
         request.caller.require_account_key()
@@ -106,19 +154,19 @@ class RestApi:
 
     def _create(self, request: _Request) -> Reply:
         body = request.parse(shapes.CreatePod)
-        if body.gpu is None or body.cpu is not None:
-            return _problem(400, "supply gpu and not cpu: the sandbox has no CPU pods")
-        if body.gpu.min_cuda_version and body.gpu.allowed_cuda_versions:
-            return _problem(400, "minCudaVersion and allowedCudaVersions are mutually exclusive")
-        order = Order(
-            name=body.name,
-            gpu_types=[body.gpu.id],
-            gpu_count=body.gpu.count,
-            clouds=[body.cloud],
-            settings=_patched(Settings(), body),
-            min_cuda=body.gpu.min_cuda_version,
-            allowed_cuda=body.gpu.allowed_cuda_versions,
-        )
+        volume_id = body.mounts.network[0].volume_id if body.mounts.network else None
+        settings = _patched(Settings(), body)
+        order = Order(body.name, [], 0, [body.cloud], settings, volume_id=volume_id, data_centers=body.data_center_ids)
+        if (gpu := body.gpu) and not body.cpu:
+            if gpu.min_cuda_version and gpu.allowed_cuda_versions:
+                return _problem(400, "minCudaVersion and allowedCudaVersions are mutually exclusive")
+            cuda: dict[str, Any] = {"min_cuda": gpu.min_cuda_version, "allowed_cuda": gpu.allowed_cuda_versions}
+            order = replace(order, gpu_types=[gpu.id], gpu_count=gpu.count, **cuda)
+        elif body.cpu and not gpu:
+            flavour = _flavour(body.cpu, settings)
+            order = replace(order, gpu_types=[flavour.id], cpu=flavour, vcpus=body.cpu.vcpu_count)
+        else:
+            return _problem(400, "supply exactly one of gpu and cpu")
         return Reply(201, shapes.pod_json(self._cloud.rent(request.caller, order), status="PROVISIONING"))
 
     def _get(self, request: _Request) -> Reply:
@@ -130,6 +178,8 @@ class RestApi:
     def _update(self, request: _Request) -> Reply:
         body, pod = request.parse(shapes.UpdatePod), self._find(request)
         request.caller.require_account_key()
+        if body.mounts.network:
+            return _problem(400, "a network volume is attached only when a pod is created")
         if (settings := _patched(pod.settings, body)) != pod.settings:
             self._cloud.edit(request.caller, pod, settings)
         pod.name = body.name or pod.name
@@ -180,15 +230,60 @@ class RestApi:
             raise Refusal(_problem(422, "request validation failed"))
         if "product" not in query:
             raise Refusal(_problem(400, "include=AVAILABILITY requires product"))
-        level = "HIGH" if self._cloud.available(gpu.id, int(count), cloud) else "NONE"
-        return shapes.gpu_type_json(gpu) | {"availability": level}
+        places = self._cloud.places_with(gpu.id, cloud) if self._cloud.available(gpu.id, int(count), cloud) else []
+        return shapes.gpu_type_json(gpu) | shapes.availability_json(places)
+
+    def _list_cpus(self, request: _Request) -> Reply:
+        return Reply(200, {"cpus": [self._cpu(cpu, request.query) for cpu in CPU_TYPES.values()]})
+
+    def _get_cpu(self, request: _Request) -> Reply:
+        if request.id not in CPU_TYPES:
+            return _problem(404, "CPU type not found")
+        return Reply(200, self._cpu(CPU_TYPES[request.id], request.query))
+
+    def _cpu(self, cpu: CpuType, query: dict[str, str]) -> shapes.Json:
+        if ("include" in query) != ("product" in query):
+            raise Refusal(_problem(400, "include=AVAILABILITY and product require each other"))
+        stock = shapes.availability_json(self._cloud.places_with(cpu.id, "SECURE")) if "include" in query else {}
+        return shapes.cpu_type_json(cpu) | stock
+
+    def _list_data_centers(self, request: _Request) -> Reply:
+        def described(place: str) -> shapes.Json:
+            cards = [
+                {"id": gpu.id, "name": gpu.display_name, "availability": "HIGH"}
+                for gpu in GPU_TYPES.values()
+                if request.query.get("include") == "GPU_AVAILABILITY"
+                and place in self._cloud.places_with(gpu.id, "SECURE")
+            ]
+            return {
+                "id": place,
+                "name": place,
+                "region": "EUROPE" if place.startswith("EU") else "NORTH_AMERICA",
+                "networkVolumeTypes": DATA_CENTERS[place],
+                "compliance": [],
+                "globalNetwork": False,
+                **({"gpuAvailability": cards} if cards else {}),
+            }
+
+        return Reply(200, {"dataCenters": [described(place) for place in DATA_CENTERS]})
+
+
+def _flavour(asked: shapes.Cpu, settings: Settings) -> CpuType:
+    cpu, count = CPU_TYPES.get(asked.id), asked.vcpu_count
+    if cpu is None or count & (count - 1) or not cpu.least_vcpus <= count <= cpu.most_vcpus:
+        raise Refusal(_problem(400, "no CPU flavor has that id and that power of two of vCPUs"))
+    if settings.volume_gb:
+        raise Refusal(_problem(400, "mounts.persistent is not supported for CPU pods"))
+    if settings.disk_gb > cpu.disk_gb_per_vcpu * count:
+        raise Refusal(_problem(400, f"disk must be at most {cpu.disk_gb_per_vcpu * count} GB"))
+    return cpu
 
 
 def _patched(settings: Settings, body: shapes.Container) -> Settings:
     if body.mounts.network and body.mounts.persistent:
         raise Refusal(_problem(400, "mounts.persistent and mounts.network are mutually exclusive"))
-    if body.template_id or body.mounts.network:
-        raise Refusal(_problem(404, "template not found" if body.template_id else "network volume not found"))
+    if body.template_id:
+        raise Refusal(_problem(404, "template not found"))
     volume = body.mounts.persistent
     changes: dict[str, Any] = {
         "image": body.image,
@@ -197,7 +292,7 @@ def _patched(settings: Settings, body: shapes.Container) -> Settings:
         "ports": body.ports,
         "disk_gb": body.disk,
         "volume_gb": volume and volume.size,
-        "mount_path": volume and volume.path,
+        "mount_path": body.mounts.network[0].path if body.mounts.network else volume and volume.path,
     }
     return replace(settings, **{name: value for name, value in changes.items() if value is not None})
 

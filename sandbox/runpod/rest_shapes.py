@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from sandbox.runpod.catalog import DATA_CENTER, MAX_GPUS, GpuType
+from sandbox.runpod.catalog import MAX_GPUS, CpuType, GpuType
 from sandbox.runpod.pod import Pod, PortMapping
 from sandbox.site import rfc3339
 
@@ -57,6 +57,18 @@ class Gpu(Body):
     min_cuda_version: CudaVersion | None = None
 
 
+class Cpu(Body):
+    id: str = Field(min_length=1)
+    vcpu_count: int = Field(ge=2)
+
+
+class CreateVolume(Body):
+    name: str = Field(min_length=1)
+    size: int = Field(ge=10, le=4096)
+    data_center: str = Field(min_length=1)
+    type: Literal["STANDARD", "HIGH_PERFORMANCE"] = "STANDARD"
+
+
 class Container(Body):
     args: str | None = None
     disk: int | None = Field(default=None, ge=1)
@@ -73,7 +85,7 @@ class CreatePod(Container):
     name: str = Field(min_length=1)
     cloud: Literal["SECURE", "COMMUNITY"] = "SECURE"
     gpu: Gpu | None = None
-    cpu: Json | None = None
+    cpu: Cpu | None = None
     data_center_ids: list[str] = []
     start_jupyter: bool = False
     start_ssh: bool = False
@@ -111,6 +123,9 @@ def pod_json(pod: Pod, *, status: str | None = None) -> Json:
     ssh = next((port for port in ports or [] if port.private == 22 and port.type == "tcp"), None)
     settings = pod.settings
     volume = {"size": settings.volume_gb, "path": settings.mount_path}
+    mounts: Json = {"persistent": volume} if settings.volume_gb else {}
+    if pod.network_volume:
+        mounts = {"network": [{"volumeId": pod.network_volume.id, "path": settings.mount_path}]}
     return {
         "id": pod.id,
         "name": pod.name,
@@ -119,13 +134,14 @@ def pod_json(pod: Pod, *, status: str | None = None) -> Json:
         "image": settings.image,
         "args": settings.args,
         "disk": max(settings.disk_gb, 1),
-        "mounts": {"persistent": volume} if settings.volume_gb else {},
+        "mounts": mounts,
         "ports": settings.ports,
         "env": settings.env,
         "registry": None,
         **({"gpu": {"id": pod.gpu_type, "count": pod.gpu_count}} if pod.gpu_count else {}),
+        **({"cpu": {"id": pod.cpu.id, "vcpuCount": pod.vcpus, "memory": pod.memory_gb}} if pod.cpu else {}),
         "cloud": pod.cloud,
-        "dataCenterId": DATA_CENTER,
+        "dataCenterId": pod.data_center,
         "cudaVersion": pod.cuda_version,
         "ssh": {
             # A reserved name, so that a client which falls back to the proxy reaches nobody.
@@ -168,3 +184,19 @@ def gpu_type_json(gpu: GpuType) -> Json:
         "price": {"secure": gpu.secure_price, "community": gpu.community_price},
         "maxCount": {"secure": MAX_GPUS, "community": MAX_GPUS},
     }
+
+
+def cpu_type_json(cpu: CpuType) -> Json:
+    return {
+        "id": cpu.id,
+        "name": cpu.name,
+        "group": cpu.id[:4].upper(),
+        "vcpu": {"min": cpu.least_vcpus, "max": cpu.most_vcpus},
+        "ramGbPerVcpu": cpu.ram_gb_per_vcpu,
+        "price": {"securePerVcpu": cpu.price, "serverlessPerVcpu": cpu.price},
+    }
+
+
+def availability_json(places: list[str]) -> Json:
+    listed = [{"id": place, "name": place, "availability": "HIGH"} for place in places]
+    return {"availability": "HIGH", "dataCenters": listed} if places else {"availability": "NONE"}
