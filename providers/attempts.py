@@ -7,12 +7,13 @@ import subprocess
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
 
+from gpuladder.core.costs import CostRecord
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import from_document, notify_variables, to_json
 from gpuladder.engine.plan import RunPlan
 from gpuladder.engine.provider_process import require_unchanged_state
 from gpuladder.remote.supervisor.job import StoreAccess
-from providers.resource import CLOCK, Props, Provider, plain_errors
+from providers.resource import CLOCK, COSTS, Props, Provider, plain_errors
 
 _NOTIFY_SECONDS = 60
 
@@ -66,6 +67,11 @@ def _saved(olds: Props, news: Props) -> Props:
         announce_run(from_document(StoreAccess, store), news["stack"], run)
     if run.closed and not is_new and not olds["ending"] and news["secrets"]:
         _notify(run, news)
+    if record := CostRecord.after_run(run, CLOCK.now()):
+        COSTS.add(record)
+    elif run.claim and run.expires and olds.get("ending"):
+        # The machine of a run that has ended is kept or used again, so it lives until it expires after all.
+        COSTS.add(CostRecord.due_by(run.claim, run.expires, CLOCK.now()))
     return _summary(run)
 
 
@@ -76,7 +82,8 @@ def _notify(run: RunHistory, props: Props) -> None:
 
     secrets = RunSecrets.model_validate_json(props["secrets"])
     if run.current and (command := secrets.settings.notify):
-        variables = exported(secrets.payload.env or {}) | notify_variables(f"epm-{props['stack']}", run.current)
+        name = secrets.settings.name_prefix + props["stack"]
+        variables = exported(secrets.payload.env or {}) | notify_variables(name, run.current)
         try:
             subprocess.run(
                 ["bash", "-c", command],

@@ -6,6 +6,7 @@ import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, ReadResult, Resource, UpdateResult
 
 from gpuladder.core import power
+from gpuladder.core.costs import CostRecord
 from gpuladder.core.errors import CloudError, CouldNotAskError, MachineError
 from gpuladder.core.expiry import check_ceiling, rfc3339
 from gpuladder.core.records import Claim, Presence, Terms, WatchdogStart
@@ -13,7 +14,7 @@ from gpuladder.core.saved_state import deadline_stamp
 from gpuladder.core.terms import GuardedTerms, terms_to_save, weaker_terms_warnings
 from gpuladder.engine.provider_process import require_unchanged_state
 from gpuladder.remote.watchdog import extras_line, parse_terms_line, terms_line, write_terms
-from providers.resource import CLOCK, LANES, Props, Provider, plain_errors, unknown
+from providers.resource import CLOCK, COSTS, LANES, Props, Provider, plain_errors, unknown
 
 
 class DeadlineProvider(Provider):
@@ -92,12 +93,17 @@ def _send_to_machine(olds: Props | None, news: Props) -> Props:
                     f"{rfc3339(after.terms.expires)} and has {'a' if after.guard else 'no'} guard."
                 )
             tick = int(news["tickSeconds"])
-            _rewrite_startup_script(claim, WatchdogStart(after.terms, after.guard, claim.marker.expires, tick, serial))
+            start = WatchdogStart(
+                after.terms, after.guard, claim.marker.expires, tick, serial, has_gpus=claim.rung.gpu_count > 0
+            )
+            _rewrite_startup_script(claim, start)
     except CloudError as error:
         raise (MachineError if presence.address else CloudError)(
             f"The new deadline did not reach {claim.machine.name}, which still bills and keeps its old one: "
             f"{error}. Run the command again."
         ) from None
+    if not claim.marker.component and (before or after.terms.expires != claim.marker.expires):
+        COSTS.add(CostRecord.due_by(claim, after.terms.expires + after.terms.grace_seconds, CLOCK.now()))
     return {"terms": after.terms.dump(), "guard": after.guard, "boot": presence.boot, "serial": serial}
 
 

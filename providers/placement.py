@@ -6,10 +6,11 @@ from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
 from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
 from gpuladder.core.order import Order
 from gpuladder.core.records import Claim, LeaseRecord, Site
-from gpuladder.core.tables import dollars
+from gpuladder.core.tables import price_and_most
 from gpuladder.core.walk import Walk
 from gpuladder.engine.provider_process import require_unchanged_state
 from gpuladder.lanes.ladder import Request
+from gpuladder.lanes.offers import todays_ladder
 from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
 from providers.lease import CHECKED_FOR_DUPLICATES, Lease
@@ -30,6 +31,10 @@ def place(props: Props) -> Claim:
         for warning in check_before_renting(request, sites, LANES, duplicates):
             CLOCK.warn(warning)
 
+    ladder = todays_ladder(request.settings, request.sites, LANES, down=lease.down)
+    request = ladder.put_into(request)
+    for warning in ladder.warnings:
+        CLOCK.warn(warning)
     order = Order(request, lease, props["privateKey"])
     with journal.lock(CLOCK):
         try:
@@ -44,7 +49,10 @@ def place(props: Props) -> Claim:
             )
             error.args = (f"{error}\n{billing if sites else 'Nothing is billing.'}",)
             raise
-    CLOCK.say(f"{claim.machine.name} bills {dollars(claim.cost_per_hour)} an hour until it is destroyed")
+    life = claim.marker.expires - claim.marker.claimed
+    CLOCK.say(f"{claim.machine.name} bills {price_and_most(claim.price_with_disk, life)}.")
+    if claim.machine.stop_erases:
+        CLOCK.warn(f"{claim.machine.name} has no disk that outlives a stop or a restart. `volume` gives it one.")
     return claim
 
 

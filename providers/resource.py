@@ -3,12 +3,14 @@
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from pulumi.dynamic import ResourceProvider
 from pulumi.output import contains_unknowns
 
 from gpuladder.core.errors import GpuladderError, local_failure, reported_class
+from gpuladder.engine.cost_book import CostBook
 from gpuladder.engine.messages import encode_error
 from gpuladder.engine.provider_process import EngineClock
 from gpuladder.lanes.opened import Lanes
@@ -19,7 +21,8 @@ Props = dict[str, Any]
 
 # One per provider process. It lives outside the providers, because they are pickled into the state.
 CLOCK = EngineClock()
-LANES = Lanes(CLOCK)
+COSTS = CostBook(Path(), CLOCK)
+LANES = Lanes(CLOCK, keep_record=COSTS.add)
 
 
 class Provider(ResourceProvider):

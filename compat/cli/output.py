@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuladder.api.ending import require_consent
+from gpuladder.api.consent import require_consent
 from gpuladder.cli import output
-from gpuladder.cli.views import span
 from gpuladder.core.events import Started
+from gpuladder.core.tables import span
 from providers.clock import WallClock
 
 __all__ = ["Output", "span"]

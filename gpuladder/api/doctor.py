@@ -124,11 +124,11 @@ def _site(site: Site, settings: Settings, lanes: Lanes) -> str:
     lane, rungs = lanes(site), _rungs_on(site, settings)
     try:
         lane.find(None)
-        notes = [lane.quote(rung, settings)[1] for rung in rungs]
+        notes = [lane.quote(rung, settings)[1] for rung in rungs[:1]]
     except CouldNotAskError as error:
         # Here the question is whether the site answers, so silence is a no.
         raise CloudError(str(error)) from None
-    return "; ".join(["the credentials work", *notes[:1]])
+    return "; ".join(["the credentials work", *notes])
 
 
 def _env(project: ProjectFolder, settings: Settings) -> str:

@@ -2,9 +2,9 @@
 
 import getpass
 import os
-from collections.abc import Callable
 from contextlib import suppress
 
+from gpuladder.api.consent import Confirm, require_consent
 from gpuladder.api.context import Context
 from gpuladder.api.gated_stack import gate_of
 from gpuladder.api.owned_stack import OwnedStack
@@ -26,6 +26,7 @@ from gpuladder.local import ssh_config
 def stop(context: Context, name: StackName) -> MachineState:
     """The cloud is asked first. Pulumi is told afterwards, if it can run."""
     state = _own_state(context, name)
+    name = state.name if state.claim else name
     machines, lookup_error = gate_of(context, state.stack).machines(state)
     context.started(f"stopping {name.machine}")
     for found in machines:
@@ -42,14 +43,11 @@ def stop(context: Context, name: StackName) -> MachineState:
     return MachineState(name=name.machine, state="stopped", expires_at=utc(state.expiry_of(machines[0].machine) or 0))
 
 
-# Given a question, it returns whether to go ahead.
-Confirm = Callable[[str], bool]
-
-
 def terminate(
     context: Context, name: StackName, skip_guard: bool, ignore_lock: bool, confirm: Confirm | None = None
 ) -> MachineState:
     state = _own_state(context, name)
+    name = state.name if state.claim else name
     require_consent(confirm, f"Delete {name.machine} and everything on its disk?")
     context.started(f"ending {name.machine}")
     if state.run:
@@ -63,11 +61,6 @@ def terminate(
             f"{error}\n{name.machine} is untouched and still bills{price}. Save the work, or pass --skip-guard."
         ) from None
     return MachineState(name=name.machine, state="gone")
-
-
-def require_consent(confirm: Confirm | None, question: str) -> None:
-    if confirm and not confirm(question):
-        raise GpuladderError("Nothing was deleted. To go ahead without being asked, pass --yes.")
 
 
 def _refuse_if_state_is_lost(context: Context, name: StackName) -> None:

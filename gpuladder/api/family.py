@@ -24,7 +24,9 @@ def members_of(context: Context, name: StackName, *, with_runs: bool) -> list[St
     listed = [it for it in listed if not with_runs or backend.run_copy(it).history() or backend.plain_state(it).run]
     if not listed:
         raise MachineError(f"Neither {name.stack} nor any {name.stack}-N {'has a run' if with_runs else 'exists'}.")
-    return sorted((parse_stack(bare_stack(stack)) for stack in listed), key=lambda it: (len(it.stack), it.stack))
+    return sorted(
+        (parse_stack(bare_stack(stack), name.prefix) for stack in listed), key=lambda it: (len(it.stack), it.stack)
+    )
 
 
 def for_each_member(

@@ -7,7 +7,9 @@ from typing import Any
 
 from gpuladder.core.clock import Clock
 
-_GPU_KEYS = ("gpuType", "gpuCount")
+_GPU_KEYS = ("gpu", "gpuType", "gpuCount")
+# By flag, the settings that would overrule it.
+_OVERRULED_BY = {"--intent": ("intent", _GPU_KEYS), "--gpu-type": ("gpuType", ("gpu",))}
 # In the stack's settings file, under a namespace that the program does not read.
 _SAVED = "gpuladder-flags:"
 
@@ -32,12 +34,17 @@ def with_origins(
 
     A value that was set or edited by hand stays, as does any while the stack has its machine."""
     result = dict(changes) | {_SAVED + key: changes[key] for key in _GPU_KEYS if key in changes}
-    earlier = [key for key in _GPU_KEYS if key in own and key not in changes]
-    if "intent" in changes and earlier and rents():
-        for key in earlier:
+    earlier = {
+        key: flag
+        for flag, (setting, keys) in _OVERRULED_BY.items()
+        for key in keys
+        if setting in changes and key in own and key not in changes
+    }
+    if earlier and rents():
+        for key, flag in earlier.items():
             if own[key] == own.get(_SAVED + key):
                 result |= {key: None, _SAVED + key: None}
-                clock.say(f"--intent clears `{key}: {own[key]}`, which an earlier flag saved")
+                clock.say(f"{flag} clears `{key}: {own[key]}`, which an earlier flag saved")
             else:
-                clock.warn(f"the stack's `{key}` overrules --intent. `pulumi config rm {key}` removes it.")
+                clock.warn(f"the stack's `{key}` overrules {flag}. `pulumi config rm {key}` removes it.")
     return result

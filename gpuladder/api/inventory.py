@@ -33,6 +33,8 @@ class Entry:
 class Inventory:
     settings: Settings
     states: list[StackState]
+    # Those that were asked, by key.
+    sites: dict[str, Site] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     # A site with a burn cap, and everybody's machines there.
     shared_account: tuple[Site, list[Machine]] | None = None
@@ -49,6 +51,10 @@ class Inventory:
         held = [entry for entry in self.entries if entry.state and entry.state.stack == state.stack]
         expiries = [(state.expiry_of(entry.machine) or state.expires, self.time_at(entry.site, now)) for entry in held]
         return any(expires and expires <= at for expires, at in expiries or [(state.expires, now)])
+
+    @property
+    def answered(self) -> list[Site]:
+        return [site for site in self.sites.values() if site.key not in self.failures]
 
     @property
     def orphans(self) -> list[Entry]:
@@ -75,6 +81,8 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
     sites |= {site.key: site for state in states if state.lease for site in state.lease.sites}
     with suppress(CredentialsError):
         sites = {site.key: site for site in sites_of(settings.model_copy(update={"lanes": None}), os.environ)} | sites
+
+    found.sites = sites
 
     def listing(site: Site) -> list[Machine]:
         try:

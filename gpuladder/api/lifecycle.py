@@ -36,6 +36,7 @@ def provision(
     if not machine.ssh:
         stopped = MachineError(f"{name.machine} is stopped, with its disk. `gpuladder resume {name.short}` starts it.")
         raise stopped.with_result(machine)
+    stack.say_price_if_kept()
     return machine
 
 

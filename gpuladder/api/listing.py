@@ -1,30 +1,41 @@
 """Lists our machines on every lane, with what they cost."""
 
+import getpass
+from contextlib import suppress
+
 from gpuladder.api.context import Context
+from gpuladder.api.costs import costs_of, usages_of
 from gpuladder.api.inventory import Entry, Inventory, take_inventory
-from gpuladder.api.results import AccountBurn, ListedMachine, Listing
+from gpuladder.api.results import AccountBurn, ListedMachine, ListedVolume, Listing
+from gpuladder.api.volumes import has_seen_volumes, with_users
 from gpuladder.core.burn import Burn, cap_of, cost
-from gpuladder.core.errors import combined_error
+from gpuladder.core.costs import Cost, key_of
+from gpuladder.core.errors import GpuladderError, combined_error
 from gpuladder.core.expiry import current_expiry, utc
+from gpuladder.core.names import as_label
 from gpuladder.lanes.registry import spec_of
 
 
-def list_machines(context: Context) -> Listing:
+def list_machines(context: Context, mine: bool = False) -> Listing:
     found, now = take_inventory(context.backend, context.lanes), context.clock.now()
-    rows = [row_of(entry, found.time_at(entry.site, now)) for entry in found.entries if not _released(entry)]
+    me = as_label(found.settings.owner or getpass.getuser())
+    found.entries = [it for it in found.entries if not _released(it) and (not mine or as_label(_owner(it)) == me)]
+    costs = _costs_so_far(context, found)
+    rows = [row_of(it, found.time_at(it.site, now), costs.get(key_of(it.machine))) for it in found.entries]
     rows.sort(key=lambda row: (row.orphan, row.name))
-    listing = Listing(machines=tuple(rows), burn=_burn(found), errors=found.errors)
+    listing = Listing(machines=tuple(rows), burn=_burn(found), errors=found.errors, volumes=_volumes(context, found))
     message = "\n".join(["This list may be incomplete, since we could not ask:", *found.reasons])
     if failure := combined_error(message, found.failures.values()):
         raise failure.with_result(listing)
     return listing
 
 
-def row_of(entry: Entry, now: float) -> ListedMachine:
+def row_of(entry: Entry, now: float, so_far: Cost | None = None) -> ListedMachine:
+    """Without `so_far`, the machine counts as having run all along."""
     machine, state = entry.machine, entry.state
     assert machine.marker is not None
     claim = state.claim if state and state.claim and state.claim.machine.id == machine.id else None
-    price = machine.cost_per_hour or (claim.cost_per_hour if claim else 0)
+    price = (claim.cost_per_hour if claim else 0) or machine.cost_per_hour or 0
     age = max(0, int(now) - (machine.marker.claimed or machine.started or int(now)))
     expires = state.expiry_of(machine) if state else current_expiry(machine, None)
     return ListedMachine(
@@ -32,7 +43,7 @@ def row_of(entry: Entry, now: float) -> ListedMachine:
         stack=machine.marker.stack,
         machine_id=machine.id,
         lane=entry.site.lane,
-        owner=machine.marker.owner,
+        owner=_owner(entry),
         state="gone" if entry.gone else machine.status,
         orphan=state is None,
         gpu_type=machine.gpu_type,
@@ -41,8 +52,34 @@ def row_of(entry: Entry, now: float) -> ListedMachine:
         expires_at=utc(expires) if expires else None,
         seconds_left=expires - int(now) if expires else None,
         cost_per_hour=0.0 if entry.gone else round(price if machine.active else machine.disk_cost_per_hour, 2),
-        cost_so_far=round(price * age / 3600, 2),
+        cost_so_far=round(so_far.dollars if so_far else price * age / 3600, 4),
     )
+
+
+def _owner(entry: Entry) -> str:
+    """A cloud's label may have changed its letters."""
+    assert entry.machine.marker is not None
+    return entry.state.lease.owner if entry.state and entry.state.lease else entry.machine.marker.owner
+
+
+def _costs_so_far(context: Context, found: Inventory) -> dict[str, Cost]:
+    """A cloud is asked for its bills only where a machine has stopped or gone unseen."""
+    try:
+        usages = usages_of(context, found, listed_only=True) if found.entries else {}
+    except (GpuladderError, OSError) as error:
+        context.clock.warn(f"the cost records could not be read, so stopped hours count in full: {error}")
+        return {}
+    return costs_of(context, found, usages, 0, [key for key, usage in usages.items() if not usage.exact])
+
+
+def _volumes(context: Context, found: Inventory) -> tuple[ListedVolume, ...]:
+    """They take a call of their own, which is spared where there is no sign of any."""
+    site, machines = found.shared_account or (None, [])
+    is_likely = found.settings.volume or any(machine.volume for machine in machines) or has_seen_volumes()
+    with suppress(GpuladderError):
+        if site and is_likely and (volumes := context.lanes(site).volumes()):
+            return tuple(with_users(volume, machines) for volume in volumes.all())
+    return ()
 
 
 def _released(entry: Entry) -> bool:

@@ -9,6 +9,7 @@ from gpuladder.core.errors import GpuladderError, GuardError, LockedError
 from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import StackName
+from gpuladder.core.tables import price_and_most
 from gpuladder.core.terms import HeldTerms
 from gpuladder.engine.inputs import inputs_for
 from gpuladder.engine.operations import PulumiRunner
@@ -66,6 +67,16 @@ class OwnedStack:
         except GpuladderError:
             self.context.backend.repair_state_file(self.state.stack)
             raise
+
+    def say_price_if_kept(self) -> None:
+        """After an `up` that went on with the machine it had. The walk says the price of a new one."""
+        before, state = (
+            self.state.claim,
+            self.context.backend.plain_state(self.state.stack) if self.state.claim else None,
+        )
+        if before and state and state.claim and state.claim.machine.id == before.machine.id and before.price_with_disk:
+            left = (state.expires or 0) - self.context.clock.now()
+            self.context.clock.say(f"{before.name} bills {price_and_most(before.price_with_disk, left)}.")
 
     def up_without_renting(
         self,

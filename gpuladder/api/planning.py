@@ -9,7 +9,7 @@ from gpuladder.api.flags import with_origins, with_run_flags
 from gpuladder.api.machine_access import lacks_machine
 from gpuladder.api.results import IntentInfo, Intents, Plan, PlannedRung
 from gpuladder.core.checks import Check
-from gpuladder.core.errors import GpuladderError
+from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.names import StackName
 from gpuladder.engine.inputs import inputs_for, quote_before_renting
 from gpuladder.engine.new_run import expiry_warning
@@ -42,14 +42,17 @@ def plan_provision(context: Context, name: StackName, changes: Mapping[str, str 
     if is_run and (warning := expiry_warning(settings, None, context.clock.now())):
         quote.warnings.append(warning)
     rungs = tuple(PlannedRung(**dict(rung), note=note) for rung, note in quote.rungs)
-    return Plan(rungs=rungs, notes=tuple(quote.notes), warnings=tuple(quote.warnings))
+    plan = Plan(rungs=rungs, notes=tuple(quote.notes), warnings=tuple(quote.warnings), hours=quote.hours)
+    if quote.why_empty:
+        raise SettingsError(quote.why_empty).with_result(plan)
+    return plan
 
 
 def describe_intents(settings: Settings) -> Intents:
     specs = [spec for spec in all_specs().values() if spec.describe_intent(settings) is not None]
 
     def describe(name: str) -> IntentInfo:
-        plain = settings.model_copy(update={"intent": name, "gpu_type": None, "gpu_count": None})
+        plain = settings.model_copy(update={"intent": name, "gpu": None, "gpu_type": None, "gpu_count": None})
         return IntentInfo(
             intent=name,
             gpus={spec.name: " or ".join(map(str, spec.gpus(plain))) or None for spec in specs},

@@ -7,7 +7,7 @@ from gpuladder.api.context import Context
 from gpuladder.api.results import MachineCheck, MachineChecks
 from gpuladder.core.errors import GoneError, GpuladderError, MachineError, combined_error
 from gpuladder.core.expiry import utc
-from gpuladder.core.names import StackName
+from gpuladder.core.names import DEFAULT_PREFIX, StackName
 from gpuladder.core.power import describe_ours
 from gpuladder.engine.state import StackState
 
@@ -41,7 +41,7 @@ def probe_each(
 
     with ThreadPoolExecutor(parallel) as pool:
         results = list(pool.map(check, states))
-    results += [_failed(_unchecked(f"epm-{stack}"), error) for stack, error in failures.items()]
+    results += [_failed(_unchecked(DEFAULT_PREFIX + stack), error) for stack, error in failures.items()]
     errors = {row.name: error for row, error in results if error}
     report = MachineChecks(ok=not errors, machines=tuple(row for row, _ in results))
     if failure := combined_error(f"The check failed on {', '.join(errors)}.", errors.values()):

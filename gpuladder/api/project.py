@@ -3,15 +3,29 @@
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.context import Context
-from gpuladder.api.results import DeletedOrphan, DoctorReport, Intents, Listing, MachineChecks, ReapReport, RunStatuses
+from gpuladder.api.results import (
+    CostReport,
+    DeletedOrphan,
+    DoctorReport,
+    Intents,
+    ListedVolume,
+    Listing,
+    MachineChecks,
+    OfferListing,
+    ReapReport,
+    RunStatuses,
+    VolumeDeleted,
+    VolumeListing,
+)
 from gpuladder.api.stack import Stack
-from gpuladder.core.names import parse_name
+from gpuladder.api.wanted import Wanted, changes_for
 from gpuladder.engine.project import ProjectFolder, find_project, write_project
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.clock import CallbackClock
@@ -51,15 +65,50 @@ class Project:
         return self._folder.folder
 
     def stack(self, name: str | int, suffix: str | None = None) -> Stack:
-        """The stack named 156, issue-156 or epm-issue-156. It need not exist yet."""
-        return Stack(self._folder, parse_name(str(name), suffix), self._on_event)
+        """The stack of that name, or whose machine has it. A number is issue-N. It need not exist yet."""
+        return Stack(self._folder, self._folder.stack_named(str(name), suffix), self._on_event)
 
     @api_call
-    def list(self) -> Listing:
+    def offers(self, *, refresh: bool = False, **wanted: Unpack[Wanted]) -> OfferListing:
+        """The ladder for these requirements, with prices and stock. `refresh` passes over the cache."""
+        from gpuladder.api.offers import list_offers
+
+        return list_offers(self._context(), None, changes_for(wanted), refresh)
+
+    @api_call
+    def cost(self, *, since: str | datetime | timedelta | None = None, by: str = "name") -> CostReport:
+        """What this backend's machines have cost, ended ones too, by "owner", "name" or "lane"."""
+        from gpuladder.api.costs import cost_report
+
+        return cost_report(self._context(), since, by)
+
+    @api_call
+    def volumes(self) -> VolumeListing:
+        """The account's network volumes, and what they cost."""
+        from gpuladder.api.volumes import list_volumes
+
+        return list_volumes(self._context())
+
+    @api_call
+    def create_volume(self, name: str, *, size_gb: int = 100, data_center: str | None = None) -> ListedVolume:
+        """It bills until `delete_volume`. With no data centre, the one with the most cards in stock is taken."""
+        from gpuladder.api.volumes import create_volume
+
+        return create_volume(self._context(), name, size_gb, data_center)
+
+    @api_call
+    def delete_volume(self, name: str, *, confirm: Callable[[str], bool] | None = None) -> VolumeDeleted:
+        """Deletes one that no machine has, by name or id. `confirm`, if given, is asked first."""
+        from gpuladder.api.volumes import delete_volume
+
+        return delete_volume(self._context(), name, confirm)
+
+    @api_call
+    def list(self, *, mine: bool = False) -> Listing:
         """Our machines on every lane. If a site cannot be asked it raises, with the rest as the error's `result`."""
         from gpuladder.api.listing import list_machines
 
-        return list_machines(self._context())
+        return list_machines(self._context(), mine)
 
     @api_call
     def runs(self) -> RunStatuses:

@@ -60,7 +60,7 @@ def pull_run(
     if not (in_store or on_machine or (opened.store and run.has_started)):
         was = "were pulled earlier" if run.is_saved else "were never saved"
         raise GoneError(
-            f"The results of the run {run.id} {was}, and epm-{opened.stack} has no machine that holds them."
+            f"The results of the run {run.id} {was}, and {opened.machine_name} has no machine that holds them."
         )
     with ExitStack() as stack:
         folder = stack.enter_context(_results_folder(context, opened.stack, run.id, to))
@@ -74,7 +74,7 @@ def pull_run(
     if look.step == "done" and look.live:
         look = opened.look()
     status = status_of(opened, look).model_copy(update={"pulled_to": str(folder.path)})
-    return _result(opened.stack, folder, files, status)
+    return _result(opened.machine_name, folder, files, status)
 
 
 def _from_store(
@@ -190,7 +190,7 @@ def _without_a_run(context: Context, name: StackName, paths: Sequence[str], to: 
         folder = stack.enter_context(_results_folder(context, name.stack, f"machine-{as_label(claim.machine.id)}", to))
         files = from_machine(remote, folder_of(settings), paths, paths, folder, context.clock, may_change=False)
         folder.finish(to_json({"files": files, "machine": claim.machine.dump()}), [])
-    return _result(name.stack, folder, files, None)
+    return _result(name.machine, folder, files, None)
 
 
 @contextmanager
@@ -201,7 +201,5 @@ def _results_folder(context: Context, stack: str, run_id: str, to: Path | None) 
         yield ResultsFolder(path, run_id, context.clock, one_run_only=to is None and not run_id.startswith("machine-"))
 
 
-def _result(stack: str, folder: ResultsFolder, files: Sequence[SavedFile], run: RunStatus | None) -> Pulled:
-    return Pulled(
-        name=f"epm-{stack}", folder=folder.path, files=len(files), bytes=sum(file.size for file in files), run=run
-    )
+def _result(name: str, folder: ResultsFolder, files: Sequence[SavedFile], run: RunStatus | None) -> Pulled:
+    return Pulled(name=name, folder=folder.path, files=len(files), bytes=sum(file.size for file in files), run=run)

@@ -5,8 +5,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from gpuladder.api.consent import Confirm, require_consent
 from gpuladder.api.context import Context
-from gpuladder.api.ending import Confirm, require_consent
 from gpuladder.api.gated_stack import gate_of
 from gpuladder.api.inventory import Inventory, take_inventory
 from gpuladder.api.listing import row_of

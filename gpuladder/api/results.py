@@ -8,11 +8,12 @@ from typing import Literal
 from pydantic import Field
 
 from gpuladder.core.policy import BurnScope
-from gpuladder.core.records import Record, Rung, Status
+from gpuladder.core.records import Record, Rung, Status, Stock, Volume
 from gpuladder.core.run_status import RunStatus
 
 # What a machine's cloud says of it. "unknown" is where the cloud could not be asked.
 State = Status | Literal["gone", "unknown"]
+CostKey = Literal["owner", "name", "lane"]
 
 
 class MachineState(Record):
@@ -63,7 +64,7 @@ class ListedMachine(Record):
     expires_at: datetime | None
     seconds_left: int | None
     cost_per_hour: float
-    # An upper bound, since no cloud says for how long a machine was stopped, or when it went.
+    # An estimate, with stopped hours at the disk's price.
     cost_so_far: float
 
 
@@ -86,11 +87,47 @@ class AccountBurn(Record):
     scope: BurnScope
 
 
+class ListedVolume(Volume):
+    # The names of the machines that have it, whoever's they are.
+    machines: tuple[str, ...]
+
+
+class VolumeListing(Record):
+    volumes: tuple[ListedVolume, ...]
+    cost_per_month: float
+
+
+class VolumeDeleted(Volume):
+    deleted: bool = True
+
+
+class CostRow(Record):
+    # An owner, a machine's name or a lane.
+    key: str
+    # How long the machines ran, and for how long they were stopped.
+    hours: float
+    dollars: float
+    stopped_hours: float
+    # False only where every dollar is from the cloud's own bill.
+    estimated: bool
+
+
+class CostReport(Record):
+    total: float
+    # The dearest first.
+    rows: tuple[CostRow, ...]
+    estimated: bool
+    by: CostKey
+    since: datetime | None
+
+
 class Listing(Record):
     machines: tuple[ListedMachine, ...]
     burn: AccountBurn | None
     # Why any stack or site could not be asked.
     errors: Mapping[str, str]
+    # The account's, once any has been seen from here.
+    volumes: tuple[ListedVolume, ...] = ()
 
 
 class ReapedStack(Record):
@@ -157,6 +194,39 @@ class Plan(Record):
     rungs: tuple[PlannedRung, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    # How long the machine would live.
+    hours: float = 0
+
+
+class Offer(Record):
+    lane: str
+    rung: str
+    gpu_type: str
+    gpu_count: int
+    # Of each GPU.
+    gpu_memory_gb: float | None
+    cpus: int | None
+    memory_gb: float | None
+    # With the disk, whose part of it is given too.
+    price_per_hour: float | None
+    disk_price_per_hour: float | None
+    cost_until_expiry: float | None
+    priced_at: datetime | None
+    stock: Stock | None
+    detail: str
+    # Why it would not be tried.
+    skipped: str | None
+
+
+class OfferListing(Record):
+    """In the order in which they would be tried."""
+
+    offers: tuple[Offer, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    # For the table that a plan shows too.
+    rungs: tuple[Rung, ...] = Field(exclude=True)
+    hours: float = Field(exclude=True)
 
 
 class IntentInfo(Record):

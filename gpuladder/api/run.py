@@ -109,7 +109,8 @@ class Family:
         self, *, skip_guard: bool = False, ignore_lock: bool = False, confirm: Callable[[str], bool] | None = None
     ) -> MachineStates:
         """`confirm`, if given, is asked once for all."""
-        from gpuladder.api.ending import require_consent, terminate
+        from gpuladder.api.consent import require_consent
+        from gpuladder.api.ending import terminate
         from gpuladder.api.family import for_each_member, members_of, unless_any_failed
 
         members = members_of(context := self._context(), self._name, with_runs=False)

@@ -48,6 +48,7 @@ def start(
         stack = OwnedStack(context, name, create=True, secrets=False)
     try:
         stack.configure_and_up(changes, instructions)
+        stack.say_price_if_kept()
         failure = None
     except GpuladderError as error:
         failure = error

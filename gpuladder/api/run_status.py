@@ -90,7 +90,7 @@ def status_of(opened: OpenRun, look: Look) -> RunStatus:
     notes = [detail, record.store_error and f"saving to `results` failed: {record.store_error}"]
     notes += [f"it could not be asked: {look.trouble}"] if look.trouble and look.step == "watch" else []
     return RunStatus(
-        name=f"epm-{opened.stack}",
+        name=opened.machine_name,
         stack=opened.stack,
         run_id=run.id,
         state=state,

@@ -27,7 +27,7 @@ _UNSTOPPABLE_GUARD_SECONDS = 15
 
 def go_on(context: Context, opened: OpenRun, due: RunHistory) -> None:
     """Starts the attempt that is due. It returns without that if its machine dies, and another is due then."""
-    context.started(f"epm-{opened.stack}")
+    context.started(opened.machine_name)
     try:
         _runner(context, opened).up(Instructions(run_action="recover"))
     except LockedError:

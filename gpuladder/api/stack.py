@@ -2,47 +2,19 @@
 
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
-import json
-import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack, cast
-
-from pydantic.alias_generators import to_camel
+from typing import Any, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.context import Context
-from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, Plan, RunStatuses
+from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, OfferListing, Plan, RunStatuses
 from gpuladder.api.run import Family, Folder, Run, as_path
-from gpuladder.core.errors import SettingsError
+from gpuladder.api.wanted import RunWanted, Wanted, changes_for, changes_for_run
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import StackName
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.local.clock import CallbackClock
 from gpuladder.remote.host import Host
-
-
-class Wanted(TypedDict, total=False):
-    """The settings that `provision` and `plan` take as arguments. None leaves one as it is."""
-
-    intent: str | None
-    ttl_days: float | str | None
-    gpu_type: str | None
-    gpu_count: int | str | None
-    volume_gb: int | str | None
-    container_disk_gb: int | str | None
-    ref: str | None
-
-
-class RunWanted(Wanted, total=False):
-    """The settings that `run` and `sweep` take as arguments as well."""
-
-    outputs: Sequence[str] | None
-    checkpoints: Sequence[str] | None
-    results: str | None
-    env: Mapping[str, object] | None
-    max_hours: float | str | None
-    keep: bool | None
 
 
 class Stack:
@@ -75,14 +47,21 @@ class Stack:
         `adopt` is the id of a machine whose state was lost, to take back in place of renting."""
         from gpuladder.api.lifecycle import provision
 
-        return provision(self._context(), self._name, _changes(wanted, bootstrap), wait_for_capacity, adopt)
+        return provision(self._context(), self._name, changes_for(wanted, bootstrap), wait_for_capacity, adopt)
 
     @api_call
     def plan(self, *, bootstrap: bool = True, **wanted: Unpack[Wanted]) -> Plan:
         """Makes the checks that `provision` would, and returns the rungs with their prices. It changes nothing."""
         from gpuladder.api.planning import plan_provision
 
-        return plan_provision(self._context(), self._name, _changes(wanted, bootstrap))
+        return plan_provision(self._context(), self._name, changes_for(wanted, bootstrap))
+
+    @api_call
+    def offers(self, *, refresh: bool = False, **wanted: Unpack[Wanted]) -> OfferListing:
+        """As `Project.offers`, with this stack's settings."""
+        from gpuladder.api.offers import list_offers
+
+        return list_offers(self._context(), self.name, changes_for(wanted), refresh)
 
     @api_call
     def run(self, command: str | Sequence[str], *, wait_for_capacity: bool = False, **wanted: Unpack[RunWanted]) -> Run:
@@ -91,7 +70,7 @@ class Stack:
         The command is a shell line, or a list of words that are passed as they are."""
         from gpuladder.api.run_starting import start
 
-        start(self._context(), self._name, _run_changes(command, wanted), wait_for_capacity=wait_for_capacity)
+        start(self._context(), self._name, changes_for_run(command, wanted), wait_for_capacity=wait_for_capacity)
         return self.last_run
 
     @api_call
@@ -99,7 +78,7 @@ class Stack:
         """As `plan`, with the checks that a run adds."""
         from gpuladder.api.planning import plan_provision
 
-        return plan_provision(self._context(), self._name, _run_changes(command, wanted))
+        return plan_provision(self._context(), self._name, changes_for_run(command, wanted))
 
     @api_call
     def sweep(
@@ -119,7 +98,7 @@ class Stack:
         from gpuladder.api.sweeps import sweep
 
         how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
-        return sweep(self._context(), self._name, _run_changes(command, wanted), each, **how)
+        return sweep(self._context(), self._name, changes_for_run(command, wanted), each, **how)
 
     @property
     def last_run(self) -> Run:
@@ -210,25 +189,3 @@ class Stack:
 
     def _context(self) -> Context:
         return Context(self._project, CallbackClock(self._on_event).about(self.name))
-
-
-def _run_changes(command: str | Sequence[str], wanted: RunWanted) -> dict[str, str | None]:
-    given: dict[str, Any] = {name: value for name, value in wanted.items() if value is not None}
-    changes = {"run": command if isinstance(command, str) else shlex.join(command)}
-    if not changes["run"].strip():
-        raise SettingsError("Give the command to run, as in: gpuladder run 156 -- uv run train.py")
-    for name in ("outputs", "checkpoints"):
-        if paths := given.pop(name, None):
-            changes[name] = json.dumps([os.fspath(path) for path in ([paths] if isinstance(paths, str) else paths)])
-    if env := given.pop("env", None):
-        changes["runEnv"] = json.dumps({name: str(value) for name, value in env.items()})
-    changes |= {to_camel(name): str(given.pop(name)) for name in ("results", "max_hours") if name in given}
-    changes |= {"keep": str(given.pop("keep")).lower()} if "keep" in given else {}
-    return _changes(cast("Wanted", given), bootstrap=True) | changes
-
-
-def _changes(wanted: Wanted, bootstrap: bool) -> dict[str, str | None]:
-    if unknown := sorted(wanted.keys() - Wanted.__optional_keys__):
-        raise TypeError(f"Unexpected argument {unknown[0]!r}. Other settings go in the stack's Pulumi config.")
-    changes: dict[str, str | None] = {to_camel(name): str(value) for name, value in wanted.items() if value is not None}
-    return changes | {"bootstrap": None if bootstrap else "false"}

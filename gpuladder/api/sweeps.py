@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -47,7 +48,10 @@ def sweep(
     wait_for_capacity: bool,
 ) -> RunStatuses:
     """Detached, it returns once the last member has started. With no `parallel` as well, all start at once."""
-    members = {parse_name(name.stack, str(number)): values for number, values in enumerate(combinations(each), 1)}
+    members = {
+        replace(parse_name(name.stack, str(number)), prefix=name.prefix): values
+        for number, values in enumerate(combinations(each), 1)
+    }
     inherited = context.project.own_as_changes(name.stack)
     shared_env = json.loads(flags.get("runEnv") or "null") or context.project.settings(name.stack).run_env
     waits, turns = not detach or parallel is not None, _Turns(len(members))

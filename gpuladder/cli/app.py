@@ -1,7 +1,7 @@
 """The application, and the flags and steps that its commands share."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -11,18 +11,20 @@ from gpuladder.core.names import parse_name
 
 if TYPE_CHECKING:
     from gpuladder import Project, Stack
+    from gpuladder.api.wanted import Wanted
     from gpuladder.cli.output import Output
     from gpuladder.core.records import Record
 
 app = typer.Typer(
-    help="From a command to verified results, on a GPU machine. Name a machine as 156, issue-156 or epm-issue-156.",
+    help="From a command to verified results, on a GPU machine. Give a machine any name, or an issue's number.",
     no_args_is_help=True,
     add_completion=False,
     # Its tracebacks show local variables, and ours hold keys.
     pretty_exceptions_enable=False,
 )
 
-Name = Annotated[str | None, typer.Argument(help="156, issue-156 or epm-issue-156", show_default=False)]
+NAME_HELP = "Such as tokenise, or 156 for issue-156."
+Name = Annotated[str | None, typer.Argument(help=NAME_HELP, show_default=False)]
 Issue = Annotated[str | None, typer.Option("--issue", metavar="N", help="The same as NAME.")]
 Suffix = Annotated[str | None, typer.Option("--name-suffix", help="For a second machine on one issue.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and progress on stderr.")]
@@ -33,6 +35,13 @@ All = Annotated[bool, typer.Option("--all", help="On NAME and all of its sweep: 
 # The flags that say which machine to rent.
 Intent = Annotated[str | None, typer.Option(help="The kind of work.")]
 TtlDays = Annotated[str | None, typer.Option(metavar="DAYS", help="How long it lives.")]
+Gpu = Annotated[str | None, typer.Option(help="H100, H100:2, A100,H100, 40GB+, 80GB+:4 or none.")]
+Cpus = Annotated[str | None, typer.Option(metavar="N", help="At least this many CPUs.")]
+MemoryGb = Annotated[str | None, typer.Option(metavar="GB", help="At least this much main memory.")]
+MinComputeCapability = Annotated[str | None, typer.Option(metavar="N", help="No older card; 8.0 has bf16.")]
+MaxPrice = Annotated[str | None, typer.Option(metavar="DOLLARS", help="The most for an hour, with the disk.")]
+Order = Annotated[str | None, typer.Option(help="Of the lanes: ladder, listed or cheapest.")]
+Volume = Annotated[str | None, typer.Option(metavar="NAME", help="A network volume for the caches.")]
 GpuType = Annotated[str | None, typer.Option(help="Such as H100, or a cloud's own id for a card.")]
 GpuCount = Annotated[str | None, typer.Option(metavar="N", help="How many GPUs.")]
 VolumeGb = Annotated[str | None, typer.Option(metavar="GB", help="A pod's workspace disk.")]
@@ -52,8 +61,15 @@ def output(as_json: bool = False, **options: bool) -> "Output":
 
 def stack_name(name: str | None, issue: str | None, suffix: str | None) -> str:
     if (name is None) == (issue is None):
-        raise SettingsError("Name the machine once: as 156, issue-156 or epm-issue-156, or with --issue 156.")
+        raise SettingsError("Name the machine once: as tokenise, 156, issue-156 or epm-issue-156, or with --issue 156.")
     return parse_name(name or issue or "", suffix).stack
+
+
+def wanted_in(flags: Mapping[str, Any]) -> "Wanted":
+    """Those of a command's arguments that say which machine to rent."""
+    from gpuladder.api.wanted import Wanted
+
+    return cast("Wanted", {name: value for name, value in flags.items() if name in Wanted.__optional_keys__})
 
 
 def on_project(call: Callable[["Project"], "Record"], out: "Output") -> None:

@@ -1,4 +1,4 @@
-"""The commands for machines. Those for runs are in run_commands.py.
+"""The commands for machines. The others are in run_commands.py and spending_commands.py.
 
 Each makes one call to the API and prints the result.
 The API is imported only once a command runs, so that --help is quick."""
@@ -11,21 +11,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gpuladder
-from gpuladder.cli import failures, run_commands
+from gpuladder.cli import failures, run_commands, spending_commands
 from gpuladder.cli.app import (
+    NAME_HELP,
     All,
     Command,
     ContainerDiskGb,
+    Cpus,
     DryRun,
+    Gpu,
     GpuCount,
     GpuType,
     Intent,
     Issue,
     Json,
+    MaxPrice,
+    MemoryGb,
+    MinComputeCapability,
     Name,
+    Order,
     Ref,
     Suffix,
     TtlDays,
+    Volume,
     VolumeGb,
     WaitForCapacity,
     Yes,
@@ -34,6 +42,7 @@ from gpuladder.cli.app import (
     on_stack,
     on_stack_or_project,
     output,
+    wanted_in,
 )
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import parse_name
@@ -41,12 +50,12 @@ from gpuladder.local.garbage import collect_garbage_rarely
 
 if TYPE_CHECKING:
     from gpuladder import Stack
-    from gpuladder.api.stack import Wanted
     from gpuladder.cli.output import Output
     from gpuladder.core.records import Record
 
 
 run_commands.add_to(app)
+spending_commands.add_to(app)
 
 
 def show_intents(out: "Output") -> None:
@@ -76,20 +85,19 @@ def provision(
     list_intents: Annotated[bool, typer.Option("--list-intents", help="List the intents.")] = False,
     as_json: Json = False,
     adopt: Annotated[str | None, typer.Option(metavar="MACHINE-ID", help="Take back one whose state is lost.")] = None,
+    gpu: Gpu = None,
+    cpus: Cpus = None,
+    memory_gb: MemoryGb = None,
+    min_compute_capability: MinComputeCapability = None,
+    max_price: MaxPrice = None,
+    order: Order = None,
+    volume: Volume = None,
 ) -> None:
     """Claim a machine and make it ready. Flags are saved as the stack's settings."""
     if list_intents:
         show_intents(output(as_json))
         return
-    wanted: Wanted = {
-        "intent": intent,
-        "ttl_days": ttl_days,
-        "gpu_type": gpu_type,
-        "gpu_count": gpu_count,
-        "ref": ref,
-        "volume_gb": volume_gb,
-        "container_disk_gb": container_disk_gb,
-    }
+    wanted = wanted_in(locals())
 
     def call(stack: "Stack") -> "Record":
         if dry_run:
@@ -106,7 +114,7 @@ def bootstrap(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_
 
 
 @app.command()
-def ssh(name: Annotated[str, typer.Argument(help="156, issue-156 or epm-issue-156")], command: Command = None) -> None:
+def ssh(name: Annotated[str, typer.Argument(help=NAME_HELP)], command: Command = None) -> None:
     """Open a shell in the checkout, or run a command there."""
     stack = parse_name(name).stack
     project = gpuladder.Project.open(on_event=output(events_on_stderr=True).on_event)
@@ -177,9 +185,11 @@ def refresh(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_js
 
 @app.command("list-ephemeral", hidden=True)
 @app.command("list")
-def list_machines(as_json: Json = False) -> None:
+def list_machines(
+    as_json: Json = False, mine: Annotated[bool, typer.Option("--mine", help="Only those that you own.")] = False
+) -> None:
     """List our machines on every lane, with their cost. Also `list-ephemeral`."""
-    on_project(lambda project: project.list(), output(as_json))
+    on_project(lambda project: project.list(mine=mine), output(as_json))
 
 
 @app.command()

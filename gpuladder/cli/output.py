@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from gpuladder.cli import run_views, views  # noqa: F401 (run_views adds to views)
+from gpuladder.cli import run_views, spending_views, views  # noqa: F401 (the first two add to views)
 from gpuladder.core.errors import GpuladderError
 from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Warned
 from gpuladder.core.records import Record

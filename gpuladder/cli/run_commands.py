@@ -1,46 +1,72 @@
 """The commands for runs. Where one shows a run's log, the log has stdout to itself."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import gpuladder
 from gpuladder.cli.app import (
     All,
     Command,
     ContainerDiskGb,
+    Cpus,
     DryRun,
+    Gpu,
     GpuCount,
     GpuType,
     Intent,
     Issue,
     Json,
+    MaxPrice,
+    MemoryGb,
+    MinComputeCapability,
     Name,
+    Order,
     Ref,
     Suffix,
     TtlDays,
+    Volume,
     VolumeGb,
     WaitForCapacity,
     on_project,
     on_stack,
     output,
     stack_name,
+    wanted_in,
 )
 from gpuladder.cli.failures import RunsFailed
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import short_name
+from gpuladder.core.names import parse_name, short_name
 
 if TYPE_CHECKING:
     from gpuladder import RunStatus, RunStatuses, Stack
-    from gpuladder.api.stack import RunWanted
+    from gpuladder.api.wanted import RunWanted
 
 To = Annotated[Path | None, typer.Option("--to", metavar="DIR", help="Pull there, and not to results/STACK.")]
 
 
+class _NameBeforeCommand(TyperCommand):
+    """Any word can name a machine. So without `--` between them, a forgotten name would rent one called `python`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        after = args[args.index("--") + 1 :] if "--" in args else None
+        rest = super().parse_args(ctx, args)
+        name, words = ctx.params.get("name"), ctx.params.get("command") or ()
+        if name and not ctx.params.get("issue") and (len(after) > len(words) if after is not None else words):
+            with suppress(SettingsError):
+                if parse_name(name).issue:
+                    return rest
+            raise SettingsError("Put the machine's name before `--` and the command after it: run tokenise -- COMMAND")
+        return rest
+
+
 def add_to(app: typer.Typer) -> None:
-    for command in (run, status, logs, wait, cancel, pull):
+    app.command(cls=_NameBeforeCommand)(run)
+    for command in (status, logs, wait, cancel, pull):
         app.command()(command)
 
 
@@ -72,6 +98,13 @@ def run(
     volume_gb: VolumeGb = None,
     container_disk_gb: ContainerDiskGb = None,
     ref: Ref = None,
+    gpu: Gpu = None,
+    cpus: Cpus = None,
+    memory_gb: MemoryGb = None,
+    min_compute_capability: MinComputeCapability = None,
+    max_price: MaxPrice = None,
+    order: Order = None,
+    volume: Volume = None,
     wait_for_capacity: WaitForCapacity = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -81,13 +114,7 @@ def run(
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
     stack, line = stack_name(name, issue, suffix), words[0] if len(words) == 1 else words
     wanted: RunWanted = {
-        "intent": intent,
-        "ttl_days": ttl_days,
-        "gpu_type": gpu_type,
-        "gpu_count": gpu_count,
-        "ref": ref,
-        "volume_gb": volume_gb,
-        "container_disk_gb": container_disk_gb,
+        **wanted_in(locals()),
         "outputs": outputs,
         "checkpoints": checkpoints,
         "results": results,

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 
 from gpuladder.api.results import AllPulled, Pulled, RunStatuses
-from gpuladder.cli.views import Part, Table, as_text, span
+from gpuladder.cli.views import Part, Table, as_text
 from gpuladder.core.names import short_name
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import dollars
+from gpuladder.core.tables import dollars, span
 
 HEADER = ("name", "state", "exit", "attempt", "saved", "time", "cost", "detail")
 _LIVE = ("starting", "running", "saving")

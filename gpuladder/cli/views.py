@@ -15,15 +15,17 @@ from gpuladder.api.results import (
     MachineChecks,
     MachineState,
     MachineStates,
+    OfferListing,
     Plan,
     ReapReport,
     SshInclude,
 )
 from gpuladder.core.expiry import rfc3339
+from gpuladder.core.gpus import gpus_text
 from gpuladder.core.machine_info import MachineInfo
-from gpuladder.core.names import parse_name
+from gpuladder.core.names import DEFAULT_PREFIX, short_name
 from gpuladder.core.records import Record
-from gpuladder.core.tables import QUOTE_HEADER, dollars, quote_row
+from gpuladder.core.tables import OFFERS_HEADER, dollars, offer_row, span
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,12 @@ def _machine(machine: MachineInfo) -> Iterator[Part]:
     expires = machine.expires_at.timestamp()
     expiry = f"expires {rfc3339(expires)} (in {span(expires - time.time())})"
     status = "stopped" if not machine.ssh else "ready" if machine.ready else "running, not bootstrapped"
-    yield f"{machine.name} is {status}: {machine.gpu_count} x {machine.gpu_type} on {machine.lane}"
+    yield f"{machine.name} is {status}: {gpus_text(machine.gpu_count, machine.gpu_type)} on {machine.lane}"
     if machine.ssh:
         yield machine.ssh
         yield f"{dollars(machine.cost_per_hour)} an hour; {expiry}"
     else:
-        yield f"`gpuladder resume {parse_name(machine.name).short}` starts it; {expiry}"
+        yield f"`gpuladder resume {short_name(machine.name.removeprefix(DEFAULT_PREFIX))}` starts it; {expiry}"
 
 
 @as_text.register
@@ -92,11 +94,14 @@ def _states(ended: MachineStates) -> Iterator[Part]:
 @as_text.register
 def _listing(listing: Listing) -> Iterator[Part]:
     if listing.machines:
-        header = ("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far")
+        header = ("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far", "owner")
         yield Table(header, [_cells(row) for row in listing.machines])
     elif not listing.errors:
         yield "No machines."
     yield from (f"* {orphan_note(row)}" for row in listing.machines if row.orphan)
+    if volumes := listing.volumes:
+        cost = dollars(sum(volume.cost_per_month for volume in volumes))
+        yield f"Network volumes: {len(volumes)}, costing {cost} a month. `gpuladder volume list` names them."
     if burn := listing.burn:
         yield f"{burn.lane_title} burn: {dollars(burn.counted)} an hour of a {dollars(burn.cap)} cap ({burn.scope})"
         yield f"Other people's {burn.noun}s: {burn.foreign_pods}, burning {dollars(burn.foreign)} an hour"
@@ -130,7 +135,11 @@ def _doctor(report: DoctorReport) -> Iterator[Part]:
 
 @as_text.register
 def _plan(plan: Plan) -> Iterator[Part]:
-    yield Table(QUOTE_HEADER, [quote_row(rung, rung.note) for rung in plan.rungs])
+    return ladder_table(plan)
+
+
+def ladder_table(plan: Plan | OfferListing) -> Iterator[Part]:
+    yield Table(OFFERS_HEADER, [offer_row(rung, plan.hours) for rung in plan.rungs])
     yield from plan.notes
     yield from (Styled(f"warning: {warning}", "yellow") for warning in plan.warnings)
 
@@ -153,21 +162,16 @@ def orphan_note(row: ListedMachine) -> str:
     )
 
 
-def span(seconds: float) -> str:
-    minutes = int(abs(seconds)) // 60
-    days, hours = minutes // 1440, minutes // 60 % 24
-    return f"{days}d{hours}h" if days else f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m"
-
-
 def _cells(row: ListedMachine) -> list[str]:
     left = row.seconds_left
     return [
         row.name + ("*" if row.orphan else ""),
         row.lane,
         row.state,
-        f"{row.gpu_count}x{row.gpu_type}",
+        f"{row.gpu_count}x{row.gpu_type}" if row.gpu_count else "none",
         span(row.age_seconds),
         "-" if left is None else "expired" if left <= 0 else span(left),
         f"{row.cost_per_hour:.2f}",
-        f"{'<' if row.state in ('stopped', 'gone') else '~'}{dollars(row.cost_so_far)}",
+        f"~{dollars(row.cost_so_far)}",
+        row.owner or "-",
     ]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import expiry_of, rfc3339
-from gpuladder.core.gpus import Gpus, has_enough_memory
+from gpuladder.core.gpus import Gpus, gpus_text
 from gpuladder.core.names import short_name
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, LeaseRecord
+from gpuladder.core.requirements import hardware_misses
 
 
 def check_settings_fit(
@@ -58,13 +59,16 @@ def _changes(claim: Claim, settings: Policy, choices: Sequence[Gpus]) -> list[st
         for key, fixed in claim.shape.items()
         if given.get(key, fixed) != fixed
     ]
-    if not any((gpus.card.name, gpus.count) == (rung.gpu_type, rung.gpu_count) for gpus in choices):
+    if not settings.gpu and not any(
+        (gpus.card.name, gpus.count) == (rung.gpu_type, rung.gpu_count) for gpus in choices
+    ):
         asked = choices[0] if choices else f"nothing on {lane}"
         changes.append(
-            f"it has {rung.gpu_count} x {rung.gpu_type}, but `intent`, `gpuType` and `gpuCount` ask for {asked}"
+            f"it has {gpus_text(rung.gpu_count, rung.gpu_type)}, but `intent`, `gpuType` and `gpuCount` ask for {asked}"
         )
-    if not has_enough_memory(rung.gpu_memory_gb, settings.min_gpu_memory_gb):
-        changes.append(f"its {rung.gpu_type} cannot hold `minGpuMemoryGb`")
+    changes += [f"`{miss.setting}` is not met, as {miss.reason}" for miss in hardware_misses(rung, settings)]
+    if settings.volume and settings.volume not in (rung.options.get("volume"), claim.machine.volume):
+        changes.append(f"it was rented without the volume {settings.volume}")
     if settings.lanes and lane not in settings.lanes:
         changes.append(f"it is on {lane}, which `lanes` leaves out")
     return changes

@@ -237,6 +237,8 @@ class Gate:
             result = "It is stopped, and its disk is kept and still bills."
         except SettingsError:
             result = "It cannot be stopped, so its watchdog ends it; its files stay."
+            if any(found.machine.stop_erases for found in machines):
+                result = "A stop would erase its disk, so it is left running and still bills."
         detail = f"{failure} {result} {_how_to_force(state)}"
         return Outcome("guarded", detail, GuardError(detail))
 

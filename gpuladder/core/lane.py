@@ -6,9 +6,10 @@ from typing import Literal, Protocol
 from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
 from gpuladder.core.clock import Clock
+from gpuladder.core.costs import Bill
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
-from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
+from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Rung, Site, Volume, WatchdogStart
 
 StopCause = Literal["preempted", "user"]
 
@@ -32,6 +33,12 @@ class Lane(Protocol):
 
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         """Checks for whatever would keep these rungs from supplying a usable machine, however much stock there is."""
+
+    def offers(self, settings: Policy, *, refresh: bool = False) -> Offers | None:
+        """The rungs by today's catalog, which may be cached unless `refresh`. It falls back to an older one.
+
+        None for a lane that has no catalog to ask, whose spec's `rungs` say all there is."""
+        return None
 
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         """The rung with its price, and a note for the user. It rents nothing, but refuses as `claim` would."""
@@ -78,6 +85,26 @@ class Lane(Protocol):
 
     def delete_leftovers(self, token: str) -> None:
         """Removes anything but machines that a crashed run may have left, such as a firewall rule."""
+
+    def bills(self, since: float) -> list[Bill]:
+        """What the site has charged for each machine from then on. It is empty where the site does not tell."""
+        return []
+
+    def volumes(self) -> "Volumes | None":
+        """None on a lane that has no network volumes."""
+        return None
+
+
+class Volumes(Protocol):
+    """A site's network volumes."""
+
+    def all(self) -> list[Volume]: ...
+
+    def create(self, name: str, size_gb: int, data_center: str | None) -> Volume:
+        """With no data centre, the site's best stocked is taken. Raises OutcomeUnknownError if it may have worked."""
+
+    def delete(self, volume: Volume) -> None:
+        """Only `gpuladder volume delete` calls this."""
 
 
 class OpenLanes(Protocol):

@@ -2,25 +2,32 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuladder.core.errors import SettingsError
 
-# Leaves room, in a host name's 63 characters, for "epm-" and a suffix that tells two owners' machines apart.
-MAX_STACK_LENGTH = 50
+DEFAULT_PREFIX = "epm-"
+PREFIX_PATTERN = re.compile(r"[a-z][a-z0-9-]{0,19}")
+# Leaves room, in a host name's 63 characters, for a suffix that tells two owners' machines apart.
+MAX_MACHINE_LENGTH = 54
+MAX_STACK_LENGTH = MAX_MACHINE_LENGTH - len(DEFAULT_PREFIX)
 
-_STACK = re.compile(r"issue-([1-9][0-9]*)(?:-[a-z0-9]+)*")
+_NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
+_NUMBERED = re.compile(r"[0-9]+(?:-.*)?")
+_ISSUE = re.compile(r"issue-([1-9][0-9]*)(?:-[a-z0-9]+)*")
 _MANAGED = re.compile(r"(?:pod|epm-issue)-[0-9]+(?:-.+)?")
 
 
 @dataclass(frozen=True)
 class StackName:
     stack: str
-    issue: int
+    # None for a stack that is not named after one.
+    issue: int | None
+    prefix: str = field(default=DEFAULT_PREFIX, compare=False)
 
     @property
     def machine(self) -> str:
-        return f"epm-{self.stack}"
+        return self.prefix + self.stack
 
     @property
     def short(self) -> str:
@@ -29,17 +36,32 @@ class StackName:
 
 def short_name(stack: str) -> str:
     """The shortest way to name the stack to the `gpuladder` command."""
-    return stack.removeprefix("issue-")
+    return stack.removeprefix("issue-") if is_issue_stack(stack) else stack
 
 
-def parse_stack(text: str) -> StackName:
-    match = _STACK.fullmatch(text)
-    if not match or len(text) > MAX_STACK_LENGTH:
+def parse_stack(text: str, prefix: str = DEFAULT_PREFIX) -> StackName:
+    if not _NAME.fullmatch(text) or len(text) > MAX_STACK_LENGTH:
         raise SettingsError(
-            f"The stack name {text[:80]!r} is not issue-<N> or issue-<N>-<suffix> (lowercase letters, digits "
-            f"and hyphens, at most {MAX_STACK_LENGTH} characters). Try `pulumi stack init issue-156`."
+            f"The stack name {text[:80]!r} is one that a cloud would refuse. Use lowercase letters, digits and inner "
+            f"hyphens, at most {MAX_STACK_LENGTH} characters, such as tokenise or issue-<N>."
         )
-    return StackName(text, int(match[1]))
+    if (meant := _stack_meant_by(text)) != text:
+        raise SettingsError(
+            f"The stack name {text!r} could not be told from {meant!r}, which is how `gpuladder` reads it. Use "
+            f"`pulumi stack init {meant}`: a number stands for issue-<N>, and {DEFAULT_PREFIX} comes before any name."
+        )
+    issue = _ISSUE.fullmatch(text)
+    return StackName(text, int(issue[1]) if issue else None, prefix)
+
+
+def machine_name(stack: str, prefix: str) -> str:
+    """Refuses a name that a cloud would have to cut short, since two could then read alike."""
+    if len(name := prefix + stack) > MAX_MACHINE_LENGTH:
+        raise SettingsError(
+            f"The machine's name {name!r} has {len(name)} characters, and a cloud leaves room for "
+            f"{MAX_MACHINE_LENGTH}. Shorten `namePrefix` or the stack's name."
+        )
+    return name
 
 
 def bare_stack(listed: str) -> str:
@@ -48,16 +70,21 @@ def bare_stack(listed: str) -> str:
 
 
 def parse_name(text: str, suffix: str | None = None) -> StackName:
-    """A machine as a person names it: 156, issue-156 or epm-issue-156, each with an optional suffix."""
-    bare = re.sub(r"^(epm-)?issue-", "", text.strip().lower())
+    """A machine as a person names it: tokenise or epm-tokenise; 156, issue-156 or epm-issue-156."""
+    stack = _stack_meant_by(text.strip().lower()) + (f"-{suffix.strip().lower()}" if suffix else "")
     try:
-        return parse_stack(f"issue-{bare}" + (f"-{suffix.strip().lower()}" if suffix else ""))
+        return parse_stack(stack)
     except SettingsError:
         given = repr(text[:80]) + (f" with the suffix {suffix[:80]!r}" if suffix else "")
         raise SettingsError(
-            f"{given} names no machine. Write 156, issue-156 or epm-issue-156, with an optional -suffix of "
-            f"letters, digits and hyphens ({MAX_STACK_LENGTH} characters in all)."
+            f"{given} names no machine. Use letters, digits and inner hyphens ({MAX_STACK_LENGTH} characters in all), "
+            "as in tokenise. 156, issue-156 and epm-issue-156 all name the stack issue-156."
         ) from None
+
+
+def _stack_meant_by(text: str) -> str:
+    bare = text.removeprefix(DEFAULT_PREFIX)
+    return f"issue-{bare}" if _NUMBERED.fullmatch(bare) else bare
 
 
 def looks_managed(name: str) -> bool:
@@ -76,12 +103,12 @@ def component_id(name: str, *place: str) -> str:
     return f"{_slug(name)}-{digest}".lstrip("-")
 
 
-def component_machine_name(stack: str, component: str) -> str:
-    return "-".join(filter(None, ("epm", _slug(stack), component)))
+def component_machine_name(stack: str, component: str, prefix: str = DEFAULT_PREFIX) -> str:
+    return machine_name("-".join(filter(None, (_slug(stack), component))), prefix)
 
 
 def is_issue_stack(stack: str) -> bool:
-    return bool(_STACK.fullmatch(stack)) and len(stack) <= MAX_STACK_LENGTH
+    return bool(_ISSUE.fullmatch(stack)) and len(stack) <= MAX_STACK_LENGTH
 
 
 def attempt_group(stack: str) -> str:

@@ -27,6 +27,14 @@ def _listed(value: Any) -> Any:
     return re.findall(r"""[^][,\s"']+""", value) if isinstance(value, str) else value
 
 
+def _as_text(value: Any) -> Any:
+    """YAML reads `4090` as a number, and `[A100, H100]` as a list."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value) if type(value) is int else value
+
+
+AsText = BeforeValidator(_as_text)
 Structured = BeforeValidator(_structured)
 Listed = BeforeValidator(_listed)
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from gpuladder.core.expiry import expiry_of, terms_of
+from gpuladder.core.names import DEFAULT_PREFIX
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import LeaseRecord, Marker, Record, Rung, Site, WatchdogStart
+from gpuladder.core.run_history import LostMachine
 
 
 class Source(Record):
@@ -40,20 +42,26 @@ class WalkRequest(Record):
 
     # Pulumi's name for the stack.
     stack: str
-    # These two are set by a component in somebody's own stack.
+    # Set by a component in somebody's own stack.
     component: str | None = None
+    # Set where the machine's name is not the stack's with `epm-` in front.
     given_name: str | None = None
     settings: Policy
     sites: tuple[Site, ...]
+    # By the lanes' built-in prices, until a placement has asked for today's.
     rungs: tuple[Rung, ...]
+    # Set where the requirements leave no rung to try.
+    why_empty: str | None = None
     lanes: dict[str, LanePlan] = {}
     attempt_cap: AttemptCap | None = None
     # A reason not to rent. It is no reason to refuse a machine that the stack already has.
     settings_error: str | None = Field(None, alias="objection")
     # None where no bootstrap follows.
     source: Source | None = None
-    # These three are for a run. The ids of machines with our token that it has given up, which the walk leaves alone.
+    # The rest is for a run. The ids of machines with our token that it has given up, which the walk leaves alone.
     retired: tuple[str, ...] = ()
+    # The machines that it has lost, whose rungs are tried later or not at all.
+    lost: tuple[LostMachine, ...] = ()
     # When its first machine was claimed, if this is to be a later one.
     life_start: int | None = None
     # The machine is wanted for the run alone.
@@ -61,7 +69,7 @@ class WalkRequest(Record):
 
     @property
     def machine_name(self) -> str:
-        return self.given_name or f"epm-{self.stack}"
+        return self.given_name or DEFAULT_PREFIX + self.stack
 
     def to_json(self) -> str:
         # Which settings were given matters: a default that has moved is no reason to refuse a machine.
@@ -91,7 +99,8 @@ class Order:
         settings = self.settings
         terms, guard = terms_of(marker, settings), settings.guard or ""
         patience = math.ceil((settings.boot_minutes + settings.grace_minutes) * 60) if self.request.only_for_run else 0
-        return WatchdogStart(terms, guard, marker.expires, settings.watchdog_seconds, await_run_seconds=patience)
+        tick, has_gpus = settings.watchdog_seconds, not settings.wants_no_gpu
+        return WatchdogStart(terms, guard, marker.expires, tick, await_run_seconds=patience, has_gpus=has_gpus)
 
     def marker(self, rung: Rung, now: float) -> Marker:
         return Marker(

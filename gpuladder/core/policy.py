@@ -1,13 +1,16 @@
 """The settings that the rules read: which machine to get, what it may cost, and how long it lives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gpuladder.core.gpus import Gpus, card_named
-from gpuladder.core.intents import INTENTS, TRANSLATIONS, Intent, general_gpus
-from gpuladder.core.options import Command, GpuCount, Line, Lower, Options, Structured, Word
+from gpuladder.core.gpu_choice import GpuChoice, parse_gpu
+from gpuladder.core.gpus import NO_GPU, Gpus, card_named
+from gpuladder.core.intents import INTENTS, TRANSLATIONS, Intent, general_gpus, untranslated_gpus
+from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN
+from gpuladder.core.options import AsText, Command, GpuCount, Line, Lower, Options, Structured, Word
 
 DAY = 86400
 
@@ -20,8 +23,22 @@ class Policy(Options):
 
     intent: IntentName = Field("eval", description="the kind of work; `gpuladder provision --list-intents`")
     intents: Annotated[Mapping[IntentName, Intent], Structured] = Field({}, description="more intents")
+    gpu: Annotated[Line, AsText] | None = Field(
+        None, description="in place of the intent's card: `H100`, `H100:2`, `A100,H100`, `40GB+`, `80GB+:4` or `none`"
+    )
+    cpus: int | None = Field(None, ge=1, le=4096, description="at least this many CPUs")
+    memory_gb: float | None = Field(None, gt=0, le=65536, description="at least this much main memory")
+    min_compute_capability: float | None = Field(None, gt=0, lt=30, description="skip older cards; bf16 needs 8.0")
+    max_price: float | None = Field(None, ge=0, description="dollars an hour for the machine, with its disk")
+    order: Annotated[Literal["ladder", "listed", "cheapest"], Lower] = Field(
+        "ladder", description="[the order of the lanes](offers.md#the-order): `ladder`, `listed` or `cheapest`"
+    )
+    volume: Annotated[Line, AsText] | None = Field(
+        None, description="[a network volume](volumes.md) for the caches, by name or id"
+    )
     gpu_type: Line | None = Field(
-        None, description="on every lane: L4, A100-40, A100, H100, H200, B200, L40S, or a lane's own id for a card"
+        None,
+        description="unless `gpu` is set: L4, A100-40, A100, H100, H200, B200, L40S, or a lane's own id for a card",
     )
     gpu_count: GpuCount | None = Field(None, description="on every lane; one that cannot comply is skipped")
     min_gpu_memory_gb: float | None = Field(None, gt=0, description="skip cards with less memory")
@@ -52,6 +69,7 @@ class Policy(Options):
     watchdog_seconds: int = Field(10, ge=1, le=60, description="how often the watchdog looks")
     stopped: bool | None = Field(None, description="force the power state")
     owner: Line = Field("", description="unset, your login name")
+    name_prefix: Annotated[str, Lower] = Field(DEFAULT_PREFIX, description="a machine's name is this and its stack's")
     workspace: Line | None = Field(
         None,
         description="absolute, or below the home; unset, `/workspace` in a container and `~/workspace` on a VM",
@@ -78,14 +96,60 @@ class Policy(Options):
         fail."""
         return self.max_ttl_days or max(7, self.ttl_days + 1)
 
+    @property
+    def gpu_choices(self) -> tuple[GpuChoice, ...]:
+        """What `gpu` asks for, each with its count. It is empty where the intent decides."""
+        if self.gpu is None:
+            return ()
+        usual = self.gpu_count or untranslated_gpus(self.intent, self.all_intents).count
+        return tuple(replace(it, count=usual) if it.count is None else it for it in parse_gpu(self.gpu))
+
+    @property
+    def gpu_counts(self) -> tuple[int, ...]:
+        """The counts that `gpu` asks for."""
+        return tuple(dict.fromkeys(choice.count or 0 for choice in self.gpu_choices))
+
+    @property
+    def wants_no_gpu(self) -> bool:
+        return self.gpu_counts == (0,)
+
+    @property
+    def chooses_by_price(self) -> bool:
+        """Whether offers that differ only in price, as in two regions, must be rungs of their own."""
+        return self.gpu is not None or self.max_price is not None or self.order == "cheapest"
+
     def with_overrides(self, *choices: Gpus | None) -> tuple[Gpus, ...]:
-        """The GPUs that a lane would take for the intent, best first, as `gpuType` and `gpuCount` change them."""
+        """The GPUs that a lane would take for the intent, best first, as `gpuType` and `gpuCount` change them.
+
+        `gpu` changes only their counts, since it is the ranking that holds an offer against it."""
+        if self.gpu:
+            cards = [gpus.card for gpus in choices if gpus]
+            return tuple(dict.fromkeys(Gpus(card if n else NO_GPU, n) for card in cards for n in self.gpu_counts))
         if self.gpu_type:
             intents = self.all_intents
             others = intents[self.intent].sized_gpus, general_gpus(self.intent, intents, self.translations)
             usual = next(gpus for gpus in (*choices, *others) if gpus)
             choices = (Gpus(card_named(self.gpu_type), usual.count),)
         return tuple(dict.fromkeys(Gpus(gpus.card, self.gpu_count or gpus.count) for gpus in choices if gpus))
+
+    @field_validator("gpu")
+    @classmethod
+    def _gpu(cls, text: str | None) -> str | None:
+        if text is not None:
+            parse_gpu(text)
+        return text
+
+    @field_validator("max_price", mode="before")
+    @classmethod
+    def _without_dollar_sign(cls, price: object) -> object:
+        return price.strip().removeprefix("$") if isinstance(price, str) else price
+
+    @field_validator("name_prefix")
+    @classmethod
+    def _name_prefix(cls, prefix: str) -> str:
+        if not PREFIX_PATTERN.fullmatch(prefix):
+            raise ValueError("clouds take a letter and then letters, digits and hyphens; use at most 20")
+        return prefix
 
     @field_validator("workspace")
     @classmethod

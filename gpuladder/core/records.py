@@ -6,10 +6,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
+from gpuladder.core.names import DEFAULT_PREFIX
+
 FORMAT = 1
 
 # A machine that has failed runs nothing, yet holds its GPUs and bills.
 Status = Literal["starting", "running", "failed", "stopping", "stopped"]
+Stock = Literal["none", "low", "medium", "high"]
 
 
 class Record(BaseModel):
@@ -52,12 +55,49 @@ class Rung(Record):
     gpu_type: str = ""
     gpu_count: int = 0
     gpu_memory_gb: float | None = None
+    # The least that its machine has. None where the lane cannot tell.
+    cpus: int | None = None
+    memory_gb: float | None = None
+    # The newest CUDA that its image has or allows, such as 12.8.
+    cuda: str | None = None
+    # Dollars an hour without the disk, as the cloud prices the machine. Where zones differ, it is the highest.
     price: float | None = None
+    disk_price: float = 0
+    # When the lane's catalog gave those prices.
+    priced_at: int | None = None
+    # A hint that reserves nothing. None where the lane does not tell.
+    stock: Stock | None = None
+    # Whatever else tells it apart, such as a machine type and its zones.
+    detail: str = ""
     # Whether trying it counts against the day's cap on attempts.
     metered: bool = False
     # Why it is not tried.
     skip: str | None = None
     options: dict[str, str] = {}
+
+    @property
+    def price_with_disk(self) -> float | None:
+        return None if self.price is None else round(self.price + self.disk_price, 4)
+
+
+class Offers(Record):
+    """What one site offers now."""
+
+    rungs: tuple[Rung, ...]
+    # Where the prices are from, and how old they are.
+    note: str = ""
+    # Whether they are old, because the catalog could not be asked.
+    is_fallback: bool = False
+
+
+class Volume(Record):
+    """Storage that outlives the machines that use it."""
+
+    id: str
+    name: str
+    size_gb: int
+    data_center: str
+    cost_per_month: float
 
 
 class Marker(Record):
@@ -107,11 +147,19 @@ class Machine(Record):
     cost_per_hour: float | None = None
     # What it still costs when stopped.
     disk_cost_per_hour: float = 0
+    # What its disks add to `cost_per_hour` while it runs.
+    running_disk_cost_per_hour: float = 0
+    # The network volume that it has, by id.
+    volume: str | None = None
+    # True where no disk of its own would outlive a stop.
+    stop_erases: bool = False
     marker: Marker | None = None
     host: str | None = None
     port: int | None = None
     # When it last started, which tells one boot from the next.
     started: int = 0
+    # When it last stopped, where the cloud tells.
+    stopped_at: int | None = None
     # When the cloud itself will end it, and how long a fresh start may run.
     ceiling: int | None = None
     run_limit: int | None = None
@@ -194,7 +242,7 @@ class Claim(Record):
     @property
     def name(self) -> str:
         """What the user and the SSH config call the machine. The cloud's own name for it may have a suffix."""
-        return self.given_name or f"epm-{self.marker.stack}"
+        return self.given_name or DEFAULT_PREFIX + self.marker.stack
 
     def reached_as(self, current: tuple[Site, ...]) -> "Claim":
         return self.model_copy(update={"site": self.site.reached_as(current)})
@@ -202,6 +250,10 @@ class Claim(Record):
     @property
     def cost_per_hour(self) -> float:
         return self.machine.cost_per_hour or self.rung.price or 0.0
+
+    @property
+    def price_with_disk(self) -> float:
+        return self.cost_per_hour + self.rung.disk_price
 
 
 class Found(Record):
@@ -250,6 +302,8 @@ class WatchdogStart:
     serial: int = 0
     # On a machine that is rented for a run: how long it may go unused before that run has started.
     await_run_seconds: int = 0
+    # Without any, it is the CPUs that tell whether the machine is idle.
+    has_gpus: bool = True
 
 
 class LeaseRecord(Record):

@@ -67,14 +67,16 @@ def close(run: RunHistory, state: RunState, detail: str, now: float) -> Verdict:
     return Verdict("done", run.but(record=ended, closed=True))
 
 
-def rungs_after_losses(rungs: Sequence[Rung], lost: Sequence[LostMachine]) -> tuple[Rung, ...]:
+def rungs_after_losses(
+    rungs: Sequence[Rung], lost: Sequence[LostMachine], *, keep_last_lane: bool = True
+) -> tuple[Rung, ...]:
     """A rung that has taken a working machine away is tried after the others, though the last resort stays last.
 
     One whose machines die at boot is passed over."""
     deaths = Counter(machine.rung for machine in lost if machine.died_at_boot)
     taken = {machine.rung: turn for turn, machine in enumerate(lost, 1) if not machine.died_at_boot}
     skip = {"skip": f"{MOST_BOOT_DEATHS} of its machines died at boot in this run"}
-    ordered = sorted(rungs, key=lambda rung: (rung.lane == rungs[-1].lane, taken.get(rung.name, 0)))
+    ordered = sorted(rungs, key=lambda rung: (keep_last_lane and rung.lane == rungs[-1].lane, taken.get(rung.name, 0)))
     return tuple(rung.model_copy(update=skip) if deaths[rung.name] >= MOST_BOOT_DEATHS else rung for rung in ordered)
 
 

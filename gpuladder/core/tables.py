@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from gpuladder.core.gpus import gpus_text, known_card
 from gpuladder.core.records import Attempt, Rung
 
 
@@ -29,4 +30,32 @@ QUOTE_HEADER = ("rung", "GPUs", "an hour", "note")
 
 
 def quote_row(rung: Rung, note: str) -> tuple[str, ...]:
-    return rung.name, f"{rung.gpu_count} x {rung.gpu_type}" if rung.gpu_count else "-", dollars(rung.price), note
+    return rung.name, _gpus(rung), dollars(rung.price), note
+
+
+OFFERS_HEADER = ("rung", "GPUs", "GB", "an hour", "with disk", "until expiry", "stock", "note")
+
+
+def offer_row(rung: Rung, hours: float) -> tuple[str, ...]:
+    """`hours` is the machine's life."""
+    price, memory = rung.price_with_disk, f"{rung.gpu_memory_gb:g}" if rung.gpu_memory_gb else "-"
+    note = f"skipped: {rung.skip}" if rung.skip else rung.detail
+    prices = map(dollars, (rung.price, price, price and price * hours))
+    return rung.name, _gpus(rung), memory, *prices, rung.stock or "-", note
+
+
+def price_and_most(price: float, seconds_left: float) -> str:
+    most = dollars(price * max(0, seconds_left) / 3600)
+    return f"{dollars(price)} an hour with its disk, and at most {most} until it expires"
+
+
+def span(seconds: float) -> str:
+    minutes = int(abs(seconds)) // 60
+    days, hours = minutes // 1440, minutes // 60 % 24
+    return f"{days}d{hours}h" if days else f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m"
+
+
+def _gpus(rung: Rung) -> str:
+    card = known_card(rung.gpu_type)
+    name = card.typed_as[0] if card.typed_as and rung.gpu_type == card.full_name else rung.gpu_type
+    return gpus_text(rung.gpu_count, name) if name else "-"

@@ -16,11 +16,13 @@ from gpuladder.core.errors import (
     TryElsewhereError,
 )
 from gpuladder.core.events import RungTried
+from gpuladder.core.gpus import gpus_text
 from gpuladder.core.lane import Journal, Lane, Ledger
 from gpuladder.core.order import LanePlan, Order
 from gpuladder.core.ownership import find_when_listed, listing_deadline, release
 from gpuladder.core.records import Attempt, Claim, Machine, Rung, Selection, Site
-from gpuladder.core.tables import attempt_line, attempts_table
+from gpuladder.core.requirements import price_miss
+from gpuladder.core.tables import attempt_line, attempts_table, price_and_most
 
 MAX_BAD_HOSTS = 2
 MAX_UNANSWERED_CREATES = 3
@@ -34,6 +36,16 @@ def backoff() -> Iterator[float]:
     while True:
         yield pause * random.uniform(0.8, 1.0)
         pause = min(pause * 2, 600)
+
+
+def _refuse_if_too_dear(machine: Machine, rung: Rung, order: Order) -> Machine:
+    if machine.cost_per_hour and (miss := price_miss(machine.cost_per_hour + rung.disk_price, order.settings)):
+        raise TryElsewhereError(
+            "over-price",
+            f"{machine.label} was deleted again: {miss.reason}",
+            rules_out=lambda other, _: other.name == rung.name,
+        )
+    return machine
 
 
 @dataclass
@@ -60,7 +72,8 @@ class Walk:
         while not (claim := self._find_existing() or self._try_each_rung()):
             left = deadline - self.clock.now()
             if all(rung.skip for rung in self.order.request.rungs):
-                raise SettingsError(f"These settings leave no rung to try.\n{attempts_table(self.attempts)}")
+                why = f"\n{self.order.request.why_empty}" if self.order.request.why_empty else ""
+                raise SettingsError(f"These settings leave no rung to try.\n{attempts_table(self.attempts)}{why}")
             if left <= 0:
                 raise self._give_up("No rung could supply a machine")
             pause = min(next(pauses), left)
@@ -125,8 +138,9 @@ class Walk:
         if rung is None:
             raise SettingsError(
                 f"This stack already has {machine.label}, with {machine.gpu_count} x {machine.gpu_type}, which these "
-                "settings do not ask for. It may hold work, so `up` does not delete it. Put `intent`, `gpuType`, "
-                f"`gpuCount` and `lanes` back, or end it with `gpuladder terminate {machine.marker.stack}`."
+                "settings do not ask for. It may hold work, so `up` does not delete it. Put `intent`, `gpu`, "
+                "`gpuType`, `gpuCount` and `lanes` back, or end it with "
+                f"`gpuladder terminate {machine.marker.stack}`."
             )
         as_rented = rung.model_copy(update={"name": machine.marker.rung or rung.name, "skip": None})
         return self._hand_over(as_rented, machine, "adopted", self.clock.now())
@@ -161,6 +175,7 @@ class Walk:
 
     def _try_zones(self, rung: Rung) -> Claim | None:
         outcomes = set()
+        self._say_price(rung)
         for zone in rung.zones:
             while not self._ruled_out(rung, zone):
                 started = self.clock.now()
@@ -174,6 +189,12 @@ class Walk:
         if rung.metered and outcomes == {"quota"}:
             self.ledger.refund()
         return None
+
+    def _say_price(self, rung: Rung) -> None:
+        if price := rung.price_with_disk:
+            now = self.clock.now()
+            cost = price_and_most(price, self.order.marker(rung, now).expires - int(now))
+            self.clock.say(f"{rung.name}: Asking for {gpus_text(rung.gpu_count, rung.gpu_type)}, at up to {cost}.")
 
     def _create(self, rung: Rung, zone: str) -> Machine:
         """Sends one create. If its outcome is unknown, the site is searched before any retry or any next rung."""
@@ -209,7 +230,9 @@ class Walk:
         lane = self._lane(rung.site)
         self.clock.say(f"{rung.name}: Created {machine.label}. Waiting for it to start.")
         try:
-            return lane.await_start(machine, rung, self.order)
+            # Not every reply to a create has the price, so it is checked again once the machine has started.
+            _refuse_if_too_dear(machine, rung, self.order)
+            return _refuse_if_too_dear(lane.await_start(machine, rung, self.order), rung, self.order)
         except TryElsewhereError:
             self._sites_with_possible_leftovers.add(rung.site)
             release(lane, machine, self.order.token, self.clock)
@@ -229,7 +252,7 @@ class Walk:
         self.journal.record_create(rung.site, 0)
         self.journal.hand_over(machine.id)
         self._record_attempt(
-            rung, machine.zone, outcome, f"{rung.gpu_count} x {rung.gpu_type}, {machine.label}", started
+            rung, machine.zone, outcome, f"{gpus_text(rung.gpu_count, rung.gpu_type)}, {machine.label}", started
         )
         request = self.order.request
         plan = request.lanes.get(rung.lane, LanePlan())

@@ -15,7 +15,7 @@ from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, l
 from gpuladder.core.locks import Lock
 from gpuladder.core.names import StackName, bare_stack
 from gpuladder.engine.binary import find_engine
-from gpuladder.engine.login import backend_url, require_login
+from gpuladder.engine.login import backend_url, folder_of_backend, require_login
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import ask_pulumi
 from gpuladder.engine.stack_locks import lock_in_folder, locks_in_folder
@@ -174,7 +174,7 @@ class Backend:
         return list(self._pulumi("stack", "ls", "--json"))
 
     def _root(self, url: str) -> Path:
-        return self.project.folder / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
+        return folder_of_backend(self.project.folder, url)
 
     def _stacks_folder(self) -> Path | None:
         """The stacks' folder, if the backend is one. Reading it directly saves half a minute for 200 stacks."""

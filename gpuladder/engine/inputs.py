@@ -12,8 +12,9 @@ from gpuladder.config.instructions import Instructions, instructions_in
 from gpuladder.config.settings_file import refuse_misread_values, stack_config
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import parse_stack
+from gpuladder.core.names import machine_name, parse_stack
 from gpuladder.lanes.ladder import Request, request_for
+from gpuladder.lanes.offers import todays_ladder
 from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.quote import LadderQuote, quote_ladder
 from gpuladder.lanes.settings import Settings, parse_settings
@@ -43,7 +44,9 @@ def inputs_for(
 def settings_for(stack: str, config: Mapping[str, Any], project: Path, instructions: Instructions) -> Settings:
     parse_stack(stack)
     refuse_misread_values(Settings, project, stack)
-    return parse_settings(config, os.environ, getpass.getuser(), instructions)
+    settings = parse_settings(config, os.environ, getpass.getuser(), instructions)
+    machine_name(stack, settings.name_prefix)
+    return settings
 
 
 def inputs_from(
@@ -73,8 +76,10 @@ def quote_before_renting(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Che
         raise SettingsError(inputs.request.settings_error)
     if inputs.store:
         more_checks = [*more_checks, Check("results", partial(check_store, inputs.store))]
-    warnings = check_before_renting(inputs.request, inputs.request.sites, lanes, more_checks)
-    quote = quote_ladder(inputs.request, lanes)
+    ladder = todays_ladder(settings, inputs.request.sites, lanes)
+    request = ladder.put_into(inputs.request)
+    warnings = check_before_renting(request, request.sites, lanes, more_checks)
+    quote = quote_ladder(request, lanes, ladder)
     quote.warnings += warnings
     missing = [name for name in settings.required_env if not (inputs.payload.env or {}).get(name)]
     if missing and settings.bootstrap:

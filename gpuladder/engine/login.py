@@ -38,6 +38,10 @@ def backend_url(project: Path) -> str:
     return str(os.environ.get("PULUMI_BACKEND_URL") or named or _stored().get("current") or "https://api.pulumi.com")
 
 
+def folder_of_backend(project: Path, url: str) -> Path:
+    return project / Path(url.removeprefix("file://").partition("?")[0]).expanduser()
+
+
 def _stored() -> dict[str, Any]:
     home = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
     try:

@@ -67,6 +67,11 @@ class OpenRun:
         return cls(backend, lanes, state, run) if run else None
 
     @property
+    def machine_name(self) -> str:
+        claim = self.run.claim or self.state.claim
+        return claim.name if claim else self.backend.project.stack_named(self.stack).machine
+
+    @property
     def in_state(self) -> bool:
         return bool(self.state.run and self.state.run.id == self.run.id)
 

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import pulumi
 
+from gpuladder.core.errors import SettingsError
 from gpuladder.engine.inputs import Inputs, quote_before_renting
 from gpuladder.engine.program import ProgramClock, fails_without_traceback
 from gpuladder.lanes.opened import Lanes
@@ -24,6 +25,8 @@ def preview_ladder(inputs: Inputs, placement: _Placement) -> None:
             pulumi.log.info(quote.text())
             for warning in quote.warnings:
                 pulumi.log.warn(warning)
+            if quote.why_empty:
+                raise SettingsError(quote.why_empty)
 
     if pulumi.runtime.is_dry_run():
         placed: pulumi.Output[bool] = pulumi.Output.from_input(placement.claim.is_known())

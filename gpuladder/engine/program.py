@@ -101,5 +101,7 @@ def component_inputs(
     stack, parent = pulumi.get_stack(), opts.parent.pulumi_resource_type if opts and opts.parent else ""
     inputs = inputs_from(stack, with_default_variables(settings, os.environ), Path.cwd(), instructions_in(os.environ))
     component = component_id(name, pulumi.get_project(), stack, parent, kind)
-    names = {"component": component, "given_name": None if plain_name else component_machine_name(stack, component)}
+    names = {"component": component}
+    if not plain_name:
+        names["given_name"] = component_machine_name(stack, component, settings.name_prefix)
     return replace(inputs, request=inputs.request.model_copy(update=names))

@@ -19,6 +19,7 @@ from gpuladder.config.parsing import bare_keys
 from gpuladder.config.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN, StackName, parse_name, parse_stack
 from gpuladder.engine.binary import TOP_LEVEL_PACKAGES
 from gpuladder.engine.login import require_login
 from gpuladder.engine.queries import ask_pulumi
@@ -61,6 +62,21 @@ class ProjectFolder:
 
     def settings(self, stack: str | None = None) -> Settings:
         return parse_settings(self.config(stack), os.environ, getpass.getuser())
+
+    def stack_named(self, text: str, suffix: str | None = None) -> StackName:
+        """The stack that a person means, by its own name or its machine's. Broken settings do not stand in the way."""
+        name = parse_name(text, suffix)
+        with suppress(SettingsError, OSError):
+            if not stack_path(self.folder, name.stack).exists():
+                tails = (name.stack[cut:] for cut in range(1, len(name.stack)))
+                known = (tail for tail in tails if self._name_prefix(tail) + tail == name.stack)
+                name = parse_name(next(known, name.stack))
+            return parse_stack(name.stack, self._name_prefix(name.stack))
+        return name
+
+    def _name_prefix(self, stack: str) -> str:
+        prefix = str((self._team_defaults() | self.own(stack)).get("namePrefix", "")).strip().lower()
+        return prefix if PREFIX_PATTERN.fullmatch(prefix) else DEFAULT_PREFIX
 
     def owner(self, stack: str) -> str:
         """The `owner` setting. It is read by itself, so that another setting's error cannot prevent ending a
@@ -139,7 +155,7 @@ def write_project(folder: Path, defaults: Mapping[str, Any], clock: Clock | None
     """Writes only what is missing, so it also readies a fresh clone. Returns the names written."""
     pulumi_yaml = {
         "name": "gpuladder",
-        "description": "One GPU machine per issue",
+        "description": "GPU machines and runs, one to a stack",
         "runtime": _RUNTIME,
         "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
     }

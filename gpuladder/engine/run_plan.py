@@ -13,7 +13,7 @@ from gpuladder.core.errors import GpuladderError, GuardError, LockedError, Machi
 from gpuladder.core.names import short_name
 from gpuladder.core.order import Source
 from gpuladder.core.policy import DAY
-from gpuladder.core.recovery import close, rungs_after_losses
+from gpuladder.core.recovery import close
 from gpuladder.core.run_history import RunHistory
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.inputs import Inputs, inputs_from
@@ -171,7 +171,7 @@ class Planner:
     def _plan(self, run: RunHistory, inputs: Inputs, start: bool) -> Plan:
         request, options = inputs.request, inputs.store.options if inputs.store else {}
         changes = {
-            "rungs": rungs_after_losses(request.rungs, run.lost),
+            "lost": run.lost,
             "retired": run.retired,
             "only_for_run": not run.keep,
         }

@@ -44,7 +44,8 @@ class StackState(SavedState):
 
     @property
     def name(self) -> StackName:
-        return parse_stack(bare_stack(self.stack))
+        stack, claim = bare_stack(self.stack), self.claim or (self.run and self.run.claim)
+        return parse_stack(stack, claim.name.removesuffix(stack)) if claim else parse_stack(stack)
 
     @property
     def steps(self) -> dict[str, str]:
@@ -59,7 +60,7 @@ class StackState(SavedState):
 
     def claimed(self) -> Claim:
         if self.claim is None:
-            raise MachineError(f"{self.stack} has no machine. Run `gpuladder provision --issue {self.name.short}`.")
+            raise MachineError(f"{self.stack} has no machine. Run `gpuladder provision {self.name.short}`.")
         return self.claim
 
 

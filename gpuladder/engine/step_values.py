@@ -19,6 +19,7 @@ def tools_values(claim: Claim, settings: Settings, payload: Payload) -> dict[str
     return {
         "workspace": claim.workspace,
         "folder": payload.folder,
+        "cache": spec.cache_folder(claim) or ".cache",
         "uv_installer": settings.uv_installer_url,
         "container": "yes" if spec.is_container else "",
         "credentials": " ".join(spec.credentials),

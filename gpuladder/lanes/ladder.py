@@ -1,14 +1,15 @@
 """Builds the ladder from the settings: which sites are set up, which rungs there are, and why any is skipped."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuladder.config.instructions import Instructions, instructions_in
 from gpuladder.core.errors import CredentialsError
 from gpuladder.core.existing_machine import check_settings_fit
-from gpuladder.core.gpus import Gpus, has_enough_memory
-from gpuladder.core.names import short_name
+from gpuladder.core.gpus import Gpus
+from gpuladder.core.names import DEFAULT_PREFIX, short_name
 from gpuladder.core.order import Source, WalkRequest
+from gpuladder.core.ranking import rank
 from gpuladder.core.records import Claim, Rung, Site
 from gpuladder.lanes.registry import all_specs, spec_of
 from gpuladder.lanes.settings import Settings
@@ -28,13 +29,15 @@ def request_for(
     instructions: Instructions | None = None,
 ) -> Request:
     sites = sites_of(settings, environ)
+    name = settings.name_prefix + stack
     if (instructions or instructions_in(environ)).keep_machine:
-        settings_error = f"epm-{stack} is gone. `gpuladder provision --issue {short_name(stack)}` claims a new machine."
+        settings_error = f"{name} is gone. `gpuladder provision {short_name(stack)}` claims a new machine."
     elif settings.stopped:
         settings_error = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
     specs = [spec_of(lane) for lane in dict.fromkeys(site.lane for site in sites)]
     return Request(
         stack=stack,
+        given_name=None if settings.name_prefix == DEFAULT_PREFIX else name,
         settings=settings,
         sites=sites,
         rungs=plan(settings, sites),
@@ -60,14 +63,21 @@ def sites_of(settings: Settings, environ: Mapping[str, str]) -> tuple[Site, ...]
 
 
 def plan(settings: Settings, sites: tuple[Site, ...]) -> tuple[Rung, ...]:
-    """Every rung, in the order in which the walk tries them."""
-    rungs: list[Rung] = []
+    """Every rung by the built-in prices, in the order in which the walk would try them. It asks no cloud."""
+    return rank(all_offers(settings, sites, {}), settings).rungs
+
+
+def all_offers(settings: Settings, sites: tuple[Site, ...], live: Mapping[str, Sequence[Rung]]) -> list[Rung]:
+    """Lane by lane. `live` has, by lane, those that a catalog has given."""
+    offers: list[Rung] = []
     for spec in _specs_in_order(settings):
-        if any(site.lane == spec.name for site in sites):
-            rungs += (_with_memory_check(rung, settings) for rung in spec.rungs(settings))
+        if not any(site.lane == spec.name for site in sites):
+            offers.append(spec.skipped(f"not set up: {spec.how_to_set_up}"))
+        elif settings.volume and not spec.has_volumes:
+            offers.append(spec.skipped(f"it cannot attach the volume {settings.volume}"))
         else:
-            rungs.append(spec.skipped(f"not set up: {spec.how_to_set_up}"))
-    return tuple(rungs)
+            offers += live.get(spec.name) or spec.rungs(settings)
+    return offers
 
 
 def wanted_gpus(settings: Settings, lane: str) -> tuple[Gpus, ...]:
@@ -81,10 +91,3 @@ def check_machine_fits(claim: Claim, settings: Settings, now: float, held_expiry
 
 def _specs_in_order(settings: Settings) -> list[LaneSpec[Any]]:
     return [spec_of(lane) for lane in settings.lanes or all_specs()]
-
-
-def _with_memory_check(rung: Rung, settings: Settings) -> Rung:
-    if rung.skip or has_enough_memory(rung.gpu_memory_gb, settings.min_gpu_memory_gb):
-        return rung
-    reason = f"{rung.gpu_type} cannot hold minGpuMemoryGb ({settings.min_gpu_memory_gb:g})"
-    return rung.model_copy(update={"skip": reason})

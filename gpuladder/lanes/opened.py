@@ -1,26 +1,32 @@
 """Opens the lane of each site that a run needs."""
 
 from pathlib import Path
+from typing import cast
 
 from gpuladder.core.clock import Clock
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Claim, Presence, Site
+from gpuladder.lanes.metered import KeepRecord, MeteredLane
 from gpuladder.lanes.registry import spec_of
 
 
 class Lanes:
     """Call it with a site to get that site's lane. Each is opened once, so that its connection is reused."""
 
-    def __init__(self, clock: Clock, project: Path | None = None) -> None:
+    def __init__(self, clock: Clock, project: Path | None = None, keep_record: KeepRecord | None = None) -> None:
         """A relative path in the settings is below `project`, or else below the current folder."""
         self.clock, self._project = clock, project or Path()
+        self._keep_record = keep_record
         self._open: dict[str, Lane] = {}
 
     def __call__(self, site: Site) -> Lane:
         key = repr((site.key, sorted(site.access.items()), sorted(site.identity.items())))
         if key not in self._open:
             spec = spec_of(site.lane)
-            self._open[key] = spec.open(spec.local_site(site, self._project.absolute()), self.clock)
+            lane = spec.open(spec.local_site(site, self._project.absolute()), self.clock)
+            if self._keep_record:
+                lane = cast("Lane", MeteredLane(lane, site, self.clock, self._keep_record))
+            self._open[key] = lane
         return self._open[key]
 
     def from_here(self, claim: Claim, saved: Presence) -> Presence:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from gpuladder.core.errors import BurnCapError, CouldNotAskError, TryElsewhereError
 from gpuladder.core.events import Warned
 from gpuladder.core.records import Rung
-from gpuladder.core.tables import QUOTE_HEADER, quote_row, table
+from gpuladder.core.tables import OFFERS_HEADER, offer_row, quote_row, table
 from gpuladder.lanes.ladder import Request
+from gpuladder.lanes.offers import TodaysLadder, todays_ladder
 from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.registry import spec_of
 from gpuladder.local.ledger import ledger_for
@@ -17,27 +18,37 @@ class LadderQuote:
     rungs: list[tuple[Rung, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # How long a machine would live.
+    hours: float = 0
+    # Set where the requirements leave no rung to try.
+    why_empty: str | None = None
 
     def rows(self) -> list[tuple[str, ...]]:
         return [quote_row(rung, note) for rung, note in self.rungs]
 
     def text(self) -> str:
-        return "\n".join(["The ladder, in order:", table(QUOTE_HEADER, self.rows()), *self.notes])
+        rows = [offer_row(rung, self.hours) for rung, _ in self.rungs]
+        return "\n".join(["The ladder, in order:", table(OFFERS_HEADER, rows), *self.notes])
 
 
-def quote_ladder(request: Request, lanes: Lanes) -> LadderQuote:
-    settings, quote = request.settings, LadderQuote()
-    sites = {site.key: site for site in request.sites}
-    for rung in request.rungs:
+def quote_ladder(request: Request, lanes: Lanes, ladder: TodaysLadder | None = None) -> LadderQuote:
+    settings, sites = request.settings, {site.key: site for site in request.sites}
+    ladder = ladder or todays_ladder(settings, request.sites, lanes)
+    quote = LadderQuote([], [*ladder.notes], [*ladder.warnings], settings.ttl_days * 24, ladder.why_empty)
+    # What a site says of its first rung is enough for a person, where it has dozens.
+    told: set[str] = set()
+    for rung in ladder.rungs:
         try:
-            quote.rungs.append(
-                (rung, f"skipped: {rung.skip}") if rung.skip else lanes(sites[rung.site]).quote(rung, settings)
-            )
+            note = f"skipped: {rung.skip}" if rung.skip else lanes(sites[rung.site]).quote(rung, settings)[1]
+            if not rung.skip and note != rung.detail and rung.site not in told:
+                told.add(rung.site)
+                quote.notes.append(f"{rung.name}: {note}")
         except (TryElsewhereError, CouldNotAskError, BurnCapError) as refusal:
-            quote.rungs.append((rung, "would be refused now"))
-            quote.warnings.append(f"{rung.name}: {refusal}")
+            note = "would be refused now"
+            quote.warnings.append(f"{rung.name} {note}: {refusal}")
+        quote.rungs.append((rung, note))
     for lane in request.lanes:
-        rungs = [rung for rung in request.rungs if rung.lane == lane]
+        rungs = [rung for rung in ladder.rungs if rung.lane == lane]
         for remark in spec_of(lane).remarks(settings, rungs, ledger_for(request, lanes.clock).used):
             (quote.warnings if isinstance(remark, Warned) else quote.notes).append(remark.text)
     return quote

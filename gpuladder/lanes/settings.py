@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, ValidationInfo, create_model, field_validator
 
 from gpuladder.config.instructions import Instructions, instructions_in
 from gpuladder.config.parsing import parse_config
@@ -64,11 +64,12 @@ class Settings(_EveryLane):
 
     @field_validator("lanes")
     @classmethod
-    def _last_resort_is_last(cls, lanes: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        last = [spec.name for spec in _SPECS if spec.is_last_resort]
+    def _last_resort_is_last(cls, lanes: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
+        last = [spec.name for spec in _SPECS if spec.is_last_resort and info.data.get("order") == "ladder"]
         if lanes is not None and (not lanes or len(set(lanes)) < len(lanes) or set(last) & set(lanes[:-1])):
             *others, final = all_specs()
-            raise ValueError(f"list {', '.join(others)} and {final} at most once each, with {' or '.join(last)} last")
+            order = f", with {' or '.join(last)} last unless `order` is listed or cheapest" if last else ""
+            raise ValueError(f"list {', '.join(others)} and {final} at most once each{order}")
         return lanes
 
 

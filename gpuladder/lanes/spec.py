@@ -49,6 +49,8 @@ class LaneSpec(ABC, Generic[S]):
     # Whether a machine can be stopped with its disk, and whether `spot` changes the rungs.
     can_stop = True
     has_spot = False
+    # Whether `Lane.volumes` gives any. With `volume` set, other lanes are skipped.
+    has_volumes = False
     # Whether the account is shared with other people, so that `burnCap` applies and `list` shows the burn.
     has_burn_cap = False
     # Whether it must come after every other lane.
@@ -73,7 +75,9 @@ class LaneSpec(ABC, Generic[S]):
 
     @abstractmethod
     def rungs(self, settings: S) -> Iterator[Rung]:
-        """What the lane offers for these settings, in the order to try. With nothing, one rung that says why."""
+        """What the lane offers for the intent, in the order to try, with built-in prices and no call.
+
+        With `gpu` set it is all that the lane has, for the ranking to choose from. With nothing, one rung says why."""
 
     @abstractmethod
     def open(self, site: Site, clock: Clock) -> Lane:
@@ -106,6 +110,10 @@ class LaneSpec(ABC, Generic[S]):
 
     def workspace_limit_gb(self, claim: Claim) -> int | None:
         """The size of the workspace, where `df` on the machine would show a larger disk that holds it."""
+        return None
+
+    def cache_folder(self, claim: Claim) -> str | None:
+        """Where the caches of downloads are shared with other machines, as a path from the workspace."""
         return None
 
     def rung(self, name: str, site: str, gpus: Gpus, **more: Any) -> Rung:

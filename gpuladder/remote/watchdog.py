@@ -42,6 +42,7 @@ def watchdog(
     """A machine's start-up script. `login` is the user to act as, where the script runs as root."""
     common = {
         "can_stop": "yes" if can_stop else "",
+        "has_gpus": "yes" if start.has_gpus else "",
         "workspace": workspace,
         "login": login,
         "tick": start.tick_seconds,

@@ -17,7 +17,7 @@ CALLS = {
         "destroy": {"pod": 2, "podTerminate": 1, "myself": 2},
     },
     "rest": {
-        "up": {"getAccount": 1, "getBalance": 1, "podAction": 1, "listGpuTypes": 1, "listPods": 4}
+        "up": {"getAccount": 1, "getBalance": 1, "podAction": 1, "listGpuTypes": 2, "listPods": 4}
         | {"createPod": 1, "getPod": 2},
         "refresh": {"getPod": 4},
         "destroy": {"getPod": 2, "deletePod": 1, "listPods": 2},
@@ -25,7 +25,8 @@ CALLS = {
     "gcp": {
         "up": {"instances.aggregatedList": 3, "instances.insert": 1, "zoneOperations.wait": 1, "instances.get": 3}
         | {"firewalls.insert": 1, "globalOperations.get": 1, "firewalls.get": 1}
-        | {"instances.getGuestAttributes": 1, "disks.get": 1, "projects.testIamPermissions": 1},
+        | {"instances.getGuestAttributes": 1, "disks.get": 1, "projects.testIamPermissions": 1}
+        | {"skus.list": 1, "acceleratorTypes.aggregatedList": 1},
         "refresh": {"instances.get": 5, "firewalls.get": 1, "disks.get": 1},
         "destroy": {"instances.get": 2, "instances.delete": 1, "zoneOperations.wait": 1, "firewalls.delete": 1}
         | {"globalOperations.get": 1, "instances.aggregatedList": 1, "firewalls.list": 1},
@@ -36,6 +37,8 @@ CALLS = {
         "destroy": {"squeue": 4, "scancel": 1},
     },
 }
+# What `up` calls besides for a CPU pod with a volume, which is made over REST whatever else uses GraphQL.
+VOLUME_CALLS = {"listNetworkVolumes": 2, "listCpuTypes": 1, "createPod": 1}
 # These are repeated for as long as a machine takes, so the table holds their least number.
 POLLS = ("pod", "getPod", "instances.get", "instances.getGuestAttributes", "globalOperations.get", "squeue")
 # Longer than any client's own retries.
@@ -48,11 +51,15 @@ class Cloud:
 
     def __init__(self, world, name):
         self.world, self.lane = world, "gcp" if name == "gcp" else "runpod"
-        self.settings = {"lanes": self.lane} | ({"runpodApi": name} if name != "gcp" else {})
+        self.settings = {"lanes": self.lane} | ({"runpodApi": name} if name in ("graphql", "rest") else {})
+        self.settings |= {"gpu": "none", "volume": "cache"} if name == "volume" else {}
         vm = {"name": "epm-issue-156", "zone": "us-central1-b", "labels": {"gpuladder-token": FOREIGN_TOKEN}}
         pod = {"name": "epm-issue-156", "env": {"GPULADDER_TOKEN": FOREIGN_TOKEN}}
         rule = {"name": "epm-machine-ssh-theirs", "targetTags": [f"gpuladder-{FOREIGN_TOKEN}"]}
-        world.scenario(gcp={"instances": [vm], "firewalls": [rule]}, runpod={"pods": [pod]})
+        world.scenario(
+            gcp={"instances": [vm], "firewalls": [rule]},
+            runpod={"pods": [pod], "volumes": [{"id": "v", "name": "cache"}]},
+        )
 
     def calls(self):
         return [call["operation"] for call in self.world.calls() if call["lane"] == self.lane]
@@ -73,7 +80,8 @@ class Cloud:
         return [machine["id"] for machine in self.world.machines()]
 
     def the_rest(self):
-        return self.world.seeded(), self.world.box.state()["firewalls"]
+        state = self.world.box.state()
+        return self.world.seeded(), state["firewalls"], state["volumes"]
 
 
 class Slurm:
@@ -138,7 +146,7 @@ def assert_truly_ready(world, site):
 def matrix():
     cases = [
         (site, phase, operation, skip, faults)
-        for site, phases in CALLS.items()
+        for site, phases in (CALLS | {"volume": {"up": VOLUME_CALLS}}).items()
         for phase, calls in phases.items()
         for operation, count in calls.items()
         for skip in range(count)
@@ -196,3 +204,10 @@ def test_the_matrix_names_every_call(world, site):
         listed = CALLS[site.name][phase]
         made = Counter(site.calls()[before:])
         assert {name: min(n, listed.get(name, 0)) if name in POLLS else n for name, n in made.items()} == listed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["volume"], indirect=True)
+def test_the_matrix_names_every_further_call_of_a_cpu_pod_with_a_volume(world, site):
+    world.up().ok()
+    assert Counter(call for call in site.calls() if call not in CALLS["graphql"]["up"]) == VOLUME_CALLS

@@ -20,7 +20,12 @@ def test_help_does_not_load_pulumi():
 @pytest.mark.parametrize(
     ("words", "said", "code"),
     [
-        (["stop", "pod-156"], "names no machine", 78),
+        (["stop", "pod_156"], "names no machine", 78),
+        (["run", "--", "python", "train.py"], "name before `--`", 78),
+        (["run", "python", "train.py"], "name before `--`", 78),
+        (["provision", "x", "--gpu", "4009"], "RTX-4090", 78),
+        (["provision", "x", "--gpu", "H100", "--gpu-type", "H100"], "not both", 78),
+        (["cost", "--since", "yesterday"], "7d", 78),
         (["stop", "156", "--issue", "157"], "Name the machine once", 78),
         (["ssh", "156"], "There is no stack issue-156", 68),
         (["keys"], "--push or --verify", 78),

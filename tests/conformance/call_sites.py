@@ -13,7 +13,7 @@ from gpuladder.local.http import Http
 _CLIENT = Path(compute.__file__).resolve()
 _ROOT = _CLIENT.parents[3]
 # These take a path, so each use of one may be another method.
-_HELPERS = ("_pages", "_once")
+_HELPERS = ("pages", "_once")
 
 
 class CallSites:

@@ -52,6 +52,11 @@ def resource_manager(witness_python: Path) -> Any:
     return _discovery_document(witness_python, "cloudresourcemanager.v1")
 
 
+@pytest.fixture(scope="session")
+def billing(witness_python: Path) -> Any:
+    return _discovery_document(witness_python, "cloudbilling.v1")
+
+
 @pytest.fixture
 def box() -> Iterator[Sandbox]:
     with Sandbox() as sandbox:
@@ -62,7 +67,7 @@ def box() -> Iterator[Sandbox]:
 def renter(box: Sandbox, monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Renter:
     for name in list(filter(_CALLERS_OWN.fullmatch, os.environ)):
         monkeypatch.delenv(name)
-    for name, value in (box.env | {"XDG_STATE_HOME": str(tmp_path)}).items():
+    for name, value in (box.env | dict.fromkeys(("XDG_STATE_HOME", "XDG_CACHE_HOME"), str(tmp_path))).items():
         monkeypatch.setenv(name, value)
     return Renter(box)
 

@@ -21,7 +21,9 @@ class Discovery:
     def __init__(self, document: Json) -> None:
         self.schemas: Json = document["schemas"]
         self._base, self._common = document["basePath"], document["parameters"]
-        self._methods = [method for group in document["resources"].values() for method in group["methods"].values()]
+        self._methods = [
+            method for group in document["resources"].values() for method in group.get("methods", {}).values()
+        ]
 
     def method_of(self, call: Json) -> str | None:
         """Such as `instances.insert`."""

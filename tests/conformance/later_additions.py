@@ -22,10 +22,12 @@ def _get(operation: str, schema: Json) -> Json:
 
 
 def with_later_additions(document: Json) -> Json:
-    paths, listing = document["paths"], document["components"]["schemas"]["ListPodsResponse"]
+    paths, schemas = document["paths"], document["components"]["schemas"]
     paths.setdefault("/v2/account", _get("getAccount", _object(id="string", email="string")))
     paths.setdefault("/v2/billing/balance", _get("getBalance", _object(balanceAmount="number", billingMode="string")))
-    if "pagination" not in listing["properties"]:
-        listing["properties"]["pagination"] = _object(hasNextPage="boolean", nextCursor=["string", "null"])
-        paths["/v2/pods"]["get"]["parameters"].append({"name": "cursor", "in": "query", "schema": {"type": "string"}})
+    for path, reply in (("/v2/pods", "ListPodsResponse"), ("/v2/network-volumes", "ListNetworkVolumesResponse")):
+        if "pagination" not in (fields := schemas[reply]["properties"]):
+            fields["pagination"] = _object(hasNextPage="boolean", nextCursor=["string", "null"])
+            cursor = {"name": "cursor", "in": "query", "schema": {"type": "string"}}
+            paths[path]["get"].setdefault("parameters", []).append(cursor)
     return document

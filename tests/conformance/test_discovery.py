@@ -1,5 +1,7 @@
 """Our Compute requests, and the sandbox's replies, by Google's discovery document."""
 
+import re
+
 import pytest
 import requests
 
@@ -13,6 +15,7 @@ from gpuladder.lanes.opened import Lanes
 from gpuladder.local.clock import WallClock
 from sandbox.situations import OPERATIONS, situations
 from tests.conformance.call_sites import CallSites
+from tests.conformance.discovery import Discovery
 from tests.conformance.renting import calls_to, eventually
 
 pytestmark = pytest.mark.conformance
@@ -21,10 +24,10 @@ OURS = {
     *("instances.insert", "instances.get", "instances.aggregatedList", "instances.getGuestAttributes"),
     *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
     *("instances.setMetadata", "projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
-    "zoneOperations.list",
+    *("zoneOperations.list", "acceleratorTypes.aggregatedList"),
 }
-# Resource Manager's, and not Compute's.
-ELSEWHERE = "projects.testIamPermissions"
+# Resource Manager's and Cloud Billing's, and not Compute's.
+ELSEWHERE = ("projects.testIamPermissions", "skus.list")
 
 
 @pytest.mark.parametrize("guard", [None, "true"], ids=["unguarded", "guarded"])
@@ -38,6 +41,34 @@ def test_every_kind_of_vm_is_asked_for_validly(discovery, box, renter, intent, c
     (insert,) = (call for call in calls if call["operation"] == "instances.insert")
     assert insert["body"]["scheduling"]["provisioningModel"] == MODELS[model]
     assert discovery.call_faults(calls) == []
+
+
+@pytest.mark.parametrize(
+    ("gpu", "rung"),
+    [
+        *(("H200:8", "flexstart_h200"), ("B200:8", "spot_b200"), ("rtx-pro-6000", "ondemand_rtx_pro_6000")),
+        *(("none", "ondemand_cpu"), ("none", "spot_cpu")),
+    ],
+)
+def test_every_newer_kind_of_vm_is_asked_for_validly(discovery, box, renter, gpu, rung):
+    renter.rent("gcp", rung, gpu=gpu, spot=True, guard="true")
+    assert discovery.call_faults(calls_to(box, "gcp")) == []
+
+
+def test_the_list_of_skus_is_cloud_billings(billing, box, renter):
+    box.set_scenario({"gcp": {"skuPageSize": 50}})
+    order = renter.order("gcp")
+    assert not renter.lane(order).offers(order.settings).is_fallback
+    calls = [call for call in calls_to(box, "gcp") if call["operation"] == "skus.list"]
+    method, checker = billing["resources"]["services"]["resources"]["skus"]["methods"]["list"], Discovery(billing)
+    assert len(calls) > 1
+    for call in calls:
+        path = method["flatPath"].format(servicesId="6F81-5844-456A")
+        assert (call["method"], call["path"]) == (method["httpMethod"], f"/cloudbilling/{path}")
+        assert call["query"].keys() <= (billing["parameters"] | method["parameters"]).keys()
+        assert list(checker.faults(method["response"], call["reply"], "reply")) == []
+    fields = {name for schema in billing["schemas"].values() for name in schema.get("properties", {})}
+    assert set(re.findall(r"\w+", calls[0]["query"]["fields"])) <= fields
 
 
 @pytest.mark.parametrize("subnet", ["lab", "projects/host/regions/us-central1/subnetworks/lab"])
@@ -56,6 +87,7 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     assert eventually(lambda: vm.lane.address(running, vm.claim)).host_key
     assert [[found.id for found in vm.lane.find(asked)] for asked in (token, None)] == [[running.id]] * 2
     assert shortfalls(Compute(box.env["GOOGLE_PROJECT"], WallClock()), vm.order.request.rungs) == {}
+    vm.lane.offers(vm.order.settings)
     vm.stop()
     assert (vm.live().status, vm.lane.why_stopped(vm.live())) == ("stopped", "user")
     vm.rewrite_startup_script()
@@ -69,7 +101,7 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     box.set_scenario({"gcp": {"firewalls": rules}})
     vm.lane.delete_leftovers(token)
 
-    calls = calls_to(box, "gcp")
+    calls = [call for call in calls_to(box, "gcp") if call["operation"] not in ELSEWHERE]
     assert discovery.call_faults(calls) == []
     assert sites.unreached() == []
     assert {discovery.method_of(call) for call in calls} == OURS
@@ -77,13 +109,13 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
 
 
 def test_a_whole_provision_is_valid_with_its_firewall(discovery, provisioned):
-    calls = [call for call in provisioned.calls if call["operation"] != ELSEWHERE]
+    calls = [call for call in provisioned.calls if call["operation"] not in ELSEWHERE]
     assert {"instances.insert", "firewalls.insert", "disks.get"} <= set(map(discovery.method_of, calls))
     assert discovery.call_faults(calls) == []
 
 
 def test_the_test_of_permissions_is_resource_managers(resource_manager, provisioned):
-    (call,) = (call for call in provisioned.calls if call["operation"] == ELSEWHERE)
+    (call,) = (call for call in provisioned.calls if call["operation"] == ELSEWHERE[0])
     method = resource_manager["resources"]["projects"]["methods"]["testIamPermissions"]
     path = method["flatPath"].format(resource=provisioned.box.env["GOOGLE_PROJECT"])
     assert (call["method"], call["path"]) == (method["httpMethod"], f"/cloudresourcemanager/{path}")
@@ -134,7 +166,7 @@ def test_the_sandboxs_other_routes_are_googles_too(discovery, box, renter):
 
     calls = calls_to(box, "gcp")
     assert [discovery.method_of(call) for call in calls] == [call["operation"] for call in calls]
-    assert {call["operation"] for call in calls} >= set(OPERATIONS["gcp"]) - OURS - {"oauth.token", ELSEWHERE}
+    assert {call["operation"] for call in calls} >= set(OPERATIONS["gcp"]) - OURS - {"oauth.token", *ELSEWHERE}
     assert discovery.call_faults(calls) == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,33 @@ def test_the_checks_the_paging_and_the_look_at_stock_are_valid(openapi, box, ren
     assert {"getGpuType", "getBalance", "podAction"} < {call["operation"] for call in calls}
     assert any("cursor" in call["query"] for call in calls)
     assert openapi.call_faults(calls) == []
+
+
+def test_offers_volumes_cpu_pods_and_bills_are_valid(openapi, box, renter):
+    answer = {"status": 400, "body": PROBLEM, "headers": {"Content-Type": "application/problem+json"}}
+    unknown = {"operation": "createPod", "answer": answer, "times": 1}
+    box.set_scenario({"runpod": {"pageSize": 1, "volumes": [{"id": "v", "name": "other"}], "faults": [unknown]}})
+    lane = renter.lane(renter.order("runpod", runpodApi="rest"))
+    volume = lane.volumes().create("cache", 10, None)
+    with pytest.raises(GpuladderError):
+        renter.rent("runpod", "runpod_cpu3c", gpu="none", runpodApi="rest")
+    for rung, config in (
+        ("runpod_cpu3c", {"gpu": "none"}),
+        ("runpod_cpu3g", {"gpu": "none", "volume": "cache"}),
+        ("runpod_l4_secure", {"gpu": "L4:2", "volume": "cache"}),
+        ("runpod_l4_community", {"gpu": "L4"}),
+    ):
+        renter.rent("runpod", rung, runpodApi="rest", **config).release()
+    assert len({bill.machine_id for bill in lane.bills(time.time() - DAY)}) == 4
+    for _ in range(2):
+        lane.volumes().delete(volume)
+    calls = rest_calls(box)
+    assert openapi.call_faults(calls) == []
+    assert [openapi.operation_of(call) for call in calls] == [call["operation"] for call in calls]
+    assert {call["operation"] for call in calls if call["status"] < 300} >= {
+        *("listCpuTypes", "getCpuType", "listGpuTypes", "listDataCenters", "listPodBilling"),
+        *("listNetworkVolumes", "createNetworkVolume", "deleteNetworkVolume"),
+    }
 
 
 def test_falling_back_to_the_community_cloud_is_valid(openapi, box, renter):

@@ -129,6 +129,23 @@ def test_its_pod_is_foreign_to_us_even_under_our_name(sdk, box, renter, api):
     assert machines(box) == [(pod, "running", 4)]
 
 
+def test_it_sees_the_prices_that_we_offer_our_cpu_pod_and_our_volume(sdk, renter):
+    order = renter.order("runpod", gpu="H100:2")
+    lane, listed = renter.lane(order), sdk("get_gpu", H100, 2)
+    rungs = [rung for rung in lane.offers(order.settings).rungs if rung.options["gpuId"] == H100]
+    assert [rung.price for rung in rungs] == [2 * listed["securePrice"], 2 * listed["communityPrice"]]
+
+    volume = lane.volumes().create("cache", 10, "eu-ro-1")
+    assert sdk("get_user")["networkVolumes"] == [
+        {"id": volume.id, "name": "cache", "size": 10, "dataCenterId": "EU-RO-1"}
+    ]
+    theirs = sdk("create_pod", "theirs", IMAGE, H100, network_volume_id=volume.id)["id"]
+    ours = renter.rent("runpod", volume="cache").machine.id
+    assert {pod.id: pod.volume for pod in lane.find(None)} == {theirs: volume.id, ours: volume.id}
+    seen = sdk("get_pod", renter.rent("runpod", "runpod_cpu3g", gpu="none", cpus=4).machine.id)
+    assert [seen[key] for key in ("gpuCount", "vcpuCount", "memoryInGb")] == [0, 4, 16]
+
+
 def test_it_understands_the_sandboxs_refusals(sdk, box):
     sdk("create_pod", "theirs", IMAGE, H100)
     assert sdk("get_pods", api_key=OTHER_RUNPOD_KEY) == []

@@ -127,7 +127,8 @@ def test_waiting_walks_the_ladder_again(world):
 
 slow = pytest.mark.slow
 REFUSALS = [
-    ("dev", {}, {}, ["'dev'", "issue-<N>"]),
+    ("Dev_2", {}, {}, ["'Dev_2'", "lowercase letters"]),
+    ("a" * 45, {"namePrefix": "machine-learning-"}, {}, ["62 characters", "namePrefix"]),
     (STACK, {"intent": "lora-8b"}, {}, ["lora-8b", "lora-7b, lora"]),
     (STACK, {"ttlDay": 1}, {}, ["`ttlDay`", "Did you mean 'ttlDays'"]),
     (STACK, {"cloudType": "any"}, {}, ["`cloudType`", "'ALL', 'SECURE' or 'COMMUNITY'"]),

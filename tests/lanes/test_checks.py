@@ -116,9 +116,9 @@ def test_a_read_only_runpod_key_is_refused(cloud, api):
         check(cloud, runpodApi=api)
 
 
-def test_a_key_that_may_not_read_the_catalog_is_refused_with_the_scope(cloud):
-    cloud.scenario("runpod", scopes=["pods:read", "pods:write"])
-    with pytest.raises(CredentialsError, match="catalog:read"):
+def test_a_key_that_may_not_read_the_catalog_has_its_balance_checked_by_the_built_in_prices(cloud):
+    cloud.scenario("runpod", scopes=["pods:read", "pods:write", "billing:read"], balance=2)
+    with pytest.raises(CloudError, match=r"less than one hour of this pod \(\$2.69\)"):
         check(cloud, runpodApi="rest")
 
 

@@ -140,6 +140,9 @@ def inputs_from(stack, settings, folder, instructions, has_settings):
 class Project(simulation.Project):
     folder = Path("project")
 
+    def stack_named(self, text):
+        return NAME
+
     def settings(self, stack=None):
         return settings_for(stack, self.own(stack) if stack else {})
 

@@ -374,7 +374,7 @@ class PulumiRunner:
 
 
 class Lanes:
-    def __init__(self, clock=None, project=None):
+    def __init__(self, clock=None, project=None, keep_record=None):
         self.clock = clock
 
     def from_here(self, claim, saved):
@@ -434,11 +434,14 @@ def install(monkeypatch):
     cloud, nothing = Current("cloud"), lambda *_, **__: None
     everywhere = {
         ("gpuladder.api.context",): {"Backend": Backend, "Lanes": Lanes},
+        ("providers.deadline", "providers.attempts"): {"COSTS": SimpleNamespace(add=nothing)},
         ("gpuladder.api.owned_stack", "gpuladder.api.gated_stack"): {"PulumiRunner": PulumiRunner},
         ("gpuladder.api.owned_stack",): {"inputs_for": nothing},
         ("gpuladder.api.lifecycle",): {"read_payload": nothing},
         ("gpuladder.api.gated_stack",): {"run_guard": run_guard},
-        ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks"): {"ThreadPoolExecutor": _OneThread},
+        ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks", "gpuladder.lanes.offers"): {
+            "ThreadPoolExecutor": _OneThread
+        },
         ("gpuladder.api.gated_stack", "providers.lease"): {"this_computer": lambda: Simulation.current.clone.name},
         ("providers.lease", "providers.placement", "providers.machine", "providers.deadline"): {
             "LANES": Lanes(),

@@ -1,7 +1,6 @@
 """`providers.gce.instances` of the first release."""
 
 from gpuladder.lanes.gcp.instances import (
-    DISK_DOLLARS_PER_GB_HOUR,
     MARKER_PREFIX,
     USER,
     Instance,
@@ -9,6 +8,7 @@ from gpuladder.lanes.gcp.instances import (
     network_path,
     network_tag,
 )
+from gpuladder.lanes.gcp.shapes import DISK_DOLLARS_PER_GB_HOUR
 
 __all__ = [
     "DISK_DOLLARS_PER_GB_HOUR",

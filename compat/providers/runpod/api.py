@@ -5,7 +5,6 @@ from gpuladder.lanes.runpod.api import (
     MARKER_PREFIX,
     STOPPED_DOLLARS_PER_GB_HOUR,
     Access,
-    GpuType,
     NoSuchPodError,
     PodSpec,
     RetiredError,
@@ -14,6 +13,7 @@ from gpuladder.lanes.runpod.api import (
     check_status,
     refusal_in,
 )
+from gpuladder.lanes.runpod.types import GpuType
 
 __all__ = [
     "FIX_KEY",

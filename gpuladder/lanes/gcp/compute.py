@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from gpuladder.core.clock import Clock, poll
 from gpuladder.core.errors import (
@@ -38,6 +39,16 @@ class _Operation(Record):
     status: str
     error: _Faults | None = None
     http_error_status_code: int = 400
+
+
+class Page(Record):
+    # Required, so that a stray `{}` is never read as "no machines".
+    kind: str
+    next_page_token: str = ""
+    unreachables: list[str] = []
+
+
+P = TypeVar("P", bound=Page)
 
 
 class Compute:
@@ -146,3 +157,11 @@ class Compute:
             return send(self._tokens.get())
         except TokenRefusedError:
             return send(self._tokens.get(fresh=True))
+
+
+def pages(compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
+    page = compute.get(model, path, **params)
+    yield page
+    while page.next_page_token:
+        page = compute.get(model, path, pageToken=page.next_page_token, **params)
+        yield page

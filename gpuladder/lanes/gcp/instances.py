@@ -9,14 +9,13 @@ from gpuladder.core.policy import DAY
 from gpuladder.core.records import Machine, Marker, Record, Rung, Status, WatchdogStart
 from gpuladder.lanes.gcp.networks import network_of
 from gpuladder.lanes.gcp.settings import GcpSettings
-from gpuladder.lanes.gcp.shapes import SHAPES, region_of
+from gpuladder.lanes.gcp.shapes import ALL_SHAPES, DISK_DOLLARS_PER_GB_HOUR, region_of
 from gpuladder.lanes.gcp.spec import SPEC
 from gpuladder.remote.shell import remote_script
 
 USER = "gpuladder"
 MARKER_PREFIX = "gpuladder-"
-# An estimate for pd-balanced.
-DISK_DOLLARS_PER_GB_HOUR = 0.10 / 730
+CPU_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64"
 
 _STATUS: dict[str, Status] = {
     "RUNNING": "running",
@@ -41,7 +40,7 @@ def network_path(project: str | None, network: str) -> str:
 
 def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, workspace: str) -> dict[str, Any]:
     settings, model = GcpSettings.of(order.settings), rung.options["model"]
-    shape = SHAPES[rung.options["machineType"]]
+    shape = ALL_SHAPES[rung.options["machineType"]]
     network = network_of(settings.gcp_project or "", settings.gcp_network, settings.gcp_subnetwork)
     interface: dict[str, Any] = {
         "network": network_path(network.project, network.name),
@@ -49,12 +48,13 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
     }
     if subnet := settings.gcp_subnetwork:
         interface["subnetwork"] = network.subnet_path(subnet, region_of(zone))
-    if shape.machine_type.startswith("a3-"):
+    if shape.needs_gvnic:
         interface["nicType"] = "GVNIC"
     keeps_disk = settings.guard or settings.run
     scheduling: dict[str, Any] = {
         "provisioningModel": model,
-        "onHostMaintenance": "TERMINATE",
+        # Only a VM with no GPU can be moved, and an E2 that is not spot must be.
+        "onHostMaintenance": "TERMINATE" if shape.count or model == "SPOT" else "MIGRATE",
         "automaticRestart": False,
         "maxRunDuration": {"seconds": str(round(settings.ceiling_days * DAY))},
         # With a guard or a run, neither the time limit nor a preemption may take the disk.
@@ -72,9 +72,9 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         "shutdown-script": remote_script("give_notice", {"workspace": workspace, "login": USER}),
     }
     disk = {
-        "sourceImage": settings.gcp_image,
+        "sourceImage": settings.gcp_image if shape.count or "gcp_image" in settings.model_fields_set else CPU_IMAGE,
         "diskSizeGb": str(settings.gcp_disk_gb),
-        "diskType": f"zones/{zone}/diskTypes/pd-balanced",
+        "diskType": f"zones/{zone}/diskTypes/{shape.disk_type}",
     }
     body = {
         "name": name,
@@ -127,11 +127,13 @@ class Instance(Record):
     scheduling: _Scheduling = _Scheduling.model_construct()
     resource_status: _ResourceStatus = _ResourceStatus.model_construct()
     last_start_timestamp: datetime | None = None
+    last_stop_timestamp: datetime | None = None
 
     def as_machine(self) -> Machine:
-        shape = SHAPES.get(self.machine_type.rpartition("/")[2])
+        shape = ALL_SHAPES.get(self.machine_type.rpartition("/")[2])
         configs = [config for nic in self.network_interfaces for config in nic.get("accessConfigs", [])]
         ends, limit = self.resource_status.scheduling.termination_timestamp, self.scheduling.max_run_duration
+        disk_cost = sum(disk.disk_size_gb for disk in self.disks if disk.boot) * DISK_DOLLARS_PER_GB_HOUR
         return Machine(
             id=self.id,
             name=self.name,
@@ -140,10 +142,12 @@ class Instance(Record):
             gpu_type=shape.card.name if shape else "",
             gpu_count=shape.count if shape else 0,
             cost_per_hour=round(shape.price(self.scheduling.provisioning_model), 2) if shape else None,
-            disk_cost_per_hour=sum(disk.disk_size_gb for disk in self.disks if disk.boot) * DISK_DOLLARS_PER_GB_HOUR,
+            disk_cost_per_hour=disk_cost,
+            running_disk_cost_per_hour=disk_cost,
             marker=Marker.read(self.labels, MARKER_PREFIX),
             host=next(filter(None, (config.get("natIP") for config in configs)), None),
             started=int(self.last_start_timestamp.timestamp()) if self.last_start_timestamp else 0,
+            stopped_at=int(self.last_stop_timestamp.timestamp()) if self.last_stop_timestamp else None,
             ceiling=int(ends.timestamp()) if ends else None,
             run_limit=limit.seconds if limit else None,
             never_ran=self.status in ("PENDING", "PROVISIONING", "STAGING") and not self.last_start_timestamp,

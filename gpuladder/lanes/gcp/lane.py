@@ -1,10 +1,10 @@
 """The GCP lane."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from gpuladder.core.burn import Cap
 from gpuladder.core.checks import Check
@@ -13,22 +13,19 @@ from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, 
 from gpuladder.core.lane import Lane, StopCause
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
-from gpuladder.core.records import Address, Claim, Machine, Marker, Record, Rung, Site, WatchdogStart
-from gpuladder.lanes.gcp.compute import Compute
+from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Record, Rung, Site, WatchdogStart
+from gpuladder.lanes.gcp.catalog import read_catalog
+from gpuladder.lanes.gcp.compute import Compute, Page, pages
 from gpuladder.lanes.gcp.credentials import Tokens
 from gpuladder.lanes.gcp.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag, startup_script
 from gpuladder.lanes.gcp.permissions import check_permissions
 from gpuladder.lanes.gcp.refusals import NameTakenError, NotFoundError
+from gpuladder.lanes.gcp.rungs import price_in, rungs_for
+from gpuladder.lanes.gcp.settings import GcpSettings
+from gpuladder.lanes.gcp.spec import SPEC
 
 # An image without the guest agent never publishes its host keys; they are then pinned on first contact.
 HOST_KEY_SECONDS = 120
-
-
-class _Page(Record):
-    # Required, so that a stray `{}` is never read as "no machines".
-    kind: str
-    next_page_token: str = ""
-    unreachables: list[str] = []
 
 
 class _Scope(Record):
@@ -36,7 +33,7 @@ class _Scope(Record):
     warning: dict[str, Any] = {}
 
 
-class _Instances(_Page):
+class _Instances(Page):
     items: dict[str, _Scope] = {}
 
 
@@ -45,7 +42,7 @@ class _Firewall(Record):
     target_tags: list[str] = []
 
 
-class _Firewalls(_Page):
+class _Firewalls(Page):
     items: list[_Firewall] = []
 
 
@@ -73,7 +70,7 @@ class _PastOperation(Record):
     insert_time: datetime
 
 
-class _PastOperations(_Page):
+class _PastOperations(Page):
     items: list[_PastOperation] = []
 
 
@@ -84,8 +81,6 @@ _STOP_CAUSES: dict[str, StopCause] = {
     "terminateOnHostMaintenance": "preempted",
     "stop": "user",
 }
-
-P = TypeVar("P", bound=_Page)
 
 
 class GceLane(Lane):
@@ -102,18 +97,18 @@ class GceLane(Lane):
     def verify_account(self) -> dict[str, str]:
         """The project is named in every call, so no other can ever answer for it."""
         with suppress(CouldNotAskError):
-            self._compute.get(_Page, "aggregated/instances", maxResults="1")
+            self._compute.get(Page, "aggregated/instances", maxResults="1")
         return {"project": self._project}
 
     def now(self) -> float:
         if self._compute.clock_offset is None:
-            self._compute.get(_Page, "aggregated/instances", maxResults="1")
+            self._compute.get(Page, "aggregated/instances", maxResults="1")
         return self._clock.now() + (self._compute.clock_offset or 0)
 
     def find(self, token: str | None) -> list[Machine]:
         label = f"labels.{MARKER_PREFIX}token" + (f'="{token}"' if token else ":*")
         found = []
-        for page in _pages(self._compute, _Instances, "aggregated/instances", filter=label):
+        for page in pages(self._compute, _Instances, "aggregated/instances", filter=label):
             silent = [name for name, scope in page.items.items() if scope.warning.get("code") == "UNREACHABLE"]
             if silent or page.unreachables:
                 raise CouldNotAskError(f"GCP could not list {', '.join(silent or page.unreachables)}")
@@ -129,8 +124,15 @@ class GceLane(Lane):
         run = partial(check_permissions, self._project, self._network_project, self._tokens, self._clock)
         return [Check("gcp-permissions", run, self._site_key)]
 
+    def offers(self, settings: Policy, *, refresh: bool = False) -> Offers | None:
+        ours = GcpSettings.of(settings)
+        if not any(rung.gpu_type for rung in SPEC.rungs(ours)):
+            return None
+        fetched = read_catalog(self._project, self._tokens, self._clock, refresh)
+        return fetched.offers(rungs_for(SPEC, ours, fetched.catalog))
+
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
-        return rung, f"{rung.options['machineType']} in {', '.join(rung.zones)}"
+        return rung, rung.detail
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
         usual, retired = order.request.machine_name, order.request.retired
@@ -149,7 +151,7 @@ class GceLane(Lane):
             except GpuladderError as error:
                 raise OutcomeUnknownError(f"could not read the new VM: {error}") from None
             if machine and machine.token == marker.token and machine.id not in retired:
-                return machine
+                return _priced(machine, rung)
             if made:
                 raise OutcomeUnknownError("GCP reported a new VM but does not show it")
         raise TryElsewhereError("name-taken", f"VMs that are not ours hold the name {usual}")
@@ -162,7 +164,7 @@ class GceLane(Lane):
             if live is None or not live.active:
                 raise TryElsewhereError("preempted", f"{machine.label} ended while it was starting")
             if live.status == "running":
-                return live
+                return _priced(live, rung)
         raise TryElsewhereError("no-capacity", f"still pending after {seconds:.0f} s; check the preemptible GPU quota")
 
     def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
@@ -186,8 +188,8 @@ class GceLane(Lane):
     def why_stopped(self, machine: Machine) -> StopCause | None:
         """By id, since a name is used again."""
         path = f"zones/{machine.zone}/operations"
-        pages = list(_pages(self._compute, _PastOperations, path, filter=f"targetId={machine.id}"))
-        past = sorted((it for page in pages for it in page.items), key=lambda it: it.insert_time)
+        listed = list(pages(self._compute, _PastOperations, path, filter=f"targetId={machine.id}"))
+        past = sorted((it for page in listed for it in page.items), key=lambda it: it.insert_time)
         since_start = (
             it for it in past if it.target_id == machine.id and it.insert_time.timestamp() >= machine.started
         )
@@ -206,8 +208,8 @@ class GceLane(Lane):
 
     def delete_leftovers(self, token: str) -> None:
         """A firewall rule whose creation Pulumi never saved."""
-        pages = list(_pages(self._network_compute, _Firewalls, "global/firewalls"))
-        for rule in (rule for page in pages for rule in page.items):
+        listed = list(pages(self._network_compute, _Firewalls, "global/firewalls"))
+        for rule in (rule for page in listed for rule in page.items):
             if rule.target_tags == [network_tag(token)]:
                 with suppress(NotFoundError):
                     self._network_compute.change("DELETE", f"global/firewalls/{rule.name}")
@@ -232,13 +234,10 @@ class GceLane(Lane):
             return None
 
 
+def _priced(machine: Machine, rung: Rung) -> Machine:
+    """Compute tells no price, so a VM has that of its rung in its zone."""
+    return machine.model_copy(update={"cost_per_hour": price_in(rung, machine.zone)})
+
+
 def _path(machine: Machine) -> str:
     return f"zones/{machine.zone}/instances/{machine.name}"
-
-
-def _pages(compute: Compute, model: type[P], path: str, **params: str) -> Iterator[P]:
-    page = compute.get(model, path, **params)
-    yield page
-    while page.next_page_token:
-        page = compute.get(model, path, pageToken=page.next_page_token, **params)
-        yield page

@@ -5,7 +5,7 @@ from functools import cache
 
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CloudError
-from gpuladder.core.gpus import card_named
+from gpuladder.core.gpus import known_card
 from gpuladder.core.records import Record, Rung, Site
 from gpuladder.lanes.gcp.compute import Compute
 from gpuladder.lanes.gcp.shapes import DISK_METRIC, FAMILY_METRIC, quota_metric, region_of
@@ -33,12 +33,12 @@ def shortfalls(compute: Compute, rungs: Iterable[Rung], disk_gb: int = 0) -> dic
         return quota is not None and quota.limit - quota.usage < amount
 
     def short_in(region: str, rung: Rung) -> str | None:
-        path, card = f"regions/{region}", card_named(rung.gpu_type)
+        path, card = f"regions/{region}", known_card(rung.gpu_type)
         metric = quota_metric(card, rung.options["model"])
         if metric in listed(path) and listed(path)[metric].limit == 0:
             # A project that was never granted preemptible quota draws on the standard one.
             metric = quota_metric(card, "STANDARD")
-        needs = {metric: rung.gpu_count, DISK_METRIC: disk_gb}
+        needs = {metric: rung.gpu_count or rung.cpus or 0, DISK_METRIC: disk_gb}
         return next((f"{name} in {region}" for name, amount in needs.items() if is_short(path, name, amount)), None)
 
     found = {}
@@ -58,7 +58,7 @@ def check_quota(site: Site, rungs: Sequence[Rung], disk_gb: int, clock: Clock) -
     if rungs and len(short) == len(rungs):
         raise CloudError(f"{detail}. Ask for more on the project's Quotas page, or set other `gcpZones`.")
     unlisted = [
-        rung.name for rung in rungs if quota_metric(card_named(rung.gpu_type), rung.options["model"]) == FAMILY_METRIC
+        rung.name for rung in rungs if quota_metric(known_card(rung.gpu_type), rung.options["model"]) == FAMILY_METRIC
     ]
     notes = [detail, f"Google does not list the GPU quota of {', '.join(unlisted)}" if unlisted else ""]
     return "; ".join(filter(None, [f"{len(rungs) - len(short)} of {len(rungs)} rungs have room", *notes]))

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.gpus import card_named
+from gpuladder.core.gpus import known_card
 from gpuladder.core.records import Record, Rung
 from gpuladder.lanes.gcp.credentials import FIX
 from gpuladder.lanes.gcp.shapes import DISK_METRIC, quota_metric, region_of
@@ -97,7 +97,7 @@ def _elsewhere(fault: Fault, text: str, rung: Rung, zone: str) -> TryElsewhereEr
                 return True
             if other.lane != "gcp" or other.gpu_count < rung.gpu_count:
                 return False
-            drawn = quota_metric(card_named(other.gpu_type), other.options["model"])
+            drawn = quota_metric(known_card(other.gpu_type), other.options["model"])
             same_metric = (drawn, other.gpu_type, region_of(where)) == (metric, rung.gpu_type, region)
             return metric == "GPUS_ALL_REGIONS" or same_metric or same_rung_in_region(other, where)
 

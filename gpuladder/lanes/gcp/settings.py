@@ -57,7 +57,7 @@ class GcpSettings(CommonSettings):
     gcp_attempts_per_day: int = Field(8, ge=0, description="GCP rungs tried per issue and UTC day")
     gcp_image: Word = Field(
         "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580",
-        description="a boot image with the NVIDIA driver",
+        description="a boot image with the NVIDIA driver; unset with `gpu: none`, plain Ubuntu 24.04",
     )
     gcp_disk_gb: int = Field(300, ge=100, le=65536, description="the VM's disk")
     gcp_network: Word = Field(

@@ -80,7 +80,7 @@ class GcpSpec(LaneSpec[GcpSettings]):
         if not any(rung.metered for rung in rungs):
             return []
         used = f"{attempts_used()} of {settings.gcp_attempts_per_day}"
-        return [Progress(text=f"GCP attempts today: {used}. GCP prices are estimates.")]
+        return [Progress(text=f"GCP attempts today: {used}. GCP prices are estimates, without discounts or traffic.")]
 
     def doctor_checks(self, site: Site, rungs: Sequence[Rung], settings: GcpSettings, clock: Clock) -> list[Check]:
         from gpuladder.lanes.gcp.credentials import check_credentials_renew

@@ -9,18 +9,17 @@ import requests
 
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
 from gpuladder.core.gpus import card_named
-from gpuladder.core.records import Machine, Marker, Status
+from gpuladder.core.records import Machine, Marker, Status, Stock, Volume
+from gpuladder.lanes.runpod.types import RUNNING_DOLLARS_PER_GB_HOUR, GpuType
 
 MARKER_PREFIX = "GPULADDER_"
 STOPPED_DOLLARS_PER_GB_HOUR = 0.20 / 730
 
 
-@dataclass(frozen=True)
-class GpuType:
-    id: str
-    memory_gb: float | None
-    # Dollars per GPU-hour, by cloud. A cloud that does not offer the card is left out.
-    prices: dict[str, float]
+def as_stock(word: str | None) -> Stock:
+    """Both APIs say nothing where there is none."""
+    levels: dict[str, Stock] = {"high": "high", "medium": "medium", "none": "none"}
+    return levels.get((word or "none").lower(), "low")
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,12 @@ class PodSpec:
     container_disk_gb: int
     volume_gb: int
     volume_path: str
+    # In place of a volume of the pod's own.
+    network_volume: Volume | None = None
+    # Set for a pod with no GPU, which gets exactly `cpus`. A GPU pod gets at least these.
+    cpu_id: str | None = None
+    cpus: int | None = None
+    memory_gb: float | None = None
 
     @property
     def args(self) -> str:
@@ -49,7 +54,8 @@ class Transport(Protocol):
 
     def balance(self) -> float: ...
 
-    def gpu_types(self) -> list[GpuType]: ...
+    def gpu_types(self, count: int | None = None) -> list[GpuType]:
+        """With a count, also the stock of pods that have so many."""
 
     def pods(self) -> list[Machine]: ...
 
@@ -155,6 +161,8 @@ def as_machine(
     env: dict[str, str],
     started: datetime | None,
     ssh: tuple[str, int] | None,
+    container_disk_gb: float = 0,
+    network_volume: str | None = None,
 ) -> Machine:
     """Of a pod's env only our marker is kept: the rest is its owner's secrets."""
     return Machine(
@@ -165,6 +173,9 @@ def as_machine(
         gpu_count=gpu_count,
         cost_per_hour=cost,
         disk_cost_per_hour=volume_gb * STOPPED_DOLLARS_PER_GB_HOUR,
+        running_disk_cost_per_hour=(volume_gb + container_disk_gb) * RUNNING_DOLLARS_PER_GB_HOUR,
+        volume=network_volume,
+        stop_erases=not (gpu_count or volume_gb or network_volume),
         marker=Marker.read({key.lower(): value for key, value in env.items()}, MARKER_PREFIX.lower()),
         host=ssh[0] if ssh else None,
         port=ssh[1] if ssh else None,

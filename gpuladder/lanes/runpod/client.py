@@ -31,11 +31,15 @@ class Client:
         self._graphql, self.rest = GraphQl(access, http), Rest(access, http, clock)
         self._base, self._api, self._clock = access.base_url, api, clock
 
+    @property
+    def uses_graphql(self) -> bool:
+        return self._api != "rest" and self._base not in _retired
+
     def __call__(self, action: Callable[[Transport], T], *, renting: bool = False) -> T:
         """Makes one call. `runpodApi: graphql` applies only to renting, so that an existing pod can always be
         reached."""
         insist = renting and self._api == "graphql"
-        if insist or (self._api != "rest" and self._base not in _retired):
+        if insist or self.uses_graphql:
             try:
                 return action(self._graphql)
             except RetiredError as error:

@@ -1,5 +1,6 @@
 """RunPod's GraphQL API. Every value travels as a variable; no query is ever built from text."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any
@@ -9,23 +10,35 @@ from gpuladder.core.records import Machine, Record, Status
 from gpuladder.lanes.runpod.api import (
     FIX_KEY,
     Access,
-    GpuType,
     NoSuchPodError,
     PodSpec,
     RetiredError,
     as_machine,
+    as_stock,
     check_status,
     refusal_in,
 )
+from gpuladder.lanes.runpod.types import GpuType
 from gpuladder.local.http import Http, M
 
 _POD = """fragment pod on Pod {
-  id name desiredStatus costPerHr gpuCount volumeInGb env createdAt lastStartedAt machine { gpuTypeId }
+  id name desiredStatus costPerHr gpuCount volumeInGb containerDiskInGb networkVolumeId env createdAt lastStartedAt
+  machine { gpuTypeId }
   runtime { ports { ip isIpPublic privatePort publicPort type } }
 }"""
 ACCOUNT = "query { myself { id } }"
 BALANCE = "query { myself { clientBalance } }"
-GPU_TYPES = "query { gpuTypes { id memoryInGb secureCloud securePrice communityCloud communityPrice } }"
+_GPU_TYPE = "id memoryInGb secureCloud securePrice communityCloud communityPrice"
+GPU_TYPES = "query { gpuTypes { " + _GPU_TYPE + " } }"
+STOCK = (
+    "query($secure: GpuLowestPriceInput!, $community: GpuLowestPriceInput!) { gpuTypes { "
+    + _GPU_TYPE
+    + """
+  maxGpuCountSecureCloud maxGpuCountCommunityCloud
+  secure: lowestPrice(input: $secure) { stockStatus }
+  community: lowestPrice(input: $community) { stockStatus }
+} }"""
+)
 PODS = "query { myself { id pods { ...pod } } }" + _POD
 POD = "query($input: PodFilter!) { pod(input: $input) { ...pod } }" + _POD
 CREATE = (
@@ -66,6 +79,8 @@ class _Pod(Record):
     cost_per_hr: float
     gpu_count: int
     volume_in_gb: float | None = None
+    container_disk_in_gb: float | None = None
+    network_volume_id: str | None = None
     env: list[str | None] | None = None
     created_at: datetime | None = None
     last_started_at: datetime | None = None
@@ -94,6 +109,8 @@ class _Pod(Record):
             env=dict(entry.partition("=")[::2] for entry in self.env or [] if entry),
             started=self.last_started_at or self.created_at,
             ssh=ssh[0] if ssh and not ended else None,
+            container_disk_gb=self.container_disk_in_gb or 0,
+            network_volume=self.network_volume_id,
         )
 
 
@@ -103,6 +120,10 @@ class _User(Record):
     pods: list[_Pod | None] | None = None
 
 
+class _Stock(Record):
+    stock_status: str | None = None
+
+
 class _GpuType(Record):
     id: str
     memory_in_gb: float | None = None
@@ -110,6 +131,28 @@ class _GpuType(Record):
     secure_price: float | None = None
     community_cloud: bool | None = None
     community_price: float | None = None
+    max_gpu_count_secure_cloud: int | None = None
+    max_gpu_count_community_cloud: int | None = None
+    secure: _Stock | None = None
+    community: _Stock | None = None
+
+    def as_gpu_type(self, has_stock: bool) -> GpuType:
+        gpu = GpuType(self.id, self.memory_in_gb, {})
+        for cloud, offered, price, most, stock in (
+            ("SECURE", self.secure_cloud, self.secure_price, self.max_gpu_count_secure_cloud, self.secure),
+            (
+                "COMMUNITY",
+                self.community_cloud,
+                self.community_price,
+                self.max_gpu_count_community_cloud,
+                self.community,
+            ),
+        ):
+            if price and offered is not False:
+                gpu.prices[cloud] = price
+                gpu.most.update({cloud: most} if most else {})
+                gpu.stock.update({cloud: as_stock(stock.stock_status if stock else None)} if has_stock else {})
+        return gpu
 
 
 class _Catalog(Record):
@@ -130,8 +173,8 @@ class _Setup(Record):
     container_registry_auth_id: str | None = None
     docker_args: str
     env: list[str]
-    volume_in_gb: int
-    volume_mount_path: str
+    volume_in_gb: int | None = None
+    volume_mount_path: str | None = None
     ports: str
 
 
@@ -166,23 +209,14 @@ class GraphQl:
             raise OutcomeUnknownError("RunPod sent no balance")
         return dollars
 
-    def gpu_types(self) -> list[GpuType]:
-        return [
-            GpuType(
-                gpu.id,
-                gpu.memory_in_gb,
-                {
-                    cloud: price
-                    for cloud, offered, price in (
-                        ("SECURE", gpu.secure_cloud, gpu.secure_price),
-                        ("COMMUNITY", gpu.community_cloud, gpu.community_price),
-                    )
-                    if price and offered is not False
-                },
-            )
-            for gpu in self._ask(_Catalog, GPU_TYPES).gpu_types
-            if gpu
-        ]
+    def gpu_types(self, count: int | None = None) -> list[GpuType]:
+        if count is None:
+            catalog = self._ask(_Catalog, GPU_TYPES)
+        else:
+            where = {"gpuCount": count, "supportPublicIp": True}
+            secure, community = where | {"secureCloud": True}, where | {"secureCloud": False}
+            catalog = self._ask(_Catalog, STOCK, secure=secure, community=community)
+        return [gpu.as_gpu_type(has_stock=count is not None) for gpu in catalog.gpu_types if gpu]
 
     def pods(self) -> list[Machine]:
         pods = self._myself(PODS).pods
@@ -205,12 +239,16 @@ class GraphQl:
             "dockerArgs": spec.args,
             "env": [{"key": key, "value": value} for key, value in spec.env.items()],
             "containerDiskInGb": spec.container_disk_gb,
-            "volumeInGb": spec.volume_gb,
+            "volumeInGb": 0 if spec.network_volume else spec.volume_gb,
             "volumeMountPath": spec.volume_path,
             "ports": "22/tcp",
             "startSsh": True,
             "supportPublicIp": True,
         }
+        if volume := spec.network_volume:
+            wanted |= {"networkVolumeId": volume.id, "dataCenterId": volume.data_center}
+        wanted |= {"minVcpuCount": spec.cpus} if spec.cpus else {}
+        wanted |= {"minMemoryInGb": math.ceil(spec.memory_gb)} if spec.memory_gb else {}
         pod = self._ask(_Created, CREATE, wanted).pod_find_and_deploy_on_demand
         if pod is None:
             raise TryElsewhereError("no-capacity", "RunPod returned no pod")
@@ -243,8 +281,8 @@ class GraphQl:
             raise CredentialsError(f"RunPod took the request for an anonymous one. {FIX_KEY}")
         return user
 
-    def _ask(self, model: type[M], query: str, given: dict[str, Any] | None = None) -> M:
-        body = {"query": query, "variables": {"input": given} if given else {}}
+    def _ask(self, model: type[M], query: str, given: dict[str, Any] | None = None, **more: object) -> M:
+        body = {"query": query, "variables": ({"input": given} if given else {}) | more}
         return self._http.retried(lambda: self._once(model, body), repeatable=query.startswith("query"))
 
     def _once(self, model: type[M], body: dict[str, Any]) -> M:

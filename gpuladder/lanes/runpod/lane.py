@@ -7,10 +7,10 @@ import posixpath
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
-from gpuladder.config.parsing import nearest
 from gpuladder.core.burn import Burn, Cap, ahead_of, cap_of
 from gpuladder.core.checks import Check
 from gpuladder.core.clock import Clock
+from gpuladder.core.costs import Bill
 from gpuladder.core.errors import (
     BurnCapError,
     CouldNotAskError,
@@ -19,19 +19,25 @@ from gpuladder.core.errors import (
     SettingsError,
     TryElsewhereError,
 )
-from gpuladder.core.gpus import CARDS, has_enough_memory
-from gpuladder.core.intents import untranslated_gpus
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
-from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
+from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Rung, Site, WatchdogStart
+from gpuladder.core.volumes import volume_called
 from gpuladder.core.walk import BAD_HOST
-from gpuladder.lanes.runpod.api import MARKER_PREFIX, GpuType, NoSuchPodError, PodSpec, UnknownRefusalError
+from gpuladder.lanes.catalogs import Fetched
+from gpuladder.lanes.runpod.api import MARKER_PREFIX, NoSuchPodError, PodSpec, UnknownRefusalError
+from gpuladder.lanes.runpod.catalog import read_catalog
 from gpuladder.lanes.runpod.checks import check_balance, check_key
 from gpuladder.lanes.runpod.client import Client, access_from_environment
+from gpuladder.lanes.runpod.lookup import checked_price, listed_gpu, prices_of
+from gpuladder.lanes.runpod.prices import RunPodCatalog
+from gpuladder.lanes.runpod.rest import ForbiddenError
+from gpuladder.lanes.runpod.rungs import rungs_for
 from gpuladder.lanes.runpod.settings import RunPodSettings
 from gpuladder.lanes.runpod.spec import SPEC
 from gpuladder.lanes.runpod.unlisted import UnlistedPods
+from gpuladder.lanes.runpod.volumes import RunPodVolumes
 from gpuladder.local.files import locked
 from gpuladder.remote.login import NoLoginError, await_login
 
@@ -39,6 +45,7 @@ USER = "root"
 WATCHDOG_VARIABLE = "GPULADDER_WATCHDOG"
 # A Community pod that has run this long without a public SSH port is on a host that has no public address.
 PUBLIC_PORT_SECONDS = 60
+_QUOTE_SECONDS = 2
 
 
 class RunPodLane(Lane):
@@ -48,7 +55,8 @@ class RunPodLane(Lane):
         self._site, self._clock = site, clock
         self._access = access_from_environment()
         self._call = Client(self._access, site.access.get("api", "auto"), clock)
-        self._catalog: dict[str, GpuType] = {}
+        self._fetched: tuple[Policy, Fetched[RunPodCatalog]] | None = None
+        self._pods_for_quotes: tuple[float, list[Machine]] | None = None
         self._same_account = not site.identity or site.identity.items() >= self._credential().items()
         self._warned = False
         self._unlisted = UnlistedPods((self._access.base_url, self._credential()))
@@ -85,9 +93,9 @@ class RunPodLane(Lane):
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         def balance() -> str:
             # The walk itself reports a card that RunPod does not know, if it gets that far.
-            with suppress(SettingsError):
-                if prices := self._prices(rungs[0], settings):
-                    return check_balance(self._call, min(prices), settings.ttl_days)
+            catalog, ours = self._catalog(settings).catalog, RunPodSettings.of(settings)
+            if prices := [price for rung in rungs for price in prices_of(rung, catalog, ours)]:
+                return check_balance(self._call, min(prices), settings.ttl_days)
             return "RunPod has no price for the card"
 
         return [
@@ -95,24 +103,43 @@ class RunPodLane(Lane):
             Check("runpod-balance", balance, self._site.key),
         ]
 
+    def offers(self, settings: Policy, *, refresh: bool = False) -> Offers | None:
+        ours = RunPodSettings.of(settings)
+        if not any(rung.gpu_type for rung in SPEC.rungs(ours)):
+            return None
+        fetched = self._catalog(settings, refresh)
+        return fetched.offers(rungs_for(SPEC, ours, fetched.catalog))
+
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
-        priced = self._priced(rung, settings)
-        burn = Burn.of(self._pods(), cap_of(settings))
-        burn.admit(priced.price or 0)
-        return priced, f"burn check passes: {burn.summary(priced.price or 0)}"
+        price = self._price(rung, settings)
+        # One listing serves all the rungs of a preview.
+        if self._pods_for_quotes is None or self._clock.now() > self._pods_for_quotes[0]:
+            self._pods_for_quotes = self._clock.now() + _QUOTE_SECONDS, self._pods()
+        burn = Burn.of(self._pods_for_quotes[1], cap_of(settings))
+        burn.admit(price)
+        return rung.model_copy(update={"price": price}), f"burn check passes: {burn.summary(price)}"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
         with self._burn_lock():
             try:
+                price = self._price(rung, order.settings)
                 spec = self._spec(rung, order, marker)
                 self._check_account()
-                price = self._priced(rung, order.settings).price or 0
                 self._check_burn_cap(price, cap_of(order.settings), self._billing())
+            except BurnCapError as error:
+                # Another rung may be cheaper.
+                if any(
+                    (other.price or price) < price and not other.skip
+                    for other in order.request.rungs
+                    if other.lane == rung.lane
+                ):
+                    raise TryElsewhereError("burn-cap", str(error)) from None
+                raise
             except CouldNotAskError as error:
                 # Nothing has been asked for yet, so no outcome is unknown.
                 raise CouldNotAskError(str(error)) from None
             self._clock.raise_if_cancelled()
-            pod = self._call(lambda api: api.create(spec), renting=True).model_copy(update={"marker": marker})
+            pod = self._create(spec).model_copy(update={"marker": marker})
             counted = pod.model_copy(update={"cost_per_hour": pod.cost_per_hour or price})
             self._unlisted.add(counted, self._clock.now() + order.settings.settle_seconds)
         return pod
@@ -145,15 +172,23 @@ class RunPodLane(Lane):
             self._check_burn_cap(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._billing()))
         except BurnCapError as error:
             raise TryElsewhereError("burn-cap", str(error)) from None
-        return pod.model_copy(update={"gpu_memory_gb": self._gpu(rung).memory_gb})
+        gpu = listed_gpu(rung, self._catalog(settings).catalog)
+        return pod.model_copy(update={"gpu_memory_gb": gpu and gpu.memory_gb})
 
     def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
-        return USER, order.settings.workspace or "/workspace"
+        """Pods that share a network volume each have a folder of their own there."""
+        own = f"/{order.request.machine_name}-{order.token[:8]}" if "volume" in rung.options else ""
+        return USER, _mount_point(order.settings) + own
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         return _public_address(machine)
 
     def stop(self, machine: Machine) -> None:
+        if machine.stop_erases:
+            raise SettingsError(
+                f"{machine.label} is a CPU pod with no `volume`, and a stop would erase all of its files. It is "
+                "untouched and still bills. Save your work, and end it with `gpuladder terminate`."
+            )
         try:
             self._call(lambda api: api.stop(machine.id))
         except NoSuchPodError:
@@ -176,7 +211,7 @@ class RunPodLane(Lane):
         return self._call(lambda api: api.resume_without_gpus(machine.id))
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
-        script = self._watchdog(start, claim.workspace)
+        script = self._watchdog(start, claim.workspace, claim.rung)
         self._call(lambda api: api.set_variable(machine.id, WATCHDOG_VARIABLE, script))
 
     def delete(self, machine: Machine) -> None:
@@ -186,6 +221,15 @@ class RunPodLane(Lane):
 
     def delete_leftovers(self, token: str) -> None:
         """Nothing but the pod is ever created."""
+
+    def bills(self, since: float) -> list[Bill]:
+        try:
+            return self._call.rest.bills(since)
+        except ForbiddenError:
+            return []
+
+    def volumes(self) -> RunPodVolumes:
+        return RunPodVolumes(self._call.rest, self._call.http)
 
     def _pods(self) -> list[Machine]:
         return self._call(lambda api: api.pods())
@@ -205,54 +249,41 @@ class RunPodLane(Lane):
             self._clock.warn(f"{burn.warning}")
         burn.admit(price)
 
-    def _priced(self, rung: Rung, settings: Policy) -> Rung:
-        """Looks the GPU up in the catalog first, since RunPod reports a mistyped id as a shortage."""
-        gpu, prices = self._gpu(rung), self._prices(rung, settings)
-        if not prices:
-            cloud_type = RunPodSettings.of(settings).cloud_type
-            raise TryElsewhereError("skipped", f"RunPod has no price for {gpu.id} in cloudType {cloud_type}")
-        self._check_translation(gpu, settings)
-        if not has_enough_memory(gpu.memory_gb, settings.min_gpu_memory_gb):
-            raise TryElsewhereError("skipped", f"{gpu.id} has {gpu.memory_gb:g} GB, less than minGpuMemoryGb")
-        return rung.model_copy(update={"price": max(prices)})
+    def _price(self, rung: Rung, settings: Policy) -> float:
+        """The most that an hour of the pod can cost. It raises for a card that RunPod would not supply."""
+        return checked_price(rung, self._catalog(settings).catalog, RunPodSettings.of(settings))
 
-    def _check_translation(self, given: GpuType, settings: Policy) -> None:
-        if not (target := RunPodSettings.of(settings).translated_intent):
-            return
-        asked = untranslated_gpus(settings.intent, settings.all_intents).card
-        needed = asked.memory_gb or self._gpu_named(asked.name).memory_gb
-        if given.memory_gb and needed and given.memory_gb < needed:
-            raise SettingsError(
-                f"`runpodIntents` translates {settings.intent!r} to {target!r}, but it would lower the memory per GPU "
-                f"({needed:g} GB of {asked.name} to {given.memory_gb:g} GB of {given.id})."
+    def _catalog(self, settings: Policy, refresh: bool = False) -> Fetched[RunPodCatalog]:
+        """Kept for as long as the settings are the same, so that a catalog that is down is waited for once."""
+        if refresh or self._fetched is None or self._fetched[0] != settings:
+            account = self._access.base_url, self._credential()
+            self._fetched = (
+                settings,
+                read_catalog(self._call, account, RunPodSettings.of(settings), self._clock, refresh),
             )
+        return self._fetched[1]
 
-    def _prices(self, rung: Rung, settings: Policy) -> list[float]:
-        """An hour of the whole pod, in each cloud that it may land in."""
-        offers, cloud_type = self._gpu(rung).prices.items(), RunPodSettings.of(settings).cloud_type
-        return [round(price * rung.gpu_count, 2) for cloud, price in offers if cloud_type in (cloud, "ALL")]
-
-    def _gpu(self, rung: Rung) -> GpuType:
-        return self._gpu_named(rung.options["gpuId"])
-
-    def _gpu_named(self, wanted: str) -> GpuType:
-        self._catalog = self._catalog or {gpu.id.lower(): gpu for gpu in self._call(lambda api: api.gpu_types())}
-        if wanted.lower() not in self._catalog:
-            ids = [*(card.name for card in CARDS), *(gpu.id for gpu in self._catalog.values())]
-            raise SettingsError(
-                f"`gpuType` is {wanted!r}, which RunPod does not know.{nearest(wanted, ids)} "
-                f"Choose from: {', '.join(ids)}."
+    def _create(self, spec: PodSpec) -> Machine:
+        try:
+            # CPU pods are made over REST alone, which RunPod documents.
+            return (
+                self._call.rest.create(spec) if spec.cpu_id else self._call(lambda api: api.create(spec), renting=True)
             )
-        return self._catalog[wanted.lower()]
+        except TryElsewhereError as refusal:
+            if (volume := spec.network_volume) and refusal.outcome == "no-capacity":
+                pinned = f"no stock in {volume.data_center}, the only data centre that the volume {volume.name} allows"
+                raise TryElsewhereError(refusal.outcome, f"{pinned}: {refusal}") from None
+            raise
 
     def _spec(self, rung: Rung, order: Order, marker: Marker) -> PodSpec:
         settings = RunPodSettings.of(order.settings)
         _, workspace = self.login_and_workspace(rung, order)
+        gpu = listed_gpu(rung, self._catalog(settings).catalog)
         return PodSpec(
             name=order.request.machine_name,
-            gpu_id=self._gpu(rung).id,
+            gpu_id=gpu.id if gpu else rung.options.get("gpuId", ""),
             gpu_count=rung.gpu_count,
-            cloud=settings.cloud_type,
+            cloud=rung.options.get("cloud", "SECURE" if settings.volume else settings.cloud_type),
             image=settings.runpod_image,
             min_cuda=settings.min_cuda_version,
             # The image's own command, which starts sshd, runs whatever becomes of the watchdog.
@@ -260,15 +291,22 @@ class RunPodLane(Lane):
             env={key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
             | {
                 "PUBLIC_KEY": order.lease.public_key,
-                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace),
+                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace, rung),
             },
-            container_disk_gb=settings.container_disk_gb,
+            container_disk_gb=int(rung.options.get("diskGb", settings.container_disk_gb)),
             volume_gb=settings.volume_gb,
-            volume_path=posixpath.join("/root", workspace),
+            volume_path=posixpath.join("/root", _mount_point(settings)),
+            # Never from the cache, since a volume may have been made anew under its name.
+            network_volume=volume_called(settings.volume, self.volumes().all()) if settings.volume else None,
+            cpu_id=rung.options.get("cpuId"),
+            cpus=rung.cpus,
+            memory_gb=rung.memory_gb,
         )
 
-    def _watchdog(self, start: WatchdogStart, workspace: str) -> str:
-        script = SPEC.startup_script(start, workspace, api=self._access.base_url)
+    def _watchdog(self, start: WatchdogStart, workspace: str, rung: Rung) -> str:
+        on_volume = "yes" if "volume" in rung.options else ""
+        disk = {"on_volume": on_volume, "stop_erases": "" if rung.gpu_count or on_volume else "yes"}
+        script = SPEC.startup_script(start, workspace, api=self._access.base_url, **disk)
         return base64.b64encode(gzip.compress(script.encode())).decode()
 
     def _credential(self) -> dict[str, str]:
@@ -286,6 +324,10 @@ class RunPodLane(Lane):
                 f"(user {recorded.get('user', 'unknown')}, team {recorded.get('team') or 'none'}), so its pod may "
                 "still bill. Export that account's key."
             )
+
+
+def _mount_point(settings: Policy) -> str:
+    return settings.workspace or "/workspace"
 
 
 def _public_address(pod: Machine) -> Address | None:

@@ -1,27 +1,35 @@
 """RunPod's REST API, version 2."""
 
 import re
-from datetime import datetime
-from typing import Any
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from gpuladder.core.clock import Clock
+from gpuladder.core.costs import Bill
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
-from gpuladder.core.records import Machine, Record, Status
+from gpuladder.core.expiry import rfc3339
+from gpuladder.core.records import Machine
+from gpuladder.lanes.runpod import rest_replies as replies
 from gpuladder.lanes.runpod.api import (
     FIX_KEY,
     Access,
-    GpuType,
     NoSuchPodError,
     PodSpec,
     UnknownRefusalError,
-    as_machine,
+    as_stock,
     check_status,
     refusal_in,
 )
+from gpuladder.lanes.runpod.types import CLOUDS, CpuType, GpuType
 from gpuladder.local.http import Http, M
 
-_STATUS: dict[str, Status] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "failed"}
+P = TypeVar("P", bound=replies.Page)
+
+_WITH_STOCK: dict[str, object] = {"include": "AVAILABILITY", "product": "POD"}
+# Where a scope is not named after the path.
+_SCOPES = {"network-volumes": "volumes"}
 _MAX_PAGES = 100
 # With fewer requests than this left in a window of the user's quota, reads of a pod are spread out.
 _LOW_QUOTA = 30
@@ -40,100 +48,6 @@ class BadRequestError(UnknownRefusalError):
     """A 400 in unknown words, which is either no capacity or a broken rule."""
 
 
-class _Gpu(Record):
-    id: str
-    count: int = 1
-
-
-class _Endpoint(Record):
-    host: str
-    port: int
-
-
-class _Ssh(Record):
-    direct: _Endpoint | None = None
-
-
-class _Volume(Record):
-    size: float
-
-
-class _Mounts(Record):
-    persistent: _Volume | None = None
-
-
-class _Pod(Record):
-    id: str
-    name: str
-    status: str
-    cost: float
-    gpu: _Gpu | None = None
-    env: dict[str, str] | None = None
-    ssh: _Ssh | None = None
-    mounts: _Mounts | None = None
-    created_at: datetime | None = None
-    started_at: datetime | None = None
-
-    def as_machine(self) -> Machine:
-        direct = self.ssh.direct if self.ssh else None
-        return as_machine(
-            pod_id=self.id,
-            name=self.name,
-            status=_STATUS.get(self.status, "starting"),
-            gpu_id=self.gpu.id if self.gpu else None,
-            gpu_count=self.gpu.count if self.gpu else 0,
-            cost=self.cost,
-            volume_gb=self.mounts.persistent.size if self.mounts and self.mounts.persistent else 0,
-            env=self.env or {},
-            started=self.started_at or self.created_at,
-            ssh=(direct.host, direct.port) if direct else None,
-        )
-
-
-class _Variables(Record):
-    env: dict[str, str]
-
-
-class _Pagination(Record):
-    has_next_page: bool = False
-    next_cursor: str | None = None
-
-
-class _Pods(Record):
-    pods: list[_Pod]
-    pagination: _Pagination | None = None
-
-
-class _Account(Record):
-    id: str
-
-
-class _Balance(Record):
-    balance_amount: float
-    billing_mode: str
-
-
-class _Stock(Record):
-    availability: str = ""
-
-
-class _GpuType(Record):
-    id: str
-    memory: float
-    secure: bool
-    community: bool
-    price: dict[str, float | None]
-
-
-class _Catalog(Record):
-    gpus: list[_GpuType]
-
-
-class _Problem(Record):
-    detail: str = ""
-    errors: list[str] = []
-
-
 class Rest:
     def __init__(self, access: Access, http: Http, clock: Clock) -> None:
         self._access = access
@@ -147,49 +61,79 @@ class Rest:
     def account(self) -> str | None:
         """None for a key that lacks `account:read`, which nothing else needs."""
         try:
-            return self._get(_Account, "/account").id
+            return self.get(replies.Account, "/account").id
         except (ForbiddenError, NoSuchRouteError):
             return None
 
     def balance(self) -> float:
-        return self._get(_Balance, "/billing/balance").balance_amount
+        return self.get(replies.Balance, "/billing/balance").balance_amount
 
     def is_invoiced(self) -> bool:
         """Whether the account is invoiced, and so can rent whatever its balance. Only REST tells this."""
-        return self._get(_Balance, "/billing/balance").billing_mode == "POSTPAID"
+        return self.get(replies.Balance, "/billing/balance").billing_mode == "POSTPAID"
 
-    def gpu_types(self) -> list[GpuType]:
-        return [
-            GpuType(
-                gpu.id,
-                gpu.memory,
-                {
-                    cloud.upper(): price
-                    for cloud, offered in (("secure", gpu.secure), ("community", gpu.community))
-                    if offered and (price := gpu.price.get(cloud))
-                },
+    def gpu_types(self, count: int | None = None, clouds: Sequence[str] = CLOUDS) -> list[GpuType]:
+        """Stock takes one call for each cloud."""
+        if count is None:
+            return [gpu.as_gpu_type() for gpu in self.get(replies.GpuCatalog, "/catalog/gpus").gpus]
+
+        def ask(cloud: str) -> replies.GpuCatalog:
+            return self.get(
+                replies.GpuCatalog, f"/catalog/gpus?{urlencode(_WITH_STOCK | {'count': count, 'cloud': cloud})}"
             )
-            for gpu in self._get(_Catalog, "/catalog/gpus").gpus
+
+        found: dict[str, GpuType] = {}
+        with ThreadPoolExecutor(len(clouds)) as pool:
+            for cloud, catalog in zip(clouds, pool.map(ask, clouds), strict=True):
+                for listed in catalog.gpus:
+                    gpu = found.setdefault(listed.id, listed.as_gpu_type())
+                    gpu.stock[cloud] = as_stock(listed.availability)
+                    gpu.data_centers.update(listed.by_data_center if cloud == "SECURE" else {})
+        return list(found.values())
+
+    def cpu_types(self) -> list[CpuType]:
+        return [
+            CpuType(
+                cpu.id,
+                cpu.vcpu.min,
+                cpu.vcpu.max,
+                cpu.ram_gb_per_vcpu,
+                cpu.price.secure_per_vcpu,
+                as_stock(cpu.availability),
+                cpu.by_data_center,
+            )
+            for cpu in self.get(replies.CpuCatalog, f"/catalog/cpus?{urlencode(_WITH_STOCK)}").cpus
+        ]
+
+    def bills(self, since: float) -> list[Bill]:
+        """By the day, since the reply has a record for every pod of the account in every bucket."""
+        query = urlencode({"startTime": rfc3339(since), "bucketSize": "day"})
+        return [
+            Bill(it.pod_id, it.start_time.timestamp(), it.end_time.timestamp(), it.total_amount, it.disk_amount)
+            for it in self.get(replies.Bills, f"/billing/pods?{query}").records
         ]
 
     def pods(self) -> list[Machine]:
-        query = {"includeClusterPods": "true"}
-        listed: dict[str, _Pod] = {}
+        listed = {
+            pod.id: pod for page in self.pages(replies.Pods, "/pods", includeClusterPods="true") for pod in page.pods
+        }
+        return [pod.as_machine() for pod in listed.values() if pod.status != "TERMINATED"]
+
+    def pages(self, model: type[P], path: str, **query: str) -> Iterator[P]:
         for _ in range(_MAX_PAGES):
-            page = self._get(_Pods, f"/pods?{urlencode(query)}")
-            listed |= {pod.id: pod for pod in page.pods}
+            yield (page := self.get(model, f"{path}?{urlencode(query)}".rstrip("?")))
             if not (page.pagination and page.pagination.has_next_page):
-                return [pod.as_machine() for pod in listed.values() if pod.status != "TERMINATED"]
+                return
             if not page.pagination.next_cursor:
                 break
             query["cursor"] = page.pagination.next_cursor
-        raise OutcomeUnknownError("RunPod's list of pods has a next page that cannot be reached")
+        raise OutcomeUnknownError(f"RunPod's list of {path[1:]} has a next page that cannot be reached")
 
     def pod(self, pod_id: str) -> Machine | None:
         if (early := self._next_read - self._clock.now()) > 0:
             self._clock.sleep(early)
         try:
-            pod = self._get(_Pod, _path(pod_id))
+            pod = self.get(replies.Pod, _path(pod_id))
         except NoSuchPodError:
             return None
         self._next_read = self._clock.now() + self._spacing
@@ -197,8 +141,10 @@ class Rest:
 
     def create(self, spec: PodSpec) -> Machine:
         """REST has no cloud type ALL, so SECURE and COMMUNITY are tried in turn."""
+        if not spec.cpu_id and (spec.cpus or spec.memory_gb):
+            raise TryElsewhereError("skipped", "REST v2 cannot ask for a GPU pod's `cpus` or `memoryGb`")
         refusals: list[GpuladderError] = []
-        for cloud in ("SECURE", "COMMUNITY") if spec.cloud == "ALL" else (spec.cloud,):
+        for cloud in CLOUDS if spec.cloud == "ALL" else (spec.cloud,):
             try:
                 return self._create(spec, cloud)
             except (TryElsewhereError, ForbiddenError) as refusal:
@@ -210,52 +156,64 @@ class Rest:
         raise next((refusal for refusal in refusals if isinstance(refusal, TryElsewhereError)), refusals[0])
 
     def stop(self, pod_id: str) -> None:
-        self._change("POST", f"{_path(pod_id)}/action", {"action": "stop"})
+        self.change("POST", f"{_path(pod_id)}/action", {"action": "stop"})
 
     def resume(self, pod_id: str, gpu_count: int) -> None:
-        self._change("POST", f"{_path(pod_id)}/action", {"action": "start"})
+        self.change("POST", f"{_path(pod_id)}/action", {"action": "start"})
 
     def resume_without_gpus(self, pod_id: str) -> bool:
         return False
 
     def set_variable(self, pod_id: str, name: str, value: str) -> None:
         """`env` is replaced as a whole."""
-        self._change("PATCH", _path(pod_id), {"env": self._get(_Variables, _path(pod_id)).env | {name: value}})
+        self.change("PATCH", _path(pod_id), {"env": self.get(replies.Variables, _path(pod_id)).env | {name: value}})
 
     def terminate(self, pod_id: str) -> None:
-        self._change("DELETE", _path(pod_id))
+        self.change("DELETE", _path(pod_id))
 
     def _create(self, spec: PodSpec, cloud: str) -> Machine:
-        wanted = {
+        wanted: dict[str, Any] = {
             "name": spec.name,
             "image": spec.image,
             "cloud": cloud,
-            "gpu": {"id": spec.gpu_id, "count": spec.gpu_count, "minCudaVersion": spec.min_cuda},
             "args": spec.args,
             "env": spec.env,
             "disk": spec.container_disk_gb,
-            "mounts": {"persistent": {"size": spec.volume_gb, "path": spec.volume_path}},
             "ports": ["22/tcp"],
             "startSsh": True,
         }
-        pod = self._http.parse(_Pod, self._change("POST", "/pods", wanted))
+        if spec.cpu_id:
+            wanted["cpu"] = {"id": spec.cpu_id, "vcpuCount": spec.cpus}
+        else:
+            wanted["gpu"] = {"id": spec.gpu_id, "count": spec.gpu_count, "minCudaVersion": spec.min_cuda}
+        if volume := spec.network_volume:
+            wanted["mounts"] = {"network": [{"volumeId": volume.id, "path": spec.volume_path}]}
+            wanted["dataCenterIds"] = [volume.data_center]
+        elif not spec.cpu_id:
+            wanted["mounts"] = {"persistent": {"size": spec.volume_gb, "path": spec.volume_path}}
+        pod = self._http.parse(replies.Pod, self.change("POST", "/pods", wanted))
         if cloud == "COMMUNITY":
             self.perhaps_private.add(pod.id)
         return pod.as_machine()
 
     def _is_sold_out(self, spec: PodSpec, cloud: str) -> bool:
         """A shortage has no code of its own, and its wording changes, so the catalog is asked."""
-        query = {"include": "AVAILABILITY", "product": "POD", "count": spec.gpu_count, "cloud": cloud}
-        path = f"/catalog/gpus/{quote(spec.gpu_id, safe='')}?{urlencode(query | {'minCudaVersion': spec.min_cuda})}"
+        query = _WITH_STOCK | {"count": spec.gpu_count, "cloud": cloud, "minCudaVersion": spec.min_cuda}
+        path = f"/catalog/gpus/{quote(spec.gpu_id, safe='')}?{urlencode(query)}"
+        if spec.cpu_id:
+            path = f"/catalog/cpus/{quote(spec.cpu_id, safe='')}?{urlencode(_WITH_STOCK | {'vcpuCount': spec.cpus})}"
         try:
-            return self._get(_Stock, path).availability in ("NONE", "LOW")
+            listed = self.get(replies.Stocked, path)
         except (CloudError, CredentialsError):
             return False
+        if volume := spec.network_volume:
+            return listed.by_data_center.get(volume.data_center, "none") in ("none", "low")
+        return listed.availability in ("NONE", "LOW")
 
-    def _get(self, model: type[M], path: str) -> M:
+    def get(self, model: type[M], path: str) -> M:
         return self._http.retried(lambda: self._http.parse(model, self._once("GET", path)))
 
-    def _change(self, method: str, path: str, body: dict[str, Any] | None = None) -> bytes:
+    def change(self, method: str, path: str, body: dict[str, Any] | None = None) -> bytes:
         return self._http.retried(lambda: self._once(method, path, body), repeatable=False)
 
     def _once(self, method: str, path: str, body: dict[str, Any] | None = None) -> bytes:
@@ -268,12 +226,14 @@ class Rest:
         if reply.status_code == 404 and path.startswith("/pods/"):
             raise NoSuchPodError("RunPod shows no such pod")
         if reply.status_code == 403:
-            scope = f"{re.split('[/?]', path)[1]}:{'read' if method == 'GET' else 'write'}"
-            raise ForbiddenError(f"RunPod forbids this key a call that takes the scope {scope} (HTTP 403). {FIX_KEY}")
+            group = re.split("[/?]", path)[1]
+            scope = f"{_SCOPES.get(group, group)}:{'read' if method == 'GET' else 'write'}"
+            fix = FIX_KEY if group in ("pods", "catalog") else "Export a RUNPOD_API_KEY that has it."
+            raise ForbiddenError(f"RunPod forbids this key a call that takes the scope {scope} (HTTP 403). {fix}")
         if reply.status_code not in (400, 409, 422):
             kind = NoSuchRouteError if reply.status_code == 404 else CloudError
             raise kind(f"RunPod answered HTTP {reply.status_code} to {method} {path}")
-        problem = self._http.parse(_Problem, reply.content)
+        problem = self._http.parse(replies.Problem, reply.content)
         refusal = refusal_in("; ".join([problem.detail, *problem.errors]), access)
         unclear = reply.status_code == 400 and isinstance(refusal, UnknownRefusalError)
         raise BadRequestError(str(refusal)) if unclear else refusal

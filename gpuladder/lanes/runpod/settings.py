@@ -1,5 +1,6 @@
 """The settings of the RunPod lane."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,6 +9,7 @@ from gpuladder.config.settings import CommonSettings
 from gpuladder.core.intents import translation_error
 from gpuladder.core.options import Lower, Structured, Upper, Word
 from gpuladder.core.policy import IntentName
+from gpuladder.lanes.runpod.types import CLOUDS
 
 
 class RunPodSettings(CommonSettings):
@@ -37,7 +39,24 @@ class RunPodSettings(CommonSettings):
     @property
     def translated_intent(self) -> str | None:
         """The intent whose GPUs a pod gets, where that is not `intent` itself."""
-        return None if self.gpu_type else self.translations.get(self.intent)
+        return None if self.gpu or self.gpu_type else self.translations.get(self.intent)
+
+    @property
+    def clouds(self) -> tuple[str, ...]:
+        """Those that a pod may land in. Only the Secure Cloud has network volumes."""
+        return ("SECURE",) if self.volume else CLOUDS if self.cloud_type == "ALL" else (self.cloud_type,)
+
+    @property
+    def image_cuda(self) -> str:
+        """From a tag such as cu1281 or cuda12.4.1, or else `minCudaVersion`."""
+        tagged = re.search(r"\bcu(?:da)?[:-]?(1[0-9])\.?([0-9])", self.runpod_image)
+        return f"{tagged[1]}.{tagged[2]}" if tagged else self.min_cuda_version
+
+    @model_validator(mode="after")
+    def _volume_has_its_cloud(self) -> Self:
+        if self.volume and self.cloud_type == "COMMUNITY":
+            raise ValueError("`volume` needs RunPod's Secure Cloud, and `cloudType` is COMMUNITY")
+        return self
 
     @model_validator(mode="after")
     def _translations_are_safe(self) -> Self:

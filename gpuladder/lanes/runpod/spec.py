@@ -6,11 +6,12 @@ from pathlib import Path
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import CredentialsError
 from gpuladder.core.events import Event, Progress, Warned
-from gpuladder.core.gpus import Gpus
+from gpuladder.core.gpus import Card, Gpus, known_card
 from gpuladder.core.intents import general_gpus
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import LanePlan
 from gpuladder.core.records import Claim, Rung, Site
+from gpuladder.lanes.runpod.rungs import rungs_for
 from gpuladder.lanes.runpod.settings import RunPodSettings
 from gpuladder.lanes.spec import LaneSpec
 
@@ -24,7 +25,7 @@ class RunPodSpec(LaneSpec[RunPodSettings]):
     how_to_set_up = "export RUNPOD_API_KEY"
     not_set_up_error = CredentialsError
     check_names = ("runpod-key", "runpod-balance")
-    has_burn_cap = is_last_resort = is_container = True
+    has_burn_cap = has_volumes = is_last_resort = is_container = True
     watchdog = Path(__file__).with_name("watchdog.sh")
     no_login_hint = "Its host may be failing; `gpuladder stop` and `gpuladder resume` restart the container."
     component = "components.runpod_pod:RunPodPod"
@@ -35,18 +36,11 @@ class RunPodSpec(LaneSpec[RunPodSettings]):
         return [Site(key=self.name, lane=self.name, access={"api": settings.runpod_api})]
 
     def gpus(self, settings: RunPodSettings) -> tuple[Gpus, ...]:
-        return settings.with_overrides(general_gpus(settings.intent, settings.all_intents, settings.translations))
+        choices = settings.with_overrides(general_gpus(settings.intent, settings.all_intents, settings.translations))
+        return tuple(Gpus(_by_its_id(gpus.card), gpus.count) for gpus in choices)
 
     def rungs(self, settings: RunPodSettings) -> Iterator[Rung]:
-        if not (choices := self.gpus(settings)):
-            yield self.skipped(
-                f"intent {settings.intent} has no `gpuType` and no `runpodIntents` entry; add one with "
-                f"`pulumi config set --path runpodIntents.{settings.intent} eval`"
-            )
-        elif (card := choices[0].card).full_name is None:
-            yield self.skipped(f"RunPod sells no {card.name}")
-        else:
-            yield self.rung(self.name, self.name, choices[0], options={"gpuId": card.full_name})
+        return rungs_for(self, settings)
 
     def open(self, site: Site, clock: Clock) -> Lane:
         from gpuladder.lanes.runpod.lane import RunPodLane
@@ -57,7 +51,7 @@ class RunPodSpec(LaneSpec[RunPodSettings]):
         return super().plan(settings).model_copy(update={"translated_intent": settings.translated_intent})
 
     def remarks(self, settings: RunPodSettings, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
-        if not self.gpus(settings):
+        if not settings.gpu and not self.gpus(settings):
             return [Warned(text=f"There is no fallback to RunPod: {rungs[0].skip}.")]
         if translated := settings.translated_intent:
             return [Progress(text=f"On RunPod, {settings.intent} is translated to {translated}.")]
@@ -67,7 +61,20 @@ class RunPodSpec(LaneSpec[RunPodSettings]):
         return {}
 
     def workspace_limit_gb(self, claim: Claim) -> int | None:
-        return int(size) if (size := claim.shape.get("volumeGb")) else None
+        if "volume" in claim.rung.options:
+            return None
+        return int(size) if (size := claim.rung.options.get("diskGb") or claim.shape.get("volumeGb")) else None
+
+    def cache_folder(self, claim: Claim) -> str | None:
+        """On a network volume, each pod's workspace is a folder of its own beside the caches."""
+        return "../.cache" if "volume" in claim.rung.options else None
+
+
+def _by_its_id(card: Card) -> Card:
+    """A `gpuType` such as 4090 is no id of RunPod's, but names one."""
+    known = known_card(card.name)
+    is_nickname = card.memory_gb is None and known.full_name and known.full_name.lower() != card.name.lower()
+    return known if is_nickname else card
 
 
 SPEC = RunPodSpec()

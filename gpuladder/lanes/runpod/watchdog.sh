@@ -1,6 +1,12 @@
 # shellcheck shell=bash disable=SC2016
 # The RunPod part of the watchdog. RunPod gives each pod its id, and a key that works on that pod alone.
-: "${api:?}"
+: "${api:?}" "${workspace:?}"
+
+# On a network volume, an earlier pod of this stack may have had the same workspace. Its terms and run are not ours.
+[[ -z ${on_volume-} ]] || (
+  cd && mkdir -p -- "$workspace/.gpuladder" && cd -- "$workspace/.gpuladder" || exit
+  grep -qsxF -- "$RUNPOD_POD_ID" pod || { rm -f terms terms-extras run-phase run-keep && echo "$RUNPOD_POD_ID" >pod; }
+)
 
 # The key goes in on stdin, to stay out of the process list. Prints the body, then the status.
 http() {

@@ -18,7 +18,7 @@ from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, 
 from gpuladder.lanes.slurm.login_node import LoginNode
 from gpuladder.lanes.slurm.queue import FORMAT, comment, parse_limit, parse_queue
 from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
-from gpuladder.lanes.slurm.spec import SPEC
+from gpuladder.lanes.slurm.spec import SPEC, partition_of
 from gpuladder.remote.shell import remote_script
 
 T = TypeVar("T")
@@ -89,9 +89,9 @@ class SlurmLane(Lane):
             "partition": cluster.partition,
             "account": cluster.account,
             "nodes": 1,
-            "gres": f"gpu:{rung.options['gres']}:{rung.gpu_count}",
-            "cpus-per-task": cluster.cpus_per_gpu and cluster.cpus_per_gpu * rung.gpu_count,
-            "mem": cluster.memory_per_gpu_gb and f"{cluster.memory_per_gpu_gb * rung.gpu_count}G",
+            "gres": rung.gpu_count and f"gpu:{rung.options['gres']}:{rung.gpu_count}",
+            "cpus-per-task": rung.cpus,
+            "mem": rung.memory_gb and f"{math.ceil(rung.memory_gb)}G",
             "time": (minutes := self._minutes(cluster, order.settings)),
             # To the watchdog alone, which then has a run saved.
             "signal": f"B:USR1@{min(NOTICE_SECONDS, minutes * 6)}",
@@ -208,7 +208,9 @@ class SlurmLane(Lane):
 
 
 def _cluster(rung: Rung, settings: Policy) -> Cluster:
-    return next(cluster for cluster in SlurmSettings.of(settings).clusters if cluster.name == rung.options["cluster"])
+    """With the rung's own partition."""
+    cluster = next(it for it in SlurmSettings.of(settings).clusters if it.name == rung.options["cluster"])
+    return cluster.model_copy(update={"partition": partition_of(cluster, rung.gpu_count)})
 
 
 def _home(workspace: str, job: Machine) -> str:

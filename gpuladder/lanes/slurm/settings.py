@@ -19,7 +19,8 @@ class Cluster(Options):
     host_key: Line | None = Field(None, description="the login node's public key; unset, pinned when first met")
     account: Word | None = Field(None, description="the account to charge")
     partition: Word = Field(description="the partition to submit to")
-    gpus: dict[Line, Word] = Field(min_length=1, description="our card names to the cluster's, `{H100: h100}`")
+    gpus: dict[Line, Word] = Field(description="our card names to the cluster's, `{H100: h100}`; `{}` for none")
+    cpu_partition: Word | None = Field(None, description="the partition for `gpu: none`; unset, `partition`")
     scratch: Annotated[Line, StringConstraints(pattern=r"^/[^\x00-\x1f%\\\"]*$")] = Field(
         description="an absolute folder of yours that the login and compute nodes share"
     )

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from gpuladder.core.clock import Clock
-from gpuladder.core.gpus import A100, A100_40, Gpus, card_named, has_enough_memory
+from gpuladder.core.gpus import A100, A100_40, NO_GPU, Gpus, card_named, has_enough_memory, known_card
 from gpuladder.core.intents import general_gpus
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Rung, Site
+from gpuladder.core.requirements import misses
 from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
 from gpuladder.lanes.spec import LaneSpec
 
@@ -38,17 +40,44 @@ class SlurmSpec(LaneSpec[SlurmSettings]):
         return settings.with_overrides(sized, general)
 
     def rungs(self, settings: SlurmSettings) -> Iterator[Rung]:
-        choices = self.gpus(settings)
-        large_enough = [gpus for gpus in choices if has_enough_memory(gpus.card.memory_gb, settings.min_gpu_memory_gb)]
         for cluster in settings.clusters:
             name = f"slurm_{cluster.name}"
-            offered = {card_named(ours).name.lower(): theirs for ours, theirs in cluster.gpus.items()}
-            if gpus := next((gpus for gpus in large_enough if gpus.card.name.lower() in offered), None):
-                options = {"cluster": cluster.name, "gres": offered[gpus.card.name.lower()]}
-                yield self.rung(name, cluster_site(cluster).key, gpus, price=0.0, options=options)
+            if settings.wants_no_gpu:
+                yield self._job(name, cluster, settings, Gpus(NO_GPU, 0))
+            elif settings.gpu and cluster.gpus:
+                # All are free, so the smallest card that will do comes first, and leaves the others to colleagues.
+                for ours in sorted(cluster.gpus, key=lambda ours: known_card(ours).memory_gb or 0):
+                    card, gres = replace(known_card(ours), name=card_named(ours).name), cluster.gpus[ours]
+                    for count in settings.gpu_counts:
+                        yield self._job(f"{name}_{gres}", cluster, settings, Gpus(card, count), gres)
             else:
-                cards = " or ".join(gpus.card.name for gpus in choices)
-                yield self.skipped(f"it has no {cards} with enough memory", name)
+                yield self._for_the_intent(name, cluster, settings)
+
+    def _for_the_intent(self, name: str, cluster: Cluster, settings: SlurmSettings) -> Rung:
+        choices = self.gpus(settings)
+        offered = {card_named(ours).name.lower(): theirs for ours, theirs in cluster.gpus.items()}
+        jobs = [
+            self._job(name, cluster, settings, gpus, offered[gpus.card.name.lower()])
+            for gpus in choices
+            if gpus.card.name.lower() in offered and has_enough_memory(gpus.card.memory_gb, settings.min_gpu_memory_gb)
+        ]
+        if not jobs:
+            cards = settings.gpu or " or ".join(gpus.card.name for gpus in choices)
+            return self.skipped(f"it has no {cards} with enough memory", name)
+        return min(jobs, key=lambda job: len(misses(job, settings)))
+
+    def _job(self, name: str, cluster: Cluster, settings: SlurmSettings, gpus: Gpus, gres: str = "") -> Rung:
+        """A job asks for the CPUs and memory that it needs, and gets them or waits."""
+        return self.rung(
+            name,
+            cluster_site(cluster).key,
+            gpus,
+            price=0.0,
+            cpus=max(settings.cpus or 0, (cluster.cpus_per_gpu or 0) * gpus.count) or None,
+            memory_gb=max(settings.memory_gb or 0, (cluster.memory_per_gpu_gb or 0) * gpus.count) or None,
+            detail=f"partition {partition_of(cluster, gpus.count)}",
+            options={"cluster": cluster.name, "gres": gres},
+        )
 
     def open(self, site: Site, clock: Clock) -> Lane:
         from gpuladder.lanes.slurm.lane import SlurmLane
@@ -60,6 +89,10 @@ class SlurmSpec(LaneSpec[SlurmSettings]):
             return site
         key = project / local_key_file(site.access["key"])
         return site.model_copy(update={"access": site.access | {"key": str(key)}})
+
+
+def partition_of(cluster: Cluster, gpu_count: int) -> str:
+    return cluster.partition if gpu_count else cluster.cpu_partition or cluster.partition
 
 
 def local_key_file(recorded: str) -> Path:

@@ -19,3 +19,5 @@ python=$(usable python3 || from_uv) || {
 ln -s "$python" "$draft/python"
 # Another client may have been quicker.
 mv -T "$draft" "$folder" 2>/dev/null || [[ -x $folder/launch ]]
+# The workspace may have outlived the machine whose Python that client found.
+[[ -x $folder/python ]] || ln -sfn "$python" "$folder/python"

@@ -67,9 +67,11 @@ check_watchdog() {
   fault "The watchdog $trouble, so nothing on the machine would end its billing."
 }
 
-check_gpus
+((gpu_count == 0)) || check_gpus
 check_disk
 check_env
 check_watchdog
 ((faults == 0))
 [[ -z $command ]] || as_user "$command"
+# What is written in the workspace after this is the user's work.
+[[ -e $GPULADDER_WORKSPACE/.gpuladder/ready ]] || touch "$GPULADDER_WORKSPACE/.gpuladder/ready"

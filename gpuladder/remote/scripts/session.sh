@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC1091
 # Read by every shell on the machine, interactive or not. Written by gpuladder; edits are lost.
 # Three layers, each winning over the one before: the image's variables, our defaults, and the user's .env.
-: "${GPULADDER_WORKSPACE:?}" "${GPULADDER_CHECKOUT:?}"
+: "${GPULADDER_WORKSPACE:?}" "${GPULADDER_CHECKOUT:?}" "${GPULADDER_CACHE:=$GPULADDER_WORKSPACE/.cache}"
 export GPULADDER_WORKSPACE GPULADDER_CHECKOUT
 
 gpuladder_first_on_path() { [[ :$PATH: == *:"$1":* ]] || export PATH=$1:$PATH; }
@@ -9,13 +9,16 @@ gpuladder_first_on_path() { [[ :$PATH: == *:"$1":* ]] || export PATH=$1:$PATH; }
 [[ ! -e $HOME/.gpuladder/image-env ]] || . "$HOME/.gpuladder/image-env"
 
 gpuladder_first_on_path "$HOME/.local/bin"
-# On the workspace disk, since the root disk fills and a stopped pod loses it.
-export HF_HOME=$GPULADDER_WORKSPACE/.cache/huggingface
+# On the workspace disk, since the root disk fills and a stopped pod loses it. With a network volume, other
+# machines share GPULADDER_CACHE. So it holds downloads alone, and not the token that `hf auth login` saves.
+export HF_HOME=$GPULADDER_CACHE/huggingface
+[[ $GPULADDER_CACHE == "$GPULADDER_WORKSPACE"/* ]] || export HF_TOKEN_PATH=$HOME/.cache/huggingface/token
+export PIP_CACHE_DIR=$GPULADDER_CACHE/pip
+export UV_CACHE_DIR=$GPULADDER_CACHE/uv
+export UV_PYTHON_INSTALL_DIR=$GPULADDER_CACHE/python
 export WANDB_CACHE_DIR=$GPULADDER_WORKSPACE/.cache/wandb
 export WANDB_DATA_DIR=$GPULADDER_WORKSPACE/.cache/wandb-data
 export TRITON_CACHE_DIR=$GPULADDER_WORKSPACE/.cache/triton
-export UV_CACHE_DIR=$GPULADDER_WORKSPACE/.cache/uv
-export UV_PYTHON_INSTALL_DIR=$GPULADDER_WORKSPACE/.cache/python
 # On a network file system, parallel installs fail with a stale handle.
 [[ -z ${GPULADDER_NETWORK_DISK-} ]] || export UV_CONCURRENT_INSTALLS=1 UV_LINK_MODE=copy
 

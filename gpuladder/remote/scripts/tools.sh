@@ -32,8 +32,9 @@ case $(stat -f -c %T "$workspace/" 2>/dev/null) in
   fuse* | nfs* | lustre | gpfs | ceph | smb*) network=yes ;;
   *) network= ;;
 esac
-printf 'GPULADDER_WORKSPACE=%q\nGPULADDER_CHECKOUT=%q\nGPULADDER_NETWORK_DISK=%q\n%s' \
-  "$workspace" "$workspace/$folder" "$network" "$session" >.gpuladder/session.new
+cache=$(cd -- "$workspace" && mkdir -p -- "${cache:-.cache}" && cd -- "${cache:-.cache}" && pwd)
+printf 'GPULADDER_WORKSPACE=%q\nGPULADDER_CHECKOUT=%q\nGPULADDER_CACHE=%q\nGPULADDER_NETWORK_DISK=%q\n%s' \
+  "$workspace" "$workspace/$folder" "$cache" "$network" "$session" >.gpuladder/session.new
 mv .gpuladder/session.new .gpuladder/session.sh
 
 # First in the file, because a stock .bashrc returns early in a shell that is not interactive.

@@ -6,12 +6,15 @@
 # Each lane's own watchdog.sh comes before this file, and defines:
 #   end stop|terminate   stops or deletes this machine, as far as the lane can
 #   api_works            only if `end` calls an API: whether that API answers
+# It may also set `stop_erases`, for a machine whose workspace would not outlive a stop.
 : "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
-: "${await_run:?}"
+: "${await_run:?}" "${has_gpus?}"
 # However short the grace, a run gets this long after expiry to be saved, and a client this long after a boot to pull.
 LEAST_SECONDS=120
 # A supervisor that has died this often will not finish.
 MOST_STARTS=20
+# Of one core. Shells, editors and notebooks that only wait take less.
+BUSY_PERCENT=5
 
 # On a VM this runs as root, while the files and the guard are the login's.
 as_login() {
@@ -77,6 +80,55 @@ gpu_in_use() {
   [[ ${use//[[:space:]0]/} ]]
 }
 
+# The processor time, in hundredths of a second, of the login's processes and of all that they have started. They are
+# known by their HOME, since a container and a cluster's job are shown the load of the whole host.
+cpu_ticks() {
+  local home pids seen=" $$ " file stat children total=0
+  home=$(as_login bash --norc -c 'echo "$HOME"')
+  mapfile -t pids < <(grep -lszxF -- "HOME=$home" /proc/[0-9]*/environ | cut -d / -f 3)
+  while ((${#pids[@]})); do
+    if [[ $seen != *" ${pids[0]} "* ]] && read -r stat <"/proc/${pids[0]}/stat"; then
+      read -ra stat <<<"${stat##*) }"
+      seen+="${pids[0]} " total=$((total + stat[11] + stat[12] + stat[13] + stat[14]))
+      for file in "/proc/${pids[0]}"/task/*/children; do
+        read -ra children <"$file"
+        pids+=("${children[@]}")
+      done
+    fi
+    pids=("${pids[@]:1}")
+  done 2>/dev/null
+  echo "$total"
+}
+
+# The sum falls when a process ends, which is a sign of use too.
+cpu_in_use() {
+  local before=${ticks-0} since=${ticks_at-0}
+  ticks=$(cpu_ticks) ticks_at=$SECONDS
+  local used=$((ticks - before))
+  ((${used#-} > BUSY_PERCENT * (ticks_at - since > 1 ? ticks_at - since : 1)))
+}
+
+in_use() {
+  if [[ -n $has_gpus ]]; then gpu_in_use; else cpu_in_use; fi
+}
+
+# Whether anything in the workspace is newer than the bootstrap, apart from caches and our own files.
+has_new_files() {
+  [[ $(as_login bash --norc -c '
+    cd && cd -- "$1" 2>/dev/null || exit 0
+    [[ ! -e .gpuladder/ready ]] || newer=(-cnewer .gpuladder/ready)
+    find . \( -path ./.gpuladder -o -path ./.cache -o -name __pycache__ -o -path "*/.git/index" \) -prune \
+      -o ! -type d "${newer[@]}" -print -quit || echo unknown
+  ' has_new_files "$workspace" 2>/dev/null) ]]
+}
+
+# Where a stop erases the disk, it needs what a deletion needs: a guard that has passed, or nothing to lose.
+stop_would_lose_work() {
+  [[ -n ${stop_erases-} ]] || return 1
+  [[ -n $1 && $phase != live && $phase != unsaved ]] || return 0
+  [[ $guard == - ]] && has_new_files
+}
+
 supervisor() {
   as_login bash --norc -c '
     cd && exec "$1/.gpuladder/supervisor" "$@" >>"$1/.gpuladder/supervisor.log" 2>&1
@@ -139,7 +191,7 @@ read_state() {
   fi
   [[ $phase == "$phase_at_boot" || $phase_at_boot != saved ]] || phase_at_boot=
   [[ $seen != session && $phase != live ]] || visited=$(date +%s)
-  if [[ $seen == session || $phase == live ]] || ((idle == 0)) || gpu_in_use; then active=$(date +%s); fi
+  if [[ $seen == session || $phase == live ]] || ((idle == 0)) || in_use; then active=$(date +%s); fi
 }
 
 # The one way to an end. $1 tests the reason for it, and $2 is what to do if the guard passes.
@@ -151,8 +203,8 @@ gate() {
   read_state
   "$1" && [[ $guard == "$judged" ]] || return 0
   [[ $phase != live && $phase != unsaved ]] || how=stop
-  if [[ -z $can_stop && $1 != overdue && -z $passed ]]; then
-    # Its only end would be a deletion, which the guard forbids. So it gets another period.
+  if [[ -z $can_stop && $1 != overdue && -z $passed ]] || { [[ $how == stop ]] && stop_would_lose_work "$passed"; }; then
+    # Its only end would be a deletion, which may lose work. So it gets another period.
     active=$(date +%s) postponed_to=$((active + grace))
   else
     [[ $1 != run_is_saved || $guard == - || -z $passed ]] || supervisor guard-passed "$(base64 -d <<<"$guard" | sha256sum)"

@@ -1,0 +1,69 @@
+"""Keeps a cost record whenever a lane shows that a machine of ours was rented, has stopped, runs again or is gone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpuladder.core.clock import Clock
+from gpuladder.core.costs import CostRecord
+from gpuladder.core.errors import CouldNotAskError
+from gpuladder.core.lane import Lane
+from gpuladder.core.order import Order
+from gpuladder.core.records import Machine, Rung, Site
+
+KeepRecord = Callable[[CostRecord], None]
+
+
+class MeteredLane:
+    """Stands for the lane that it wraps, so that no way to rent, stop or delete can be forgotten."""
+
+    def __init__(self, lane: Lane, site: Site, clock: Clock, keep: KeepRecord) -> None:
+        self._lane, self._site, self._clock, self._keep = lane, site, clock, keep
+        # The ids of the machines that we have asked to stop or to delete.
+        self._asked: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lane, name)
+
+    def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+        """Even one that is never handed over has cost something."""
+        if _is_counted(machine):
+            assert machine.marker is not None
+            known = {
+                "owner": order.lease.owner,
+                "due": machine.marker.expires + order.settings.grace_minutes * 60,
+                "gpu_count": rung.gpu_count,
+                "price": machine.cost_per_hour or rung.price or 0,
+                "disk_price": rung.disk_price,
+            }
+            self._keep(CostRecord.of(self._site, machine, "rented", machine.marker.claimed, **known))
+        return self._lane.await_start(machine, rung, order)
+
+    def describe(self, machine: Machine) -> Machine | None:
+        live = self._lane.describe(machine)
+        is_news = live is None or live.status == "stopped" or 0 < machine.started < live.started
+        # A new machine may not be shown at once, and that is not its end.
+        is_unlisted = live is None and machine.status == "starting" and machine.id not in self._asked
+        if is_news and not is_unlisted and _is_counted(live or machine):
+            asked = machine.id in self._asked
+            if record := CostRecord.seen(self._site, live or machine, self._now(), gone=live is None, asked=asked):
+                self._keep(record)
+        return live
+
+    def stop(self, machine: Machine) -> None:
+        self._asked.add(machine.id)
+        self._lane.stop(machine)
+
+    def delete(self, machine: Machine) -> None:
+        self._asked.add(machine.id)
+        self._lane.delete(machine)
+
+    def _now(self) -> float:
+        try:
+            return self._lane.now()
+        except CouldNotAskError:
+            return self._clock.now()
+
+
+def _is_counted(machine: Machine) -> bool:
+    """A component's machine is in somebody's own project, which has no `gpuladder cost`."""
+    return bool(machine.marker and not machine.marker.component)
