@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import engine_runs, fleet, runs, transfers, waits
+from bench import engine_runs, fleet, runs, spending, transfers, waits
 
 PARTS = {
     "floor": engine_runs.against_the_floor,
@@ -11,6 +11,9 @@ PARTS = {
     "list": fleet.listing,
     "reap": fleet.reaping,
     "memory": engine_runs.peak_memory,
+    "offers": spending.offers,
+    "choosing": spending.choosing,
+    "cost": spending.cost,
     "run": runs.nothing_to_nothing,
     "release": runs.release,
     "log-delay": runs.log_delay,
