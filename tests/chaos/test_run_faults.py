@@ -93,6 +93,8 @@ def test_no_false_success_no_lost_copy_no_second_start_and_nothing_left_billing(
     if phase == "releasing":
         slowly = [{"operation": "podTerminate", "delaySeconds": 5, "caller": caller} for caller in ("pod", "user")]
         world.scenario(runpod={"faults": slowly})
+        # It runs after the manifest, and so keeps the supervisor there to be struck.
+        world.configure(notify="sleep 3" if victim == "supervisor" else None)
     if phase in ("saving", "releasing"):
         flags.set("go")
     line = f"{flags.count}; {WRITE}; mkdir -p ckpt; echo 1 >ckpt/a; {flags.sets('up')}; {flags.waits_for('go')}"
