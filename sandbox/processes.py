@@ -18,9 +18,11 @@ MACHINE_MARKER = "SANDBOX_MACHINE_MARKER"
 def end_marked(variable: str, value: str) -> None:
     deadline = time.monotonic() + 10
     while (found := _marked(variable, value)) and time.monotonic() < deadline:
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
+        # Frozen first, so that none lives to see another die, as in a loss of power.
+        for send in (psutil.Process.suspend, psutil.Process.kill):
+            for process in found:
+                with suppress(psutil.Error):
+                    send(process)
         while any(map(is_alive, found)) and time.monotonic() < deadline:
             time.sleep(0.002)
 
