@@ -49,7 +49,9 @@ def install_obstore(host: Host, workspace: str) -> None:
     if result.status:
         result = _run(host, "install_obstore", values | {"source": "index"})
     if result.status:
-        raise BootstrapError(f"obstore, which saves results, could not be installed: {result.output.strip()[-1000:]}")
+        # uv lists every hash that it would have taken, which would crowd out the cause.
+        said = "\n".join(line for line in result.output.splitlines() if not line.strip().startswith("sha256:"))
+        raise BootstrapError(f"obstore, which saves results, could not be installed: {said.strip()[-1000:]}")
 
 
 @cache
