@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from gpuladder.core.run_record import to_json
@@ -14,6 +15,8 @@ from gpuladder.remote.supervisor.answers import answer
 from gpuladder.remote.supervisor.folder import RunFolder, try_lock
 from gpuladder.remote.supervisor.job import Job
 from gpuladder.remote.supervisor.store import Store
+
+_M_MMAP_THRESHOLD = -3
 
 
 def main() -> None:
@@ -31,6 +34,7 @@ def main() -> None:
 def _supervise(folder: RunFolder, booted: str) -> None:
     from gpuladder.remote.supervisor.supervise import supervise
 
+    _give_large_buffers_back()
     # Whoever signals all of a job's processes has told the watchdog too, which gives us notice.
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -38,6 +42,14 @@ def _supervise(folder: RunFolder, booted: str) -> None:
     if lock := try_lock(folder.path):
         with lock:
             supervise(folder, float(booted), lambda: signal.SIGTERM in signalled)
+
+
+def _give_large_buffers_back() -> None:
+    """glibc would otherwise keep an upload's freed parts in each thread's own heap, hundreds of megabytes in all."""
+    import ctypes
+
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 def _expire(folder: RunFolder) -> None:
