@@ -70,11 +70,10 @@ class OwnedStack:
 
     def say_price_if_kept(self) -> None:
         """After an `up` that went on with the machine it had. The walk says the price of a new one."""
-        before, state = (
-            self.state.claim,
-            self.context.backend.plain_state(self.state.stack) if self.state.claim else None,
-        )
-        if before and state and state.claim and state.claim.machine.id == before.machine.id and before.price_with_disk:
+        if not ((before := self.state.claim) and before.price_with_disk):
+            return
+        state = self.context.backend.plain_state(self.state.stack)
+        if state.claim and state.claim.machine.id == before.machine.id:
             left = (state.expires or 0) - self.context.clock.now()
             self.context.clock.say(f"{before.name} bills {price_and_most(before.price_with_disk, left)}.")
 

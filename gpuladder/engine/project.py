@@ -67,15 +67,16 @@ class ProjectFolder:
         """The stack that a person means, by its own name or its machine's. Broken settings do not stand in the way."""
         name = parse_name(text, suffix)
         with suppress(SettingsError, OSError):
+            team = self._team_defaults()
             if not stack_path(self.folder, name.stack).exists():
                 tails = (name.stack[cut:] for cut in range(1, len(name.stack)))
-                known = (tail for tail in tails if self._name_prefix(tail) + tail == name.stack)
+                known = (tail for tail in tails if self._name_prefix(tail, team) + tail == name.stack)
                 name = parse_name(next(known, name.stack))
-            return parse_stack(name.stack, self._name_prefix(name.stack))
+            return parse_stack(name.stack, self._name_prefix(name.stack, team))
         return name
 
-    def _name_prefix(self, stack: str) -> str:
-        prefix = str((self._team_defaults() | self.own(stack)).get("namePrefix", "")).strip().lower()
+    def _name_prefix(self, stack: str, team: dict[str, Any]) -> str:
+        prefix = str((team | self.own(stack)).get("namePrefix", "")).strip().lower()
         return prefix if PREFIX_PATTERN.fullmatch(prefix) else DEFAULT_PREFIX
 
     def owner(self, stack: str) -> str:
