@@ -19,8 +19,9 @@ from gpuladder.engine.step_values import credentials_values, masks_of, preflight
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import Payload
 from gpuladder.remote.kept_upload import KeptUpload
-from gpuladder.remote.steps import ScriptReport, step_script
+from gpuladder.remote.steps import STEPS_THAT_DOWNLOAD, ScriptReport, step_script
 from providers.deploy_key import DeployKey
+from providers.step import Step
 from providers.upload import Upload
 
 
@@ -108,25 +109,33 @@ class Bootstrap(pulumi.ComponentResource):
         stdin = pulumi.Output.all(**values).apply(
             lambda known: step_script(step, dict(sorted(known.items())), seconds, with_class_name(failure), masks)
         )
-        limit = StepLimit(seconds, self._address, failure)
-        # The engine starts the step once its input is known and all before it are done.
-        done = [earlier.urn for earlier in self._last]
-        pulumi.Output.all(stdin, *done).apply(limit.start)
-        resource = command.remote.Command(
-            f"{self._prefix}-{step}",
-            connection=_connection(self._address, self._args.private_key),
-            # A failure quotes the whole command, so all else travels on stdin.
-            create=self._address.inside(f"bash -s {step}"),
-            stdin=stdin.apply(pulumi.Output.secret),
-            triggers=[self._args.presence.boot],
-            logging=command.remote.Logging.STDERR,
-            add_previous_output_in_env=False,
-            opts=pulumi.ResourceOptions(
-                parent=self, depends_on=self._last, ignore_changes=["stdin"] if self._args.payload.as_saved else None
-            ),
+        options = pulumi.ResourceOptions(
+            parent=self, depends_on=self._last, ignore_changes=["stdin"] if self._args.payload.as_saved else None
         )
+        address = self._address.for_installing if step in STEPS_THAT_DOWNLOAD else self._address
+        # A failure quotes the whole command, so all else travels on stdin.
+        line, secret_stdin = address.inside(f"bash -s {step}"), stdin.apply(pulumi.Output.secret)
+        name, triggers = f"{self._prefix}-{step}", [self._args.presence.boot]
+        resource: Step | command.remote.Command
+        if address.own_ssh:
+            props = {"step": step, "address": self._address.dump(), "seconds": seconds, "failure": str(failure)}
+            resource = Step(name, props | {"command": line, "stdin": secret_stdin, "triggers": triggers}, options)
+        else:
+            limit = StepLimit(seconds, address, failure)
+            # The engine starts the step once its input is known and all before it are done.
+            pulumi.Output.all(stdin, *(earlier.urn for earlier in self._last)).apply(limit.start)
+            resource = command.remote.Command(
+                name,
+                connection=_connection(address, self._args.private_key),
+                create=line,
+                stdin=secret_stdin,
+                triggers=triggers,
+                logging=command.remote.Logging.STDERR,
+                add_previous_output_in_env=False,
+                opts=options,
+            )
+            resource.urn.apply(limit.end)
         self._last = [resource]
-        resource.urn.apply(limit.end)
         return pulumi.Output.unsecret(resource.stdout).apply(_result)
 
 

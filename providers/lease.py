@@ -19,7 +19,7 @@ from gpuladder.core.records import LeaseRecord, Machine
 from gpuladder.core.terms import LeaseHistory
 from gpuladder.engine.provider_process import is_release, is_update
 from gpuladder.lanes.cleanup import ASSUME_EMPTY as ASSUME_EMPTY
-from gpuladder.lanes.cleanup import assumed_empty, delete_everything
+from gpuladder.lanes.cleanup import assumed_empty, delete_everything, silent_and_unused
 from gpuladder.lanes.ladder import Request
 from gpuladder.local import ssh_config
 from gpuladder.local.journal import FileJournal, this_computer
@@ -139,8 +139,9 @@ def _refuse_to_forget_a_run(stack: str, project: str) -> None:
 
 
 def _refuse_if_it_has_machines(lease: LeaseRecord) -> None:
+    silent = silent_and_unused(lease, LANES)
     for site in lease.sites:
-        for machine in [] if assumed_empty(site.key) else LANES(site).find(lease.token):
+        for machine in [] if assumed_empty(site.key) or site.key in silent else LANES(site).find(lease.token):
             raise MachineError(
                 f"`up` never deletes a machine, so {machine.label} is untouched and still bills. Save your work, "
                 f"and end it with `pulumi destroy -s {lease.stack}`."
@@ -149,6 +150,7 @@ def _refuse_if_it_has_machines(lease: LeaseRecord) -> None:
 
 def _find_duplicates(lease: LeaseRecord) -> list[Machine]:
     found = []
+    LANES.dial(lease.sites)
     for site in lease.sites:
         with suppress(CouldNotAskError):
             found += duplicates_on(LANES(site), lease.stack, lease.owner, component=lease.component)
@@ -176,6 +178,7 @@ def _with_requested_sites(lease: LeaseRecord, props: Props) -> LeaseRecord:
     settings = request.settings
     sites = {site.key: site.reached_as(request.sites) for site in lease.sites}
     down = {}
+    LANES.dial(site for site in request.sites if site.key not in sites)
     for site in request.sites:
         if site.key not in sites:
             try:

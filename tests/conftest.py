@@ -10,6 +10,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from sandbox.world import Sandbox
 from tests.support import cluster as slurm
+from tests.support import lab as own_servers
 from tests.support import s3
 from tests.support.cloud import Cloud
 from tests.support.relay import Relay
@@ -46,6 +47,26 @@ def cluster(running_cluster):
 def on_cluster(cluster):
     """The settings that put a stack on the cluster, whose partition allows two days."""
     return {"clusters": [cluster.settings()], "uvInstallerUrl": cluster.uv_installer_url, "ttlDays": 1}
+
+
+@pytest.fixture(scope="session")
+def running_lab():
+    require(own_servers.missing)
+    with own_servers.Lab() as started:
+        yield started
+
+
+@pytest.fixture
+def lab(running_lab):
+    yield running_lab
+    running_lab.reset()
+
+
+@pytest.fixture
+def on_lab(lab, world):
+    """The settings that put a stack on the lab's server."""
+    (world.box.home / ".ssh" / "config").write_text(lab.ssh_config)
+    return dict(lab.settings)
 
 
 @pytest.fixture

@@ -4,14 +4,21 @@ import os
 import re
 import shutil
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from gpuladder.api.context import Context
 from gpuladder.api.results import DoctorCheck, DoctorReport
 from gpuladder.config.envfile import for_machine
 from gpuladder.config.settings_file import refuse_misread_values
-from gpuladder.core.checks import Check, Finding, run_checks
-from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, SettingsError, combined_error
+from gpuladder.core.checks import Check, CheckWarning, Finding, run_checks
+from gpuladder.core.errors import (
+    CloudError,
+    CouldNotAskError,
+    GpuladderError,
+    SettingsError,
+    TryElsewhereError,
+    combined_error,
+)
 from gpuladder.core.names import StackName
 from gpuladder.core.records import Rung, Site
 from gpuladder.engine.backend import Backend
@@ -55,7 +62,7 @@ def doctor(context: Context, name: StackName | None) -> DoctorReport:
                 checks += duplicate_checks(stack, settings.owner, backend.token_of(stack), sites, lanes)
     findings += run_checks(checks)
     # Where a site itself failed, all that was asked of it failed for the same reason.
-    broken = {finding.check.name for finding in findings if finding.refusal}
+    broken = {finding.check.name for finding in findings if finding.refusal or finding.warning}
     return _report([finding for finding in findings if finding.check.site not in broken])
 
 
@@ -65,8 +72,17 @@ def _checks_of(project: ProjectFolder, settings: Settings, lanes: Lanes) -> list
         checks = [Check("lanes", lambda: ", ".join(site.key for site in sites))]
     except GpuladderError as error:
         sites, checks = (), [Check("lanes", partial(_refuse, error))]
+
+    @cache
+    def answers(key: str) -> bool:
+        with suppress(GpuladderError):
+            return lanes(next(site for site in sites if site.key == key)).now() > 0
+        return False
+
+    lanes.dial(sites)
     for site in sites:
-        checks.append(Check(site.key, partial(_site, site, settings, lanes)))
+        may_be_off = spec_of(site.lane).sites_come_and_go and any(answers(other.key) for other in sites)
+        checks.append(Check(site.key, partial(_site, site, settings, lanes, may_be_off)))
         checks += site_checks(site, plan(settings, sites), settings, lanes)
         checks += spec_of(site.lane).doctor_checks(site, _rungs_on(site, settings), settings, lanes.clock)
     checks.append(Check(".env", partial(_env, project, settings)))
@@ -120,14 +136,16 @@ def _rungs_on(site: Site, settings: Settings) -> list[Rung]:
     return [rung for rung in plan(settings, (site,)) if rung.site == site.key and not rung.skip]
 
 
-def _site(site: Site, settings: Settings, lanes: Lanes) -> str:
+def _site(site: Site, settings: Settings, lanes: Lanes, may_be_off: bool) -> str:
     lane, rungs = lanes(site), _rungs_on(site, settings)
     try:
         lane.find(None)
         notes = [lane.quote(rung, settings)[1] for rung in rungs[:1]]
     except CouldNotAskError as error:
-        # Here the question is whether the site answers, so silence is a no.
-        raise CloudError(str(error)) from None
+        # Here the question is whether the site answers, so silence is a no, unless the ladder has others to go on to.
+        raise (CheckWarning if may_be_off else CloudError)(str(error)) from None
+    except TryElsewhereError as refusal:
+        raise CheckWarning(f"it would be passed over: {refusal}") from None
     return "; ".join(["the credentials work", *notes])
 
 

@@ -73,6 +73,7 @@ def _refuse_if_state_is_lost(context: Context, name: StackName) -> None:
         settings = context.project.settings(name.stack)
     with suppress(GpuladderError):
         sites = sites_of(settings, os.environ)
+    context.lanes.dial(sites)
     for site in sites:
         try:
             duplicates = duplicates_on(context.lanes(site), name.stack, settings.owner)

@@ -1,6 +1,7 @@
 """A real stack for the gate to act on, through whatever still works of its settings, passphrase and engine."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 
 from gpuladder.api.context import Context
 from gpuladder.api.machine_access import run_guard
@@ -13,12 +14,13 @@ from gpuladder.core.run_record import StopReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 from gpuladder.engine.operations import PulumiRunner
 from gpuladder.engine.state import StackState
-from gpuladder.lanes.cleanup import assumed_empty, delete_everything, sites_assumed_empty
+from gpuladder.lanes.cleanup import assumed_empty, delete_everything, silent_and_unused, sites_assumed_empty
 from gpuladder.local.journal import FileJournal, this_computer
 
 
 def gate_of(context: Context, stack: str) -> Gate:
-    return Gate(GatedStack(context, stack), context.lanes, context.clock, sites_assumed_empty())
+    silent = partial(silent_and_unused, open_lane=context.lanes)
+    return Gate(GatedStack(context, stack), context.lanes, context.clock, sites_assumed_empty(), silent)
 
 
 class GatedStack:

@@ -14,7 +14,7 @@ from gpuladder.core.records import Machine, Site
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import sites_of
-from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.opened import SITES_AT_ONCE, Lanes
 from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 
@@ -78,6 +78,7 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
         settings, failures["Pulumi.yaml"] = Settings(), error
     found = Inventory(settings, states, failures=failures)
     sites = {site.key: site for site in more_sites}
+    sites |= {state.claim.site.key: state.claim.site for state in states if state.claim}
     sites |= {site.key: site for state in states if state.lease for site in state.lease.sites}
     with suppress(CredentialsError):
         sites = {site.key: site for site in sites_of(settings.model_copy(update={"lanes": None}), os.environ)} | sites
@@ -93,8 +94,9 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
             failures[site.key] = error
             return []
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
         listed = list(zip(sites.values(), pool.map(listing, sites.values()), strict=True))
+    _pass_over_sites_that_are_off(found, lanes)
     marked = [(site, machine) for site, machines in listed for machine in machines if machine.marker]
     by_token = _by_token(states)
     if any(machine.token not in by_token for _, machine in marked):
@@ -105,6 +107,15 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
     answered = (pair for pair in listed if pair[0].key not in failures)
     found.shared_account = next((pair for pair in answered if spec_of(pair[0].lane).has_burn_cap), None)
     return found
+
+
+def _pass_over_sites_that_are_off(found: Inventory, lanes: Lanes) -> None:
+    """On a lane whose sites come and go, only one that holds a stack's machine has to answer."""
+    holding = {state.claim.site.key for state in found.states if state.claim}
+    for key in sorted(found.failures.keys() & found.sites.keys() - holding):
+        if spec_of(found.sites[key].lane).sites_come_and_go:
+            lanes.clock.warn(f"{key} is left out: {found.failures.pop(key)}")
+            del found.sites[key]
 
 
 def _ask_about_unlisted_machines(found: Inventory, lanes: Lanes) -> None:
@@ -120,7 +131,7 @@ def _ask_about_unlisted_machines(found: Inventory, lanes: Lanes) -> None:
 
     def ask(site: Site, question: Callable[[Lane], object]) -> None:
         try:
-            if site.key not in already_failed:
+            if site.key in found.sites and site.key not in already_failed:
                 question(lanes(site))
         except GpuladderError as error:
             found.failures[site.key] = error

@@ -66,6 +66,8 @@ class ListedMachine(Record):
     cost_per_hour: float
     # An estimate, with stopped hours at the disk's price.
     cost_so_far: float
+    # For one that is queued: why, and when it is expected to start.
+    waiting: str | None = None
 
 
 class DeletedOrphan(ListedMachine):

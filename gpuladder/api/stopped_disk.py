@@ -26,6 +26,9 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
         if (live := power.describe_ours(lane, claim)).status != "stopping":
             break
     was_stopped = live.status == "stopped"
+    if was_stopped and (address := lane.address_while_stopped(live)):
+        yield address
+        return
     try:
         if was_stopped and (started := power.start_without_gpus(lane, claim, clock)):
             clock.say(f"Starting {claim.name} without a GPU, to read its disk.")

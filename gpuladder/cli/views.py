@@ -98,6 +98,7 @@ def _listing(listing: Listing) -> Iterator[Part]:
         yield Table(header, [_cells(row) for row in listing.machines])
     elif not listing.errors:
         yield "No machines."
+    yield from (f"{row.name} is {row.waiting}." for row in listing.machines if row.waiting)
     yield from (f"* {orphan_note(row)}" for row in listing.machines if row.orphan)
     if volumes := listing.volumes:
         cost = dollars(sum(volume.cost_per_month for volume in volumes))

@@ -30,7 +30,7 @@ class Finding:
 
 def run_checks(checks: Iterable[Check]) -> list[Finding]:
     """Runs them all at once, and gives their findings in the order of the checks."""
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(80) as pool:
         return list(pool.map(_run, checks))
 
 

@@ -6,7 +6,7 @@ The watchdog follows the same steps on the machine, in remote/scripts/watchdog.s
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from gpuladder.core import power
@@ -17,7 +17,7 @@ from gpuladder.core.lane import Lane
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.names import bare_stack
 from gpuladder.core.ownership import release
-from gpuladder.core.records import Found, Machine, Site
+from gpuladder.core.records import Found, LeaseRecord, Machine, Site
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import StopReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
@@ -75,6 +75,8 @@ class Gate:
     clock: Clock
     # The keys of sites that are not asked, because the user has said that they are empty.
     assumed_empty: Collection[str] = ()
+    # The keys of a lease's sites that do not answer, and are known to hold nothing of it.
+    silent_and_unused: Callable[[LeaseRecord], Collection[str]] = field(default=lambda _: ())
 
     def terminate(self, *, skip_guard: bool = False, ignore_lock: bool = False) -> None:
         """Raises, with the machine untouched, unless every guard passes."""
@@ -161,9 +163,10 @@ class Gate:
             # Only a run's recovery leaves a machine beside the claimed one.
             if not (state.run and state.run.retired):
                 return found, None
+        unasked = {*self.assumed_empty, *(self.silent_and_unused(lease) if lease else ())}
         for site in lease.sites if lease else ():
             try:
-                listed = self.open_lane(site).find(lease.token) if lease and site.key not in self.assumed_empty else []
+                listed = self.open_lane(site).find(lease.token) if lease and site.key not in unasked else []
             except GpuladderError as error:
                 listed, lookup_error = [], error
             listed = [machine for machine in listed if machine.id not in [it.machine.id for it in found]]

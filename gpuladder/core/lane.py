@@ -77,6 +77,10 @@ class Lane(Protocol):
         """A login that sees the workspace after the machine has gone, on a site where that outlives it."""
         return None
 
+    def address_while_stopped(self, machine: Machine) -> Address | None:
+        """A login that sees a stopped machine's workspace, on a site where it need not be started for that."""
+        return None
+
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         """Gives a stopped machine new terms, so that it has them whoever starts it."""
 

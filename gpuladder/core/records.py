@@ -144,6 +144,9 @@ class Machine(Record):
     gpu_type: str = ""
     gpu_count: int = 0
     gpu_memory_gb: float | None = None
+    # Given where the rung could not say, because its site had yet to be asked.
+    cpus: int | None = None
+    memory_gb: float | None = None
     cost_per_hour: float | None = None
     # What it still costs when stopped.
     disk_cost_per_hour: float = 0
@@ -165,6 +168,10 @@ class Machine(Record):
     run_limit: int | None = None
     # True where the cloud confirms that it has not run yet, so that there can be no work on it.
     never_ran: bool = False
+    # Why it has not started yet, and when it is expected to, where its site tells.
+    waiting: str | None = None
+    # Whatever else its lane needs to know of it.
+    options: dict[str, str] | None = None
 
     @property
     def token(self) -> str | None:
@@ -188,12 +195,22 @@ class Address(Record):
     """How to run a command on a machine."""
 
     host: str
+    # With `own_ssh`, a port of 0 and an empty user are left to the user's SSH configuration.
     port: int
     user: str
+    # None until one is pinned. With `own_ssh`, an empty one is left to the user's known hosts.
     host_key: str | None = None
-    # Set on a cluster, where we log in as the user and `enter` is the prefix that leads into the job.
+    # Set on a computer that is only borrowed. We log in as the user, and `enter` is the prefix that leads to our part.
     key_file: str | None = None
     enter: str = ""
+    # In place of `enter` for a command that downloads, where the machine itself may have no internet.
+    enter_to_install: str | None = None
+    # Whether to log in as the user's own `ssh` does, with its configuration, agent and open connections.
+    own_ssh: bool | None = None
+
+    @property
+    def for_installing(self) -> "Address":
+        return self.model_copy(update={"enter": self.enter_to_install or self.enter})
 
     def inside(self, command: str) -> str:
         """The command line that runs `command` on the machine itself."""

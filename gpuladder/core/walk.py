@@ -28,6 +28,8 @@ MAX_BAD_HOSTS = 2
 MAX_UNANSWERED_CREATES = 3
 MAX_ATTEMPTS_KEPT = 200
 BAD_HOST = "bad-host"
+# A rung that names no card leaves the choice to its lane, and takes these from the machine.
+_HARDWARE = ("gpu_type", "gpu_count", "gpu_memory_gb", "cpus", "memory_gb")
 
 
 def backoff() -> Iterator[float]:
@@ -114,7 +116,8 @@ class Walk:
         alike = [
             r
             for r in rungs
-            if r.gpu_count == machine.gpu_count and machine.gpu_type.lower() in ("", r.gpu_type.lower())
+            if r.gpu_count == machine.gpu_count
+            and (not r.gpu_type or machine.gpu_type.lower() in ("", r.gpu_type.lower()))
         ]
         rung = next((r for r in alike if r.name == machine.marker.rung and not r.skip), None)
         if not self._holds_no_work(machine):
@@ -249,6 +252,8 @@ class Walk:
     def _hand_over(self, rung: Rung, machine: Machine, outcome: str, started: float) -> Claim:
         """Makes the claim. From here on the machine may hold work, so no walk will delete it."""
         assert machine.marker is not None
+        if not rung.gpu_type:
+            rung = rung.model_copy(update={name: getattr(machine, name) for name in _HARDWARE})
         self.journal.record_create(rung.site, 0)
         self.journal.hand_over(machine.id)
         self._record_attempt(

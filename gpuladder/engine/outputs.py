@@ -11,6 +11,7 @@ from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.records import Address, Claim, Presence, Terms
 from gpuladder.engine.program import fails_without_traceback
 from gpuladder.local import ssh_config
+from gpuladder.remote.own_ssh import configured
 
 Outputs = dict[str, Any]
 
@@ -26,6 +27,7 @@ def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulu
     """`commit` is known only once the last bootstrap step has passed, so `ready` cannot be true before that. It is None
     where there is no bootstrap."""
     address = presence.address
+    host, port = _host_and_port(address) if address else ("", 0)
     return {
         "name": claim.name,
         "lane": claim.site.lane,
@@ -34,8 +36,8 @@ def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulu
         "gpuType": claim.rung.gpu_type,
         "gpuCount": claim.rung.gpu_count,
         "costPerHour": claim.cost_per_hour,
-        "host": address.host if address else "",
-        "port": address.port if address else 0,
+        "host": host,
+        "port": port,
         "user": claim.user,
         "ssh": machine.private_key.apply(lambda key: _ssh(claim, address, key)),
         "commit": "" if commit is None else commit,
@@ -43,6 +45,14 @@ def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulu
         "ready": pulumi.Output.all(commit, machine.terms).apply(lambda _: commit is not None),
         "selection": claim.selection.model_dump(mode="json", by_alias=True),
     }
+
+
+@fails_without_traceback
+def _host_and_port(address: Address) -> tuple[str, int]:
+    if not address.own_ssh:
+        return address.host, address.port
+    options = configured(address)
+    return options["hostname"], int(options["port"])
 
 
 def export(outputs: pulumi.Output[Outputs], *, with_run: bool = False) -> None:

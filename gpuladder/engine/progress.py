@@ -11,7 +11,7 @@ from gpuladder.core.errors import BootstrapError, GpuladderError, local_failure
 from gpuladder.core.events import Event, StepFinished, StepStarted
 from gpuladder.engine import messages
 from gpuladder.engine.messages import Failure
-from gpuladder.engine.state import STEP_TYPE, step_of
+from gpuladder.engine.state import STEP_TYPE, STEP_TYPES, step_of
 
 _RUNS_A_STEP = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
 
@@ -34,7 +34,7 @@ class EventRelay:
                 self._errors.append((diagnostic.urn or "", message))
             elif (ours := self._decode(message)) and not isinstance(ours, Failure):
                 self._clock.emit(ours)
-        elif (begun := event.resource_pre_event) and begun.metadata.type == STEP_TYPE:
+        elif (begun := event.resource_pre_event) and begun.metadata.type in STEP_TYPES:
             if begun.metadata.op in _RUNS_A_STEP:
                 self._started[begun.metadata.urn], step = time.monotonic(), step_of(begun.metadata.urn)
                 self._clock.emit(StepStarted(text=f"bootstrap {step}: running", step=step))

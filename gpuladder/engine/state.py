@@ -16,6 +16,7 @@ R = TypeVar("R", bound=Record)
 
 _OURS = "pulumi-python:dynamic/gpuladder:"
 STEP_TYPE = "command:remote:Command"
+STEP_TYPES = (STEP_TYPE, f"{_OURS}Step")
 # Pulumi encrypts a secret's JSON with AES-GCM, which adds 16 bytes.
 _ENCRYPTED_EMPTY_BYTES = len('""') + 16
 
@@ -90,7 +91,7 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
     elif terms and terms.machine_id != claim.machine.id:
         terms = None
     guard = ours["Deadline"].get("guard") if terms else history.get("lastGuard", ours.get("Placement", {}).get("guard"))
-    steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] == STEP_TYPE}
+    steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] in STEP_TYPES}
     attempts = by_kind.get("Attempts", {}).get("inputs", {})
     state = StackState(
         stack=stack,

@@ -13,9 +13,8 @@ import pulumi
 from gpuladder.core.errors import BootstrapError
 from gpuladder.core.records import Address
 from gpuladder.engine.program import error_text
+from gpuladder.remote.steps import SLACK_SECONDS
 
-# The machine's own limit comes first, and gives a step that ignores TERM three more seconds.
-SLACK_SECONDS = 5
 _PLUGIN = "pulumi-resource-command"
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 from gpuladder.core.clock import Clock
@@ -9,6 +10,8 @@ from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderE
 from gpuladder.core.lane import Lane
 from gpuladder.core.ownership import delete_on_all_sites, listing_deadline
 from gpuladder.core.records import LeaseRecord, Site
+from gpuladder.lanes.opened import SITES_AT_ONCE
+from gpuladder.lanes.registry import spec_of
 from gpuladder.local import ssh_config
 from gpuladder.local.journal import FileJournal
 
@@ -24,6 +27,23 @@ def assumed_empty(site: str) -> bool:
     return site in sites_assumed_empty()
 
 
+def silent_and_unused(lease: LeaseRecord, open_lane: Callable[[Site], Lane]) -> dict[str, GpuladderError]:
+    """The sites that come and go, cannot be asked now, and by the journal hold nothing of this lease's; with why."""
+    in_doubt, silent = FileJournal(lease).unconfirmed_creates(), {}
+
+    def ask(site: Site) -> None:
+        try:
+            open_lane(site).now()
+        except GpuladderError as error:
+            if site.key not in in_doubt:
+                silent[site.key] = error
+
+    sites = [site for site in lease.sites if spec_of(site.lane).sites_come_and_go and not assumed_empty(site.key)]
+    with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
+        list(pool.map(ask, sites))
+    return silent
+
+
 def delete_everything(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clock: Clock) -> None:
     """Deletes all that carries the lease's token. It needs no writable disk."""
     journal = FileJournal(lease)
@@ -34,7 +54,12 @@ def delete_everything(lease: LeaseRecord, open_lane: Callable[[Site], Lane], clo
             site: listing_deadline(at, clock.now(), lease.settle_seconds)
             for site, at in journal.unconfirmed_creates().items()
         }
-        sites = [site for site in lease.sites if not assumed_empty(site.key)]
+        silent = silent_and_unused(lease, open_lane)
+        for key, error in silent.items():
+            clock.warn(
+                f"{key} is passed over, since this computer has claimed nothing there for {lease.stack}: {error}"
+            )
+        sites = [site for site in lease.sites if not assumed_empty(site.key) and site.key not in silent]
         failures = delete_on_all_sites(sites, open_lane, lease.token, clock, until) | _revoke_deploy_keys(lease, clock)
         if failures:
             reasons = "".join(f"\n  {site}: {error}" for site, error in failures.items())

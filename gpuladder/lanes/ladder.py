@@ -68,15 +68,19 @@ def plan(settings: Settings, sites: tuple[Site, ...]) -> tuple[Rung, ...]:
 
 
 def all_offers(settings: Settings, sites: tuple[Site, ...], live: Mapping[str, Sequence[Rung]]) -> list[Rung]:
-    """Lane by lane. `live` has, by lane, those that a catalog has given."""
+    """Lane by lane. `live` has, by site, those that a catalog has given."""
     offers: list[Rung] = []
     for spec in _specs_in_order(settings):
         if not any(site.lane == spec.name for site in sites):
-            offers.append(spec.skipped(f"not set up: {spec.how_to_set_up}"))
+            offers += [spec.skipped(f"not set up: {spec.how_to_set_up}")] * spec.is_shown_unless_set_up
         elif settings.volume and not spec.has_volumes:
             offers.append(spec.skipped(f"it cannot attach the volume {settings.volume}"))
         else:
-            offers += live.get(spec.name) or spec.rungs(settings)
+            own = [site.key for site in sites if site.lane == spec.name]
+            asked = [rung for key in own for rung in live.get(key, ())]
+            unasked = [key for key in own if key not in live]
+            built_in = spec.rungs(settings) if unasked else ()
+            offers += [*asked, *(rung for rung in built_in if not asked or rung.site in unasked)]
     return offers
 
 

@@ -8,7 +8,7 @@ from gpuladder.core.ranking import rank
 from gpuladder.core.records import Offers, Rung, Site
 from gpuladder.core.recovery import rungs_after_losses
 from gpuladder.lanes.ladder import Request, all_offers
-from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.opened import SITES_AT_ONCE, Lanes
 from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 
@@ -35,11 +35,9 @@ def todays_ladder(
         return lanes(site).offers(settings, refresh=refresh)
 
     asked = [site for site in sites if site.key not in down and (spec_of(site.lane).has_volumes or not settings.volume)]
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
         answers = [(site, found) for site, found in zip(asked, pool.map(ask, asked), strict=True) if found]
-    live: dict[str, list[Rung]] = {}
-    for site, found in answers:
-        live.setdefault(site.lane, []).extend(found.rungs)
+    live = {site.key: found.rungs for site, found in answers if found.rungs}
     ranking = rank(all_offers(settings, sites, live), settings)
     return TodaysLadder(
         ranking.rungs,

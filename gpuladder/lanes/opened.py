@@ -1,13 +1,19 @@
 """Opens the lane of each site that a run needs."""
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
 from gpuladder.core.clock import Clock
+from gpuladder.core.errors import GpuladderError
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Claim, Presence, Site
 from gpuladder.lanes.metered import KeepRecord, MeteredLane
 from gpuladder.lanes.registry import spec_of
+
+SITES_AT_ONCE = 72
 
 
 class Lanes:
@@ -29,9 +35,19 @@ class Lanes:
             self._open[key] = lane
         return self._open[key]
 
+    def dial(self, sites: Iterable[Site]) -> None:
+        """Dials the sites that come and go all at once, before they are asked in turn. Their lanes remember silence."""
+
+        def one(site: Site) -> None:
+            with suppress(GpuladderError):
+                self(site).now()
+
+        with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
+            list(pool.map(one, [site for site in sites if spec_of(site.lane).sites_come_and_go]))
+
     def from_here(self, claim: Claim, saved: Presence) -> Presence:
         """A saved presence, with the key file that this computer has in place of that of whoever saved it."""
         if saved.address is None or saved.address.key_file is None:
             return saved
-        key_file = spec_of(claim.site.lane).local_site(claim.site, self._project.absolute()).access["key"]
+        key_file = spec_of(claim.site.lane).local_site(claim.site, self._project.absolute()).access.get("key", "")
         return saved.model_copy(update={"address": saved.address.model_copy(update={"key_file": key_file})})

@@ -8,6 +8,7 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.lanes.spec import LaneSpec
 
 PACKAGES = [
+    "gpuladder.lanes.hosts",
     "gpuladder.lanes.gcp",
     "gpuladder.lanes.slurm",
     "gpuladder.lanes.runpod",

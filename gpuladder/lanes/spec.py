@@ -55,6 +55,10 @@ class LaneSpec(ABC, Generic[S]):
     has_burn_cap = False
     # Whether it must come after every other lane.
     is_last_resort = False
+    # Whether a ladder for which it is not set up says so, with a skipped rung.
+    is_shown_unless_set_up = True
+    # Whether it is normal for some of its sites to be off. One that holds nothing of ours then fails no command.
+    sites_come_and_go = False
     # Whether a machine is a container, whose image's variables sshd would not pass on to a session.
     is_container = False
 

@@ -9,6 +9,15 @@ from gpuladder.core.records import Address, Claim
 from gpuladder.local.clock import CallbackClock
 from gpuladder.local.files import locked, state_path, write_private
 
+# What the user's own configuration may ask of a login, and what would spoil one that is only to carry a command.
+ONLY_A_COMMAND = ("ClearAllForwardings=yes", "RemoteCommand=none", "RequestTTY=no", "ForwardX11=no")
+
+
+def destination(address: Address) -> list[str]:
+    """The last arguments of an `ssh` to that address, before a command."""
+    port, user = ["-p", str(address.port)] * bool(address.port), ["-l", address.user] * bool(address.user)
+    return [*port, *user, "--", address.host]
+
 
 def included_file() -> Path:
     return state_path("ssh", "config")
@@ -25,7 +34,7 @@ def remember(claim: Claim, address: Address, private_key: str) -> None:
         alias = claim.name
         write_private(folder / "key", private_key)
         write_private(folder / "known_hosts", f"{alias} {address.host_key}\n")
-        write_private(folder / "config", f"{_heading(claim.machine.id)}{_hosts(alias, address, folder)}")
+        write_private(folder / "config", f"{_heading(claim.machine.id)}{_hosts(alias, claim.user, address, folder)}")
         _gather()
 
 
@@ -55,7 +64,7 @@ def _heading(machine_id: str) -> str:
     return f"# Machine {machine_id}. Written by gpuladder; edits are lost.\n"
 
 
-def _hosts(alias: str, address: Address, folder: Path) -> str:
+def _hosts(alias: str, user: str, address: Address, folder: Path) -> str:
     own_key = {"IdentityFile": _path(folder / "key"), "IdentitiesOnly": "yes"}
     direct = {
         "HostName": address.host,
@@ -71,16 +80,30 @@ def _hosts(alias: str, address: Address, folder: Path) -> str:
         return _host(alias, direct | own_key)
     user_key = {"IdentityFile": _path(Path(address.key_file).expanduser())} if address.key_file else {}
     serve = address.inside("bash -c 'exec ~/.gpuladder/sshd'")
-    tunnel = shlex.join(["ssh", "-F", str(folder / "config"), "-T", f"{alias}-login", serve])
+    login = (
+        _own_login(alias, address, folder)
+        if address.own_ssh
+        else ["-F", str(folder / "config"), "-T", f"{alias}-login"]
+    )
     inside = {
-        "User": address.user,
-        "ProxyCommand": tunnel.replace("%", "%%"),
-        # This sshd is reached only through the login, whose key is pinned.
+        "User": f'"{user}"',
+        "ProxyCommand": shlex.join(["ssh", *login, serve]).replace("%", "%%"),
+        # This sshd is reached only through the login, whose key is checked.
         "StrictHostKeyChecking": "no",
         "UserKnownHostsFile": "/dev/null",
         "LogLevel": "ERROR",
     }
-    return _host(alias, inside | own_key) + _host(f"{alias}-login", direct | user_key)
+    return _host(alias, inside | own_key) + ("" if address.own_ssh else _host(f"{alias}-login", direct | user_key))
+
+
+def _own_login(alias: str, address: Address, folder: Path) -> list[str]:
+    options = [*ONLY_A_COMMAND, "PermitLocalCommand=no", "ServerAliveInterval=30", "LogLevel=ERROR"]
+    if address.host_key:
+        options += [f"HostKeyAlias={alias}", f"UserKnownHostsFile={_path(folder / 'known_hosts')}"]
+        options += ["StrictHostKeyChecking=yes", "UpdateHostKeys=no", "CheckHostIP=no"]
+    if address.key_file:
+        options += [f"IdentityFile={_path(Path(address.key_file).expanduser())}", "IdentitiesOnly=yes"]
+    return [*(f"-o{option}" for option in options), *destination(address)]
 
 
 def _host(alias: str, options: dict[str, str]) -> str:

@@ -1,5 +1,6 @@
 """Host: the one way to run commands on a machine and to move files, outside pulumi-command's bootstrap steps."""
 
+import copy
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from typing import IO, Self
 from gpuladder.core.errors import MachineError
 from gpuladder.core.records import Address
 from gpuladder.remote.openssh import Connection, Result
+from gpuladder.remote.own_ssh import OwnConnection
 from gpuladder.remote.shell import remote_script
 
 # Printed just before a file's content, since a login's start-up files may print first.
@@ -26,7 +28,14 @@ class Host:
 
     def __init__(self, address: Address, private_key: str | None = None) -> None:
         self.address = address
-        self.connection = Connection(address, private_key)
+        self.connection = OwnConnection(address) if address.own_ssh else Connection(address, private_key)
+
+    @property
+    def for_installing(self) -> Self:
+        """The same login, for commands that download. They may run beside the machine and not on it."""
+        other = copy.copy(self)
+        other.address = self.address.for_installing
+        return other
 
     def run(self, command: str | Sequence[str], *, stdin: str = "", seconds: float | None = None) -> Result:
         """Runs a shell line, or a list of words that are passed as they are, and returns whatever its status."""
@@ -34,15 +43,7 @@ class Host:
 
     def stream(self, command: str | Sequence[str]) -> Iterator[str]:
         """Yields a command's lines as it prints them, and raises MachineError at the end if it failed."""
-        with self.connection.start(self._as_session(command), subprocess.DEVNULL) as process:
-            assert process.stdout is not None
-            try:
-                for line in process.stdout:
-                    yield line.decode(errors="replace")
-            except BaseException:
-                process.kill()
-                raise
-        if status := self.connection.exit_status(process):
+        if status := (yield from self.connection.lines(self._as_session(command), subprocess.DEVNULL)):
             raise MachineError(f"The command exited {status} on {self.address.host}.")
 
     def put(self, source: str | PathLike[str], target: str) -> None:
@@ -96,7 +97,7 @@ class Host:
         line = command if isinstance(command, str) else shlex.join(command)
         if not self.address.enter:
             return line
-        # sshd's shell reads .bashrc by itself, but a shell started inside a cluster's job does not.
+        # sshd's shell reads .bashrc by itself, but a shell behind `enter` does not.
         return self.address.inside(shlex.join(["bash", "-c", f". ~/.bashrc\n{line}"]))
 
     def _as_ours(self, script: str) -> str:

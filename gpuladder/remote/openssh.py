@@ -6,28 +6,40 @@ import subprocess
 import tempfile
 import threading
 import weakref
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from gpuladder.core.errors import CouldNotAskError, CredentialsError, MachineError, OutcomeUnknownError, SettingsError
+from gpuladder.core.errors import (
+    CouldNotAskError,
+    CredentialsError,
+    GpuladderError,
+    MachineError,
+    OutcomeUnknownError,
+    SettingsError,
+)
 from gpuladder.core.records import Address
+from gpuladder.local.ssh_config import destination
 
 DIAL_SECONDS = 10
 NO_SSH = "There is no `ssh` on PATH. Install OpenSSH's client."
 # ssh exits with this when it fails itself. So may the remote command.
 _SSH_FAILED = 255
 _ALIAS = "machine"
-_LOGGED_IN = "logged-in"
+LOGGED_IN = "gpuladder-logged-in"
+MASTER_OPTIONS = (
+    *("BatchMode=yes", "ServerAliveInterval=15", "ServerAliveCountMax=4", "CheckHostIP=no"),
+    *("PermitLocalCommand=yes", f"LocalCommand=echo {LOGGED_IN}"),
+)
 _OPTIONS = (
-    *("BatchMode=yes", f"ConnectTimeout={DIAL_SECONDS}", "ServerAliveInterval=15", "ServerAliveCountMax=4"),
-    *(f"HostKeyAlias={_ALIAS}", "UserKnownHostsFile=known_hosts", "GlobalKnownHostsFile=/dev/null", "CheckHostIP=no"),
-    *("PreferredAuthentications=publickey", "PermitLocalCommand=yes", f"LocalCommand=echo {_LOGGED_IN}"),
+    *(f"ConnectTimeout={DIAL_SECONDS}", "PreferredAuthentications=publickey"),
     # OpenSSH 9's first choice takes several times as long as the rest of a login.
     "KexAlgorithms=^curve25519-sha256",
 )
 # Runs ssh until our end of its stdin closes, which happens however this process ends. Pulumi kills its providers.
-_SUPERVISE = 'folder=$PWD; "$@" </dev/null & exec >/dev/null 2>&1; read -r _; kill %1; wait; rm -rf "$folder"'
+# The signal is for the whole process group, since ssh may have started another for a jump.
+_SUPERVISE = 'at=$PWD; "$@" </dev/null & exec &>/dev/null; trap "" TERM; read -r _; kill 0; wait; rm -rf "$at"'
 # In memory, so that a guard can run while this computer's disk is full.
 _MEMORY = "/dev/shm"
 
@@ -54,6 +66,10 @@ def find_ssh() -> str:
     return path
 
 
+def where(address: Address) -> str:
+    return f"{address.user and f'{address.user}@'}{address.host}{f':{address.port}' if address.port else ''}"
+
+
 class Connection:
     """Logs in when it is made. It reads none of the user's SSH configuration or known hosts."""
 
@@ -62,20 +78,19 @@ class Connection:
 
     def __init__(self, address: Address, private_key: str | None = None, host_key_kinds: str = "+ssh-rsa") -> None:
         self._address, self._private_key = address, private_key
-        self._where = f"{address.user}@{address.host}:{address.port}"
-        self._ssh = [find_ssh(), "-F", os.devnull, "-S", "socket", "-p", str(address.port), "-l", address.user]
+        self._where = where(address)
+        self._ssh = [find_ssh(), "-F", os.devnull, "-S", "socket"]
         # ssh runs in this folder and gets relative paths, which need no quoting and fit in a socket's address.
         self._folder = Path(tempfile.mkdtemp(prefix="gpuladder-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None))
         try:
-            options = [*_OPTIONS, f"HostKeyAlgorithms={host_key_kinds}", *self._pin(), *self._identity()]
-            master = [*self._ssh, "-M", "-N", *(f"-o{option}" for option in options), "--", address.host]
+            master = self._master(host_key_kinds)
             supervisor = subprocess.Popen(
                 ["bash", "--norc", "-c", _SUPERVISE, "ssh", *master],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=self._folder,
-                env=os.environ | {"SHELL": "/bin/sh", "BASH_ENV": ""},
+                env=os.environ | self._variables(),
                 start_new_session=True,
             )
         except BaseException:
@@ -88,7 +103,7 @@ class Connection:
             self.close()
             raise
         (self._folder / "key").unlink(missing_ok=True)
-        self.host_key = self._known_keys()[0]
+        self.host_key = next(iter(self._known_keys()), "")
 
     @property
     def alive(self) -> bool:
@@ -100,16 +115,29 @@ class Connection:
     def run(self, command: str, stdin: str | IO[bytes] = "", seconds: float | None = 60) -> Result:
         """Raises OutcomeUnknownError if the connection breaks, or the command outlasts `seconds`."""
         text = stdin.encode() if isinstance(stdin, str) else None
-        with self.start(command, subprocess.PIPE if isinstance(stdin, str) else stdin) as process:
+        with self._start_merged(command, subprocess.PIPE if isinstance(stdin, str) else stdin) as process:
             try:
-                output, _ = process.communicate(text, seconds)
+                output = self._own_output(*process.communicate(text, seconds))
             except subprocess.TimeoutExpired:
+                process.kill()
                 self.close()
                 raise self._broken() from None
             except BaseException:
                 process.kill()
                 raise
         return Result(self.exit_status(process), output.decode(errors="replace"))
+
+    def lines(self, command: str, stdin: int | IO[bytes]) -> Generator[str, None, int]:
+        """Yields the command's lines as it prints them, and returns its status."""
+        with self._start_merged(command, stdin, subprocess.DEVNULL) as process:
+            assert process.stdout is not None
+            try:
+                for line in self._own_lines(process.stdout):
+                    yield line.decode(errors="replace")
+            except BaseException:
+                process.kill()
+                raise
+        return self.exit_status(process)
 
     def start(self, command: str, stdin: int | IO[bytes], stderr: int = subprocess.STDOUT) -> subprocess.Popen[bytes]:
         if not self._end.alive:
@@ -150,12 +178,37 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start_merged(
+        self, command: str, stdin: int | IO[bytes], noise: int = subprocess.PIPE
+    ) -> subprocess.Popen[bytes]:
+        """With the command's stderr in its stdout. A login that can tell its own noise apart sends that to `noise`."""
+        return self.start(command, stdin)
+
+    def _own_output(self, stdout: bytes, noise: bytes | None) -> bytes:
+        return stdout
+
+    def _own_lines(self, stdout: IO[bytes]) -> Iterable[bytes]:
+        return stdout
+
+    def _master(self, host_key_kinds: str) -> list[str]:
+        """The command that logs in, makes the socket, and prints LOGGED_IN."""
+        options = [*MASTER_OPTIONS, *_OPTIONS, f"HostKeyAlgorithms={host_key_kinds}", *self._pin(), *self._identity()]
+        return [*self._ssh, "-M", "-N", *(f"-o{option}" for option in options), *destination(self._address)]
+
+    def _variables(self) -> dict[str, str]:
+        return {"SHELL": "/bin/sh", "BASH_ENV": ""}
+
+    def _login_seconds(self) -> float:
+        """ConnectTimeout covers only the greeting. A server can also go silent after it."""
+        return 3 * DIAL_SECONDS
+
     def _pin(self) -> list[str]:
         pinned = " ".join((self._address.host_key or "").split()[:2])
         (self._folder / "known_hosts").write_text(f"{_ALIAS} {pinned}\n" if pinned else "", "utf-8")
         # After a login a server lists its other keys, and `host_key_for_steps` needs one in place of RSA.
         learn = "yes" if pinned.startswith("ssh-rsa ") else "no"
-        return [f"StrictHostKeyChecking={'yes' if pinned else 'accept-new'}", f"UpdateHostKeys={learn}"]
+        files = [f"HostKeyAlias={_ALIAS}", "UserKnownHostsFile=known_hosts", "GlobalKnownHostsFile=/dev/null"]
+        return [*files, f"StrictHostKeyChecking={'yes' if pinned else 'accept-new'}", f"UpdateHostKeys={learn}"]
 
     def _identity(self) -> list[str]:
         key_file = self._address.key_file
@@ -187,23 +240,25 @@ class Connection:
     def _await_login(self, supervisor: subprocess.Popen[bytes]) -> None:
         assert supervisor.stdin is not None
         assert supervisor.stdout is not None
-        # ConnectTimeout covers only the greeting. A server can also go silent after it.
-        timer = threading.Timer(3 * DIAL_SECONDS, supervisor.stdin.close)
+        timer = threading.Timer(self._login_seconds(), supervisor.stdin.close)
         timer.start()
         said = []
         try:
             for raw in supervisor.stdout:
-                if (line := raw.decode(errors="replace").strip()) == _LOGGED_IN:
+                if (line := raw.decode(errors="replace").strip()) == LOGGED_IN:
                     return
                 said.append(line)
         finally:
             timer.cancel()
+        raise self._why_no_login(said)
+
+    def _why_no_login(self, said: list[str]) -> GpuladderError:
         reason = next(filter(None, reversed(said)), "")
         if "Host key verification failed" in reason:
-            raise HostKeyError(f"The SSH host key at {self._where} is not the one that was pinned.")
+            return HostKeyError(f"The SSH host key at {self._where} is not the one that was pinned.")
         if "Permission denied (" in reason or any("Too many authentication failures" in line for line in said):
-            raise LoginRefusedError(f"{self._where} does not accept the key")
-        raise CouldNotAskError(f"no SSH at {self._where} ({reason.removeprefix('ssh: ') or 'no answer'})")
+            return LoginRefusedError(f"{self._where} does not accept the key")
+        return CouldNotAskError(f"no SSH at {self._where} ({reason.removeprefix('ssh: ') or 'no answer'})")
 
     def _known_keys(self) -> list[str]:
         return [" ".join(line.split()[1:3]) for line in (self._folder / "known_hosts").read_text("utf-8").splitlines()]

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from gpuladder.remote.shell import SCRIPTS, assignments, script
 
-_HELPERS = {"checkout": ("lfs", "submodules")}
+# The machine's own limit on a step comes first, and gives one that ignores TERM three more seconds.
+SLACK_SECONDS = 5
+STEPS_THAT_DOWNLOAD = ("tools", "checkout", "setup")
+_HELPERS = {"checkout": ("lfs", "submodules"), "preflight": ("our_gpus",)}
 
 
 def step_text(step: str) -> str:

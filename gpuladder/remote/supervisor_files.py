@@ -36,6 +36,8 @@ def folder_name() -> str:
 
 def install_supervisor(host: Host, workspace: str) -> None:
     result = _run(host, "install_supervisor", {"workspace": workspace}, _files())
+    if result.status and host.address.enter_to_install:
+        result = _run(host.for_installing, "install_supervisor", {"workspace": workspace}, _files())
     if result.status:
         raise BootstrapError(f"The supervisor could not be installed: {result.output.strip()[-1000:]}")
 
@@ -47,7 +49,7 @@ def install_obstore(host: Host, workspace: str) -> None:
     if result.status and f"{platform.system()} {platform.machine()}" in result.output:
         result = _run(host, "install_obstore", values | {"source": "stdin"}, _own_obstore())
     if result.status:
-        result = _run(host, "install_obstore", values | {"source": "index"})
+        result = _run(host.for_installing, "install_obstore", values | {"source": "index"})
     if result.status:
         # uv lists every hash that it would have taken, which would crowd out the cause.
         said = "\n".join(line for line in result.output.splitlines() if not line.strip().startswith("sha256:"))

@@ -51,7 +51,8 @@ def watchdog(
         "first_terms": terms_line(start.terms, start.guard),
         "first_extras": extras_line(start.terms, start.serial),
     }
-    return script(lane_part, {**values, **common}) + (SCRIPTS / "watchdog.sh").read_text("utf-8")
+    shared = ((SCRIPTS / f"{name}.sh").read_text("utf-8") for name in ("our_gpus", "watchdog"))
+    return script(lane_part, {**values, **common}) + "".join(shared)
 
 
 def write_terms(address: Address, key: str, workspace: str, terms: str, extras: str, *, replace: bool) -> str | None:

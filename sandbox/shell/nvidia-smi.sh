@@ -2,11 +2,12 @@
 set -euo pipefail
 IFS=, read -r count name memory utilization <"$MACHINE/gpus"
 
-fields='' format=''
+fields='' format='' apps=''
 for argument; do
   case $argument in
     -L | --list-gpus) ;;
     --query-gpu=*) fields=${argument#*=} ;;
+    --query-compute-apps=*) fields=${argument#*=} apps=yes ;;
     --format=*) format=,${argument#*=}, ;;
     *)
       echo "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help."
@@ -43,13 +44,20 @@ mib=' MiB' percent=' %'
 
 IFS=, read -ra wanted <<<"$fields"
 for index in "${visible[@]}"; do
+  # What runs on a card, if anything: the MiB that it holds, how busy it is, and its process if we may see that.
+  used=0 busy=$utilization pid=''
+  [[ ! -e $MACHINE/gpu-$index ]] || read -r used busy pid <"$MACHINE/gpu-$index"
+  [[ -z $apps || -n $pid ]] || continue
   row=''
   for field in "${wanted[@]}"; do
     case $field in
       index) row+=", $index" ;;
       name) row+=", $name" ;;
       memory.total) row+=", $memory$mib" ;;
-      utilization.gpu) row+=", $utilization$percent" ;;
+      memory.used | used_memory) row+=", $used$mib" ;;
+      utilization.gpu) row+=", $busy$percent" ;;
+      uuid | gpu_uuid) printf -v row '%s, GPU-00000000-0000-0000-0000-%012d' "$row" "$index" ;;
+      pid) row+=", $pid" ;;
       *)
         echo "Field \"$field\" is not a valid field to query."
         exit 2

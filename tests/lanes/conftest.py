@@ -37,6 +37,15 @@ class ClusterSite:
         self.settings["clusters"][0]["queueMinutes"] = 0.01
 
 
+class LabSite:
+    def __init__(self, lab, home):
+        (home / ".ssh" / "config").write_text(lab.ssh_config)
+        self.clock, self.settings, self.silent, self._lab = CallbackClock(), dict(lab.settings), lab.off, lab
+
+    def sell_out(self):
+        self._lab.occupy(*range(8))
+
+
 class ToySite:
     def __init__(self, server):
         self.clock, self.folder = CallbackClock(), server.root / "toy-cloud"
@@ -79,6 +88,11 @@ def runpod_site(cloud):
 @pytest.fixture
 def slurm_site(cluster):
     return ClusterSite(cluster)
+
+
+@pytest.fixture
+def hosts_site(lab, cloud):
+    return LabSite(lab, cloud.box.home)
 
 
 @pytest.fixture

@@ -138,6 +138,8 @@ def test_no_other_module_names_a_lane():
     folders = ("gpuladder", "components", "providers")
     files = [ROOT / "__main__.py", *(path for folder in folders for path in (ROOT / folder).rglob("*.[ps][yh]"))]
     others = [path for path in files if not str(path.relative_to(ROOT)).startswith(own)]
-    names = re.compile("|".join([*all_specs(), "gce", "google"]), re.IGNORECASE)
+    # `hosts` is an ordinary word too, so it counts only as a value, a package or a setting.
+    words = [r"""["'./]hosts\b(?!\()""" if name == "hosts" else name for name in all_specs()]
+    names = re.compile("|".join([*words, "gce", "google"]), re.IGNORECASE)
     assert len(others) > 100
     assert [f"{path}: {line}" for path in others for line in path.read_text().splitlines() if names.search(line)] == []

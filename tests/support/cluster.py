@@ -3,11 +3,9 @@
 import functools
 import os
 import pwd
-import shlex
 import shutil
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 from ctypes.util import find_library
 from pathlib import Path
@@ -91,10 +89,8 @@ def loopback_variables():
 class Cluster(Sshd):
     """One node with four H100s. The daemons, the login and the jobs all run without root."""
 
-    def __init__(self):
-        super().__init__(gpus=4)
-        if os.getuid() == 0:
-            self.user = ACCOUNT
+    def __init__(self, **options):
+        super().__init__(gpus=4, user=ACCOUNT if os.getuid() == 0 else None, **options)
 
     def settings(self):
         return {
@@ -208,7 +204,7 @@ class Cluster(Sshd):
             (self.root / "real" / command).symlink_to(which(command))
             self._install("slurm-wrapper.sh", self.bin / command)
         (self.bin / "srun").symlink_to(which("srun"))
-        self._write(self.bin / "python3", f'#!/bin/sh\nexec {shlex.quote(self._python())} "$@"\n', 0o755)
+        self._add_python()
         self._clear_records()
 
     def _environment(self):
@@ -225,16 +221,6 @@ class Cluster(Sshd):
         self._slurmd = self._serve([which("slurmd"), "-D", "-N", "node1"], self._node_port, env)
         super()._start()
         wait_until(lambda: self.slurm("sinfo", "-h", "-p", "gpu", "-o", "%T") == "idle\n", self._explain)
-
-    def _python(self):
-        for python in ("/usr/bin/python3", "/usr/local/bin/python3", os.path.realpath(sys.executable)):
-            check = [python, "-I", "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
-            try:
-                if subprocess.run(check, cwd="/", capture_output=True, **self._identity()).returncode == 0:
-                    return python
-            except OSError:
-                continue
-        raise RuntimeError(f"{self.user} can run no Python of 3.11 or later: install one under /usr.")
 
     def _state(self, job):
         return next((entry["state"] for entry in self.queue() if entry["id"] == str(job)), None)

@@ -123,9 +123,10 @@ class Sshd:
 
     host = HOST
 
-    def __init__(self, gpus=1, host_keys=("ed25519", "rsa")):
-        self.gpus, self._host_keys = gpus, host_keys
-        self.user = pwd.getpwuid(os.getuid()).pw_name
+    def __init__(self, gpus=1, host_keys=("ed25519", "rsa"), user=None, config=(), variables=None):
+        """`config` has lines of sshd_config that come before the rig's, and `variables` are for every session."""
+        self.gpus, self._host_keys, self._config, self._variables = gpus, host_keys, config, variables or {}
+        self.user = user or pwd.getpwuid(os.getuid()).pw_name
 
     def __enter__(self):
         with contextlib.ExitStack() as self._cleanup:
@@ -153,6 +154,15 @@ class Sshd:
             *("-oIdentityAgent=none", "-oKexAlgorithms=curve25519-sha256"),
             f"{self.user}@{self.host}",
         ]
+
+    def ssh_config(self, alias, *more):
+        """A block of a user's ~/.ssh/config. Lines in `more` come first, and so win."""
+        lines = [f"HostName {self.host}", f"Port {self.port}", f"User {self.user}", f'IdentityFile "{self.key_file}"']
+        lines += [f'UserKnownHostsFile "{self.root}/known_hosts"', "KexAlgorithms curve25519-sha256"]
+        return f"Host {alias}\n" + "".join(f"  {line}\n" for line in (*more, *lines))
+
+    def logins(self):
+        return self._sshd.log.read_text().count("Accepted ")
 
     def run(self, command, stdin="", timeout=60):
         """Run a shell command over SSH. Returns a CompletedProcess with text, whatever its status."""
@@ -204,6 +214,7 @@ class Sshd:
 
         variables = " ".join(f'"{name}={value}"' for name, value in self._environment().items())
         config = [
+            *self._config,
             f"ListenAddress {self.host}:{self.port}",
             *(f'HostKey "{self.root}/host_key_{kind}"' for kind in self._host_keys),
             f'AuthorizedKeysFile "{self.root}/authorized_keys"',
@@ -222,6 +233,15 @@ class Sshd:
         ]
         self._write("sshd_config", "\n".join(config) + "\n")
 
+    def _add_python(self):
+        for python in ("/usr/bin/python3", "/usr/local/bin/python3", os.path.realpath(sys.executable)):
+            check = [python, "-I", "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
+            with contextlib.suppress(OSError):
+                if subprocess.run(check, cwd="/", capture_output=True, **self._identity()).returncode == 0:
+                    self._write(self.bin / "python3", f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n', 0o755)
+                    return
+        raise RuntimeError(f"{self.user} can run no Python of 3.11 or later: install one under /usr.")
+
     def _environment(self):
         return {
             "HOME": str(self.home),
@@ -231,6 +251,7 @@ class Sshd:
             "SHLVL": "1",
             "UV_OFFLINE": "1",
             "UV_PYTHON_DOWNLOADS": "never",
+            **self._variables,
         }
 
     def _start(self):

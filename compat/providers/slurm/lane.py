@@ -1,7 +1,8 @@
 """`providers.slurm.lane` of the first release."""
 
 from gpuladder.lanes.slurm import lane
-from gpuladder.lanes.slurm.lane import CANNOT_STOP, T
+from gpuladder.lanes.slurm.lane import CANNOT_STOP
+from gpuladder.lanes.slurm.login_node import T
 from ladder._forwarding import add_lane_names, forward
 
 __all__ = ["CANNOT_STOP", "SlurmLane", "T"]

@@ -17,7 +17,7 @@ class LoginNode:
         self.address = self._node.address
 
     def connect(self) -> Connection:
-        return self._node.connect().connection
+        return self._node.login.connect()
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
         return self._node.run(*words, stdin=stdin, folder=folder)

@@ -1,56 +1,53 @@
-"""Running SLURM's commands on a login node, whose shell may print anything before and after."""
+"""Running SLURM's commands on a login node."""
 
-import re
 import shlex
-import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
 
 from gpuladder.core.clock import Clock
-from gpuladder.core.errors import CouldNotAskError, CredentialsError, OutcomeUnknownError
-from gpuladder.core.expiry import clock_offset
+from gpuladder.core.errors import CloudError, CouldNotAskError
 from gpuladder.core.records import Address, Site
-from gpuladder.remote.host import Host
-from gpuladder.remote.openssh import LoginRefusedError, Result
-from gpuladder.remote.shell import remote_script
+from gpuladder.remote.openssh import Result
+from gpuladder.remote.shell import script
+from gpuladder.remote.site_login import SiteLogin
 
-_FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+) (\d+)>", re.DOTALL)
-# The user's own defaults would change what we ask for, or hide our job.
-_ENVIRONMENT = {"unset_prefixes": "SBATCH_ SQUEUE_ SCANCEL_ SINFO_", "variable": "SLURM_TIME_FORMAT=%s"}
+T = TypeVar("T")
+
+TRIES = 3
+SECOND_LOOK_SECONDS = 0.5
 
 
 class LoginNode:
     def __init__(self, site: Site, clock: Clock) -> None:
         access, self._clock = site.access, clock
-        # From this computer's clock to the cluster's. None until it has answered.
-        self.clock_offset: float | None = None
-        self.address = Address(
+        address = Address(
             host=access["host"],
-            port=int(access["port"]),
+            port=int(access["port"] or 0),
             user=access["user"],
             key_file=access["key"],
-            host_key=access["hostKey"] or site.identity.get("hostKey"),
+            host_key=access["hostKey"] or None,
+            own_ssh=True,
         )
-        self._host: Host | None = None
-        self._connecting = threading.Lock()
-
-    def connect(self) -> Host:
-        """One login serves the whole run, since clusters limit their rate."""
-        with self._connecting:
-            if self._host is None or not self._host.connection.alive:
-                try:
-                    self._host = Host(self.address)
-                except LoginRefusedError as error:
-                    raise CredentialsError(f"{error}. Check the cluster's `user` and `key`.") from None
-            return self._host
+        # One login serves the whole run, since clusters limit their rate.
+        self.login = SiteLogin(address, site.identity, clock)
+        self.address = self.login.address
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
         values = {"command": shlex.join(words), "input": stdin, "folder": folder}
-        framed_command = remote_script("framed", values | _ENVIRONMENT)
-        sent = self._clock.now()
-        output = self.connect().run("bash -s", stdin=framed_command, seconds=120).output
-        if framed := _FRAME.search(output):
-            self.clock_offset = clock_offset(sent, self._clock.now(), int(framed[3]))
-            return Result(int(framed[2]), framed[1].strip())
-        if "<gpuladder>" in output:
-            raise OutcomeUnknownError(f"the answer of {self.address.host} was cut short")
-        said = " ".join(output.split())[-200:]
-        raise CouldNotAskError(f"the key allows no shell on {self.address.host}: {said or 'no output'}")
+        return self.login.run(script(Path(__file__).with_name("command.sh"), values))
+
+    def read(self, parse: Callable[[str], T], *words: str) -> T:
+        """For a command that changes nothing, and so can be tried again."""
+        for attempt in range(TRIES):
+            self._clock.sleep(attempt * SECOND_LOOK_SECONDS)
+            try:
+                result = self.run(*words)
+                if result.status == 0:
+                    return parse(result.output)
+                if result.status == 127 or "not found" in result.output:
+                    raise CloudError(f"On {self.address.host}: {result.output}. Check its entry in `clusters`.")
+                reason = f"{words[0]} failed: {result.output[:200]}"
+            except CouldNotAskError as error:
+                reason = str(error)
+        raise CouldNotAskError(reason)

@@ -4,6 +4,7 @@ import re
 from urllib.parse import parse_qsl, urlencode
 
 from gpuladder.core.errors import CouldNotAskError
+from gpuladder.core.expiry import rfc3339
 from gpuladder.core.gpus import card_named
 from gpuladder.core.records import Machine, Marker, Rung, Status
 
@@ -27,7 +28,8 @@ _STATUS: dict[str, Status] = {"RUNNING": "running", "COMPLETING": "stopping"}
 
 
 def comment(marker: Marker, rung: Rung) -> str:
-    return _COMMENT + urlencode(marker.fields() | {"card": rung.gpu_type, "gpus": rung.gpu_count})
+    """`door` says that the job is entered through join.sh, as the first release's were not."""
+    return _COMMENT + urlencode(marker.fields() | {"card": rung.gpu_type, "gpus": rung.gpu_count, "door": 1})
 
 
 def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
@@ -56,6 +58,8 @@ def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
             ceiling=(_number(end) or None) if running else None,
             # Ours are never requeued.
             never_ran=state == "PENDING",
+            waiting=_waiting(reason, _number(start)) if state == "PENDING" else None,
+            options={"door": fields["door"]} if "door" in fields else None,
         )
         jobs[job_id] = (None if state in _ENDED else machine, reason)
     return jobs
@@ -63,11 +67,22 @@ def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
 
 def parse_limit(output: str) -> float | None:
     """A partition's MaxTime in seconds, from `scontrol show partition`; None for no limit."""
-    found = re.search(r"\bMaxTime=(?:UNLIMITED|INFINITE|(?:(\d+)-)?(\d+):(\d+):(\d+))", output)
+    found = re.search(r"\bMaxTime=(UNLIMITED|INFINITE|[\d-]+:\d+:\d+)", output)
     if found is None:
         raise CouldNotAskError(f"scontrol's answer makes no sense: {output[:100]!r}")
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return seconds_in(found[1])
+
+
+def seconds_in(limit: str) -> float | None:
+    """A time limit as SLURM prints it; None for no limit."""
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups()) if found else (0, 0, 0, 0)
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds or None
+
+
+def _waiting(reason: str, start: int) -> str:
+    estimate = f"SLURM expects it to start at {rfc3339(start)}" if start else "SLURM has no estimate of its start yet"
+    return f"pending{f' ({reason})' if reason != 'None' else ''}; {estimate}"
 
 
 def _number(text: str) -> int:

@@ -21,7 +21,8 @@ class SlurmSpec(LaneSpec[SlurmSettings]):
     name, title, noun = "slurm", "SLURM", "job"
     settings = SlurmSettings
     how_to_set_up = "set `clusters`"
-    check_names = ("host-key",)
+    # The first release had a check `host-key`, which a user's `skipChecks` may still name.
+    check_names = ("slurm-version", "host-key")
     can_stop = False
     watchdog = Path(__file__).with_name("watchdog.sh")
     no_login_hint = "The cluster must allow `srun --jobid N --overlap` from its login node."
@@ -49,7 +50,9 @@ class SlurmSpec(LaneSpec[SlurmSettings]):
                 for ours in sorted(cluster.gpus, key=lambda ours: known_card(ours).memory_gb or 0):
                     card, gres = replace(known_card(ours), name=card_named(ours).name), cluster.gpus[ours]
                     for count in settings.gpu_counts:
-                        yield self._job(f"{name}_{gres}", cluster, settings, Gpus(card, count), gres)
+                        yield self._job(
+                            f"{name}_{gres or card.rung or card.name}", cluster, settings, Gpus(card, count), gres
+                        )
             else:
                 yield self._for_the_intent(name, cluster, settings)
 
@@ -101,9 +104,11 @@ def local_key_file(recorded: str) -> Path:
 
 
 def cluster_site(cluster: Cluster) -> Site:
-    access = {"host": cluster.host, "port": str(cluster.port), "user": cluster.user}
+    port = str(cluster.port) if "port" in cluster.model_fields_set else ""
+    access = {"host": cluster.host, "port": port, "user": cluster.user or ""}
     access |= {"key": cluster.key or "", "hostKey": cluster.host_key or ""}
-    return Site(key=f"slurm:{cluster.user}@{cluster.host}:{cluster.port}", lane="slurm", access=access)
+    user = f"{cluster.user}@" if cluster.user else ""
+    return Site(key=f"slurm:{user}{cluster.host}:{cluster.port}", lane="slurm", access=access)
 
 
 SPEC = SlurmSpec()

@@ -100,6 +100,20 @@ record() {
   git config gpuladder.request "$request"
 }
 
+# The cache is brought up to date with this machine's own credentials, so it gives nobody what they could not clone.
+clone_through_cache() (
+  cached=$GPULADDER_REPOSITORIES/$(sha256sum <<<"$repo" | cut -c1-32).git
+  (umask 077 && mkdir -p "$GPULADDER_REPOSITORIES")
+  exec 9>>"$cached.lock"
+  flock 9
+  [[ -e $cached/HEAD ]] || git init --quiet --bare "$cached"
+  git -C "$cached" -c gc.autoDetach=false fetch --quiet --prune --force -- "$url" 'refs/heads/*:refs/heads/*' 'refs/tags/*:refs/tags/*'
+  default=$(git ls-remote --symref -- "$url" HEAD | sed -n 's/^ref: \(.*\)\tHEAD$/\1/p')
+  [[ -z $default ]] || git -C "$cached" symbolic-ref HEAD "$default"
+  git clone --quiet -- "$cached" "$1"
+  git -C "$1" config remote.origin.url "$url"
+)
+
 # Made beside its place and then moved there, so that a failed clone leaves nothing that looks like work.
 first_checkout() {
   local partial=$GPULADDER_CHECKOUT.partial
@@ -107,6 +121,8 @@ first_checkout() {
   rm -rf "$partial"
   if [[ $auth == upload ]]; then
     git -c init.defaultBranch=main init --quiet "$partial"
+  elif [[ -n ${GPULADDER_REPOSITORIES-} ]]; then
+    clone_through_cache "$partial"
   else
     git clone --quiet --filter=blob:none -- "$url" "$partial"
   fi

@@ -14,6 +14,7 @@ note() { echo "$1" >>"$NOTES"; }
 
 install_package() {
   local as_root=(sudo -n)
+  [[ -z ${GPULADDER_BORROWED-} ]] || fail "$HOSTNAME has no $1, and gpuladder installs no package on a computer that it borrows."
   ((EUID)) || as_root=()
   "${as_root[@]}" apt-get -o DPkg::Lock::Timeout=300 update -q &&
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qy "$1"

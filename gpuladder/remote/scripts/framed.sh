@@ -1,13 +1,7 @@
 # shellcheck shell=bash
-# Runs one command on a cluster's login node. Its output, its status and the node's time are framed, because the
-# user's start-up files may print anything before and after.
-: "${command:?}" "${input?}" "${folder?}" "${unset_prefixes?}" "${variable:?}"
-for prefix in $unset_prefixes; do
-  for name in $(compgen -e "$prefix"); do unset "$name"; done
-done
-export "${variable?}"
+# Runs a script in the user's own login. Its output and status, the time and the user are framed, because start-up
+# files may print anything before and after.
+: "${script:?}"
 echo '<gpuladder>'
-{
-  { [[ -z $folder ]] || { mkdir -p "$folder" && cd "$folder"; }; } && eval "timeout 100 $command"
-} <<<"$input" 2>&1
-printf '\n</gpuladder %s %s>\n' $? "$(date +%s)"
+(eval "$script") </dev/null 2>&1
+printf '\n</gpuladder %s %(%s)T %s>\n' $? -1 "$(id -un)"

@@ -11,16 +11,11 @@ fault() {
 
 check_gpus() {
   local listing sizes size
-  listing=$(nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits) || {
+  listing=$(our_gpus memory.total) || {
     fault "nvidia-smi failed: $listing"
     return
   }
   read -ra sizes <<<"${listing//$'\n'/ }"
-  # Where a cluster does not hide other jobs' GPUs, this variable alone says which are ours.
-  if [[ ${CUDA_VISIBLE_DEVICES-} =~ ^[0-9,]+$ ]]; then
-    local ours=${CUDA_VISIBLE_DEVICES//[0-9]/}
-    sizes=("${sizes[@]:0:${#ours}+1}")
-  fi
   ((${#sizes[@]} == gpu_count)) || fault "The machine shows ${#sizes[@]} GPUs, but $gpu_count were rented."
   for size in "${sizes[@]}"; do
     [[ $size =~ ^[0-9]+$ && $size -ge $gpu_mib ]] || fault "A GPU has $size MiB of memory, but the rented card has at least $gpu_mib."

@@ -54,6 +54,7 @@ grep -qxF "$hook" .bashrc || printf '\n%s\n' "$hook" >>.bashrc
 
 command -v git >/dev/null || install_package git
 if ! command -v uv >/dev/null; then
+  command -v curl >/dev/null || install_package curl
   curl -fsSL --retry 3 -- "$uv_installer" | UV_INSTALL_DIR=$HOME/.local/bin UV_NO_MODIFY_PATH=1 sh
 fi
 git --version

@@ -6,6 +6,7 @@
 # Each lane's own watchdog.sh comes before this file, and defines:
 #   end stop|terminate   stops or deletes this machine, as far as the lane can
 #   api_works            only if `end` calls an API: whether that API answers
+#   each_turn            optional: whatever else it does with the terms, each time that they have been read
 # It may also set `stop_erases`, for a machine whose workspace would not outlive a stop.
 : "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
 : "${await_run:?}" "${has_gpus?}"
@@ -76,7 +77,7 @@ guard_passes() {
 # A GPU that cannot be asked may be working.
 gpu_in_use() {
   local use
-  use=$(timeout 20 nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits) || return 0
+  use=$(our_gpus utilization.gpu) || return 0
   [[ ${use//[[:space:]0]/} ]]
 }
 
@@ -230,6 +231,7 @@ main() {
     # On a VM's first boot, the login may not have existed yet.
     [[ ${counting-} ]] || { count_sessions && counting=yes; }
     read_state
+    ! declare -F each_turn >/dev/null || each_turn
     tend_run
     if overdue; then
       gate overdue terminate

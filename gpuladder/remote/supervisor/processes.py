@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import secrets
 import shlex
 import signal
@@ -20,6 +21,7 @@ _KEEPER = Path(__file__).parents[1] / "scripts" / "keeper.sh"
 # Finds the command's processes even if the keeper has been killed.
 _MARKER = "GPULADDER_PROCESS_TREE"
 _PR_SET_CHILD_SUBREAPER = 36
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,23 @@ class ProcessTree:
 def session_script(job: Job, command: str, variables: Mapping[str, str]) -> str:
     """Runs a shell line as an SSH session would: in the checkout, with the .env."""
     given = {**job.env, "GPULADDER_RUN_ID": job.run_id, **variables}
+    if (ours := our_gpus()) and _VISIBLE in given:
+        # The user counts from 0 among the machine's cards, and must not get at a colleague's.
+        given[_VISIBLE] = ",".join(
+            ours[int(at)] for at in re.findall(r"(?<![\w-])\d+", given[_VISIBLE]) if int(at) < len(ours)
+        )
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in given.items())
     return (
         "export GPULADDER_SESSION=run PYTHONUNBUFFERED=1\n"
         '. ~/.gpuladder/session.sh && cd "$GPULADDER_CHECKOUT" || exit\n'
         f"export {exports}\neval -- {shlex.quote(command)}\n"
     )
+
+
+def our_gpus() -> list[str]:
+    """The indexes of the machine's cards on a computer that it shares. It is empty where all are ours."""
+    visible = os.environ.get(_VISIBLE, "")
+    return visible.split(",") if re.fullmatch(r"[\d,]+", visible) else []
 
 
 def inherited_variables(job: Job) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """Whether a run has stalled: its log, its files, its GPUs and its processes have all been quiet together."""
 
+import re
 import subprocess
 import threading
 import time
 from collections.abc import Callable
 
-from gpuladder.remote.supervisor.processes import ProcessTree
+from gpuladder.remote.supervisor.processes import ProcessTree, our_gpus
 
 # Of one core. Waiting in a loop takes less.
 _BUSY_SHARE = 0.02
@@ -29,9 +30,11 @@ def watch_for_stall(
 
 def _gpu_is_busy() -> bool:
     """A GPU that has hung takes nvidia-smi with it, so no answer is no sign of work."""
-    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+    query = ["nvidia-smi", "--query-gpu=index,utilization.gpu", "--format=csv,noheader,nounits"]
     try:
         shown = subprocess.run(query, capture_output=True, timeout=20, check=True).stdout
     except (OSError, subprocess.SubprocessError):
         return False
-    return any(word.isdigit() and int(word) for word in shown.split())
+    ours = our_gpus()
+    rows = re.findall(r"(?m)^(\d+), *(\d+)", shown.decode(errors="replace"))
+    return any(int(use) for index, use in rows if not ours or index in ours)

@@ -9,5 +9,5 @@ if [[ $command == */sftp-server* && -x ${command% } ]]; then exec "${command% }"
 if [[ -n ${RIG_BANNER-} ]]; then echo "$RIG_BANNER"; fi
 
 # Under sshd, bash reads ~/.bashrc only when it is the outermost shell.
-if [[ -n $command ]]; then exec env -u SHLVL /bin/bash -c "$command"; fi
+if [[ -n $command ]]; then exec env -u SHLVL "${RIG_SHELL:-/bin/bash}" -c "$command"; fi
 exec env -u SHLVL /bin/bash -l

@@ -1,0 +1,1 @@
+"""The lane for a lab's own servers."""

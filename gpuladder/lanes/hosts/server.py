@@ -1,0 +1,111 @@
+"""Asking one host: each question is a verb of ask.sh, and each answer some lines."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from gpuladder.core.clock import Clock
+from gpuladder.core.errors import CouldNotAskError, OutcomeUnknownError
+from gpuladder.core.records import Address, Machine, Marker, Site, Status
+from gpuladder.lanes.hosts.cards import Hardware, HostCard
+from gpuladder.remote.openssh import HostKeyError
+from gpuladder.remote.own_home import own_home_functions
+from gpuladder.remote.shell import assignments
+from gpuladder.remote.site_login import SiteLogin
+
+# How much longer than the limit on connecting a whole login may take.
+_SPARE_SECONDS = 2
+# A failure that took longer than this is a silence, and is remembered for a while.
+_SLOW_SECONDS, _REMEMBERED_SECONDS = 1.9, 45
+_STATUS: dict[str, Status] = {"held": "running", "kept": "stopped", "ending": "stopping"}
+
+
+def shell_file(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sh").read_text("utf-8")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """By its first word, the rest of each line."""
+
+    lines: Mapping[str, list[str]]
+
+    def first(self, word: str) -> str:
+        return next(iter(self.lines.get(word, ())), "")
+
+    def machines(self, site: Site) -> list[Machine]:
+        return [_machine(site, *line.split(" ", 4)) for line in self.lines.get("machine", ())]
+
+    def hardware(self) -> Hardware:
+        cpus, kib = map(int, self.first("size").split())
+        cards = tuple(HostCard.read(*line.split(" ", 3)) for line in self.lines.get("card", ()))
+        return Hardware(cpus, round(kib / 2**20, 1), cards, tuple(self.lines.get("lacks", ())), self.first("trouble"))
+
+
+class Server:
+    def __init__(self, site: Site, clock: Clock) -> None:
+        address = Address(host=site.access["host"], port=0, user="", key_file="", own_ssh=True)
+        self.login, self._clock = SiteLogin(address, site.identity, clock, _SPARE_SECONDS), clock
+        self._known_computer, self._computer = site.identity.get("computer"), ""
+        # The user's real one, once the host has answered.
+        self.home = ""
+        self._greeting = threading.Lock()
+        self._silence: tuple[float, CouldNotAskError] | None = None
+
+    def identity(self) -> dict[str, str]:
+        self.greet()
+        return self.login.identity() | {"computer": self._computer}
+
+    def greet(self) -> None:
+        """Logs in, unless that has been done. A host that has let us wait in vain is not waited for again at once."""
+        with self._greeting:
+            if self._silence and self._clock.now() < self._silence[0]:
+                raise CouldNotAskError(str(self._silence[1]))
+            began = self._clock.now()
+            try:
+                if not (self._computer and self.login.is_open):
+                    answer = self._ask("greet", {}, self.login.connect().dial_seconds + _SPARE_SECONDS)
+                    self._computer, self.home = answer.first("computer"), answer.first("home")
+            except (CouldNotAskError, HostKeyError) as error:
+                # Nothing was sent that could have taken effect.
+                failure = CouldNotAskError(str(error))
+                if self._clock.now() - began > _SLOW_SECONDS:
+                    self._silence = self._clock.now() + _REMEMBERED_SECONDS, failure
+                raise failure from None
+
+    def ask(self, verb: str, values: Mapping[str, object], seconds: float = 120) -> Answer:
+        self.greet()
+        return self._ask(verb, values, seconds)
+
+    def _ask(self, verb: str, values: Mapping[str, object], seconds: float) -> Answer:
+        host, functions = self.login.address.host, own_home_functions() + shell_file("claims")
+        given = {**values, "verb": verb, "functions": functions, "known_computer": self._known_computer}
+        result = self.login.run(assignments(given) + shell_file("ask"), seconds)
+        lines: dict[str, list[str]] = {}
+        for word, _, rest in (line.partition(" ") for line in result.output.splitlines()):
+            lines.setdefault(word, []).append(rest)
+        if result.status or "done" not in lines:
+            raise OutcomeUnknownError(f"on {host}: {' '.join(result.output.split())[-300:] or 'no answer'}")
+        return Answer(lines)
+
+
+def _machine(site: Site, claim_id: str, state: str, started: str, record: str, folder: str) -> Machine:
+    fields = dict(parse_qsl(record))
+    return Machine.model_validate(
+        {
+            key: fields[key]
+            for key in ("name", "gpuType", "gpuCount", "gpuMemoryGb", "cpus", "memoryGb")
+            if key in fields
+        }
+        | {
+            "id": claim_id,
+            "status": _STATUS[state],
+            "zone": site.access["host"],
+            "started": started,
+            "costPerHour": 0,
+            "marker": Marker.read(fields),
+            "options": {"folder": folder, "site": fields.get("site", ""), "cache": fields.get("cache", "")},
+        }
+    )

@@ -1,0 +1,84 @@
+"""What the rest of gpuladder knows about the hosts lane."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gpuladder.core.clock import Clock
+from gpuladder.core.gpus import A100_40, KNOWN_CARDS, NO_GPU, Card, Gpus, cards_typed_as
+from gpuladder.core.intents import general_gpus
+from gpuladder.core.lane import Lane
+from gpuladder.core.records import Claim, Rung, Site
+from gpuladder.lanes.hosts.settings import HostsSettings
+from gpuladder.lanes.spec import LaneSpec
+
+
+class HostsSpec(LaneSpec[HostsSettings]):
+    name, title, noun = "hosts", "own hosts", "claim"
+    settings = HostsSettings
+    how_to_set_up = "set `hosts`"
+    can_stop = False
+    is_shown_unless_set_up = False
+    sites_come_and_go = True
+    watchdog = Path(__file__).with_name("watchdog.sh")
+
+    def sites(self, settings: HostsSettings, environ: Mapping[str, str]) -> list[Site]:
+        return [site_of(host) for host in settings.hosts]
+
+    def gpus(self, settings: HostsSettings) -> tuple[Gpus, ...]:
+        """A lab has whatever it once bought, so any card will do that is as large and as new as the intent's."""
+        intent = settings.all_intents[settings.intent]
+        sized = intent.sized_gpus
+        named = settings.with_overrides(
+            sized, general_gpus(settings.intent, settings.all_intents, settings.translations)
+        )
+        if settings.gpu:
+            return named
+        if settings.gpu_type:
+            alike = (Gpus(card, named[0].count) for card in cards_typed_as(settings.gpu_type))
+            return tuple(dict.fromkeys((*named, *alike)))
+        least = [*named, *([Gpus(A100_40, named[0].count)] if sized and intent.allow_a100_40 else [])]
+        others = (
+            Gpus(card, asked.count)
+            for asked in least
+            for card in KNOWN_CARDS
+            if _is_as_good(card, asked.card, any_with_bf16=intent.allow_a100_40)
+        )
+        return tuple(dict.fromkeys((*named, *others)))
+
+    def rungs(self, settings: HostsSettings) -> Iterator[Rung]:
+        """Only a host can say which cards it has, so these name none."""
+        for host in settings.hosts:
+            yield self.unasked(site_of(host), settings)
+
+    def unasked(self, site: Site, settings: HostsSettings, **more: object) -> Rung:
+        count = next((gpus.count for gpus in self.gpus(settings)), 0)
+        return self.rung(rung_name(site), site.key, Gpus(Card(""), count), price=0.0, **more)
+
+    def open(self, site: Site, clock: Clock) -> Lane:
+        from gpuladder.lanes.hosts.lane import HostsLane
+
+        return HostsLane(site, clock)
+
+    def cache_folder(self, claim: Claim) -> str | None:
+        return (claim.machine.options or {}).get("cache") or None
+
+
+def site_of(host: str) -> Site:
+    return Site(key=f"hosts:{host}", lane="hosts", access={"host": host})
+
+
+def rung_name(site: Site, card: Card = NO_GPU) -> str:
+    """`card` tells apart the rungs of a host that has several kinds."""
+    parts = ["hosts", site.access["host"].removeprefix("ssh://"), *([card.rung or card.name] * (card != NO_GPU))]
+    return re.sub(r"[^\w.@-]+", "_", "_".join(parts))
+
+
+def _is_as_good(card: Card, asked: Card, any_with_bf16: bool) -> bool:
+    if asked.memory_gb is None or asked.capability is None or card.has_arm_host:
+        return False
+    is_as_new = card.has_bf16 if any_with_bf16 else (card.capability or 0) >= asked.capability
+    return is_as_new and (card.memory_gb or 0) >= asked.memory_gb
+
+
+SPEC = HostsSpec()

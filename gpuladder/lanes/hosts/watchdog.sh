@@ -1,0 +1,21 @@
+# shellcheck shell=bash disable=SC1091,SC2154,SC2034
+# The hosts part of the watchdog. The host is borrowed, so an end is only ever that of our claim.
+. "${folder:?}/library"
+
+# Where a cloud would stop a machine and keep its disk, this gives back the cards and keeps the files.
+end() {
+  if [[ $1 == terminate ]]; then release ending; else release kept; fi && exit 0
+}
+
+# Tells the other users of an extension. It also writes the claim again if somebody has cleared it away.
+each_turn() {
+  local state until pid born cards at due=$((expires + grace))
+  if ! read_claim "$claims/${folder##*-}" || [[ $until != "$due" || $pid != "$$" ]]; then
+    lock || return
+    read_claim "$claims/${folder##*-}" || state=held
+    birth_of $$
+    read -r cards <"$folder/cards"
+    [[ $state == ending || ! -e $folder/record ]] || { state=held until=$due pid=$$ born=$born_now && write_claim; }
+    unlock
+  fi
+}

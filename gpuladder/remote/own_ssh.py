@@ -1,0 +1,152 @@
+"""A login as the user's own `ssh` makes it: with their configuration, jumps, certificates, agent and open master."""
+
+import base64
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderError, SettingsError
+from gpuladder.core.records import Address
+from gpuladder.local.ssh_config import ONLY_A_COMMAND, destination
+from gpuladder.remote.openssh import (
+    DIAL_SECONDS,
+    LOGGED_IN,
+    MASTER_OPTIONS,
+    Connection,
+    HostKeyError,
+    LoginRefusedError,
+    find_ssh,
+)
+from gpuladder.remote.shell import SCRIPTS
+
+# Printed before a command starts, since a login's start-up files may print first.
+_BEGINS = b"gpuladder-begins\n"
+# As no_prompt.sh prints it.
+_PROMPTED = "gpuladder-prompt "
+
+
+def configured(address: Address) -> dict[str, str]:
+    """The options that the user's `ssh` has for this destination, by their names in lower case."""
+    try:
+        shown = subprocess.run(
+            [find_ssh(), "-G", *destination(address)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=DIAL_SECONDS,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise CouldNotAskError(f"`ssh -G {address.host}` gave no answer in {DIAL_SECONDS} s") from None
+    if shown.returncode:
+        raise SettingsError(f"`ssh {address.host}` cannot start: {os.fsdecode(shown.stderr).strip()}")
+    return dict(line.partition(" ")[::2] for line in os.fsdecode(shown.stdout).splitlines())
+
+
+class OwnConnection(Connection):
+    """It never prompts, on any hop. Where the user has a ControlMaster open it borrows that, and never closes it."""
+
+    def __init__(self, address: Address, spare_seconds: float = 2 * DIAL_SECONDS) -> None:
+        """`spare_seconds` is how long a login may take beyond the limit on connecting."""
+        self._configured = configured(address)
+        given = self._configured.get("connecttimeout", "")
+        self.dial_seconds = int(given) if given.isdecimal() and int(given) else DIAL_SECONDS
+        self._spare_seconds = spare_seconds
+        super().__init__(address)
+
+    def start(self, command: str, stdin: int | IO[bytes], stderr: int = subprocess.STDOUT) -> subprocess.Popen[bytes]:
+        """The user's shell may be tcsh or fish. All shells read this line alike."""
+        encoded = base64.b64encode(command.encode(errors="surrogateescape")).decode()
+        return super().start(f"""bash --norc -c 'eval "$(echo {encoded} | base64 -d)"'""", stdin, stderr)
+
+    def host_key_for_steps(self) -> str | None:
+        """Its steps do not go through pulumi-command, so any kind of key will do."""
+        return self.host_key
+
+    def _start_merged(
+        self, command: str, stdin: int | IO[bytes], noise: int = subprocess.PIPE
+    ) -> subprocess.Popen[bytes]:
+        return self.start(f"exec 2>&1; echo; echo {_BEGINS.decode()}{command}", stdin, noise)
+
+    def _own_output(self, stdout: bytes, noise: bytes | None) -> bytes:
+        """Where the command never began, the noise is what says why."""
+        _, began, output = stdout.partition(_BEGINS)
+        return output if began else stdout + (noise or b"")
+
+    def _own_lines(self, stdout: IO[bytes]) -> Iterable[bytes]:
+        return stdout if _BEGINS in stdout else ()
+
+    def _master(self, host_key_kinds: str) -> list[str]:
+        host_key_options = self._pin()
+        if self._borrow_open_master():
+            return ["echo", LOGGED_IN]
+        options = [*MASTER_OPTIONS, *ONLY_A_COMMAND, *host_key_options, *self._identity()]
+        options += [f"ConnectTimeout={self.dial_seconds}", "ControlPersist=no", "ControlMaster=yes", "LogLevel=INFO"]
+        return [find_ssh(), "-S", "socket", "-N", *(f"-o{option}" for option in options), *destination(self._address)]
+
+    def _borrow_open_master(self) -> bool:
+        path, link = Path(self._configured.get("controlpath", "none")), self._folder / "socket"
+        if not path.is_socket():
+            return False
+        link.symlink_to(path.absolute())
+        with suppress(subprocess.TimeoutExpired):
+            check = [*self._ssh, "-O", "check", "--", self._address.host]
+            if not subprocess.run(check, cwd=self._folder, capture_output=True, timeout=5).returncode:
+                return True
+        link.unlink()
+        return False
+
+    def _variables(self) -> dict[str, str]:
+        """Options do not reach the ssh that makes a jump, but these do. OpenSSH before 8.4 asks only with a DISPLAY."""
+        asker = {"SSH_ASKPASS": str(SCRIPTS / "no_prompt.sh"), "SSH_ASKPASS_REQUIRE": "force"}
+        return super()._variables() | asker | {"DISPLAY": os.environ.get("DISPLAY") or "none"}
+
+    def _login_seconds(self) -> float:
+        return self.dial_seconds + self._spare_seconds
+
+    def _pin(self) -> list[str]:
+        """A key that the user's files do not have is taken only at first contact, and is not written into them."""
+        options = super()._pin()
+        if self._address.host_key is None:
+            asks = self._configured.get("stricthostkeychecking") == "ask"
+            files = f"UserKnownHostsFile=known_hosts {self._configured.get('userknownhostsfile', '')}"
+            return [files, "UpdateHostKeys=no", *["StrictHostKeyChecking=accept-new"] * asks]
+        return options if self._address.host_key else []
+
+    def _identity(self) -> list[str]:
+        if not self._address.key_file:
+            return []
+        path, copy = Path(self._address.key_file).expanduser(), self._folder / "key"
+        copy.touch(0o600)
+        try:
+            self._copy_users_key(path, copy)
+        except CredentialsError:
+            # An agent may hold it, which ssh tells from the file's public part.
+            if not (os.environ.get("SSH_AUTH_SOCK") or "identityagent" in self._configured) or not path.exists():
+                raise
+        for ending in (".pub", "-cert.pub"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}{ending}", f"{copy}{ending}")
+        return ["IdentityFile=key", "IdentitiesOnly=yes"]
+
+    def _why_no_login(self, said: list[str]) -> GpuladderError:
+        ssh = f"`{' '.join(['ssh', *(word for word in destination(self._address) if word != '--')])}`"
+        if any("Host key verification failed" in line for line in said) and not self._address.host_key:
+            return HostKeyError(
+                f"The SSH host key of {self._where}, or of a jump on the way, is unknown or has changed. Run {ssh} "
+                "once, and check the key that it shows."
+            )
+        if any("Too many authentication failures" in line for line in said):
+            return LoginRefusedError(
+                f"{self._where} hung up before the agent had offered the right key. In ~/.ssh/config, give it "
+                "`IdentityFile` and `IdentitiesOnly yes`"
+            )
+        if asked := next((line for line in said if line.startswith(_PROMPTED) or "Permission denied (" in line), None):
+            return LoginRefusedError(
+                f"{self._where} does not let us in without a prompt ({asked.removeprefix(_PROMPTED).strip(' .:')}). "
+                f"Check that {ssh} works. Where it asks for a second factor, log in and leave a ControlMaster open"
+            )
+        return super()._why_no_login(said)

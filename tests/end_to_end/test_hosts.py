@@ -1,0 +1,182 @@
+"""The hosts lane on the real engine, against real sshd and two Unix users."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.world import SECOND
+
+slow = pytest.mark.slow
+
+
+def test_a_claim_comes_first_sees_its_own_cards_and_leaves_the_host_as_it_was(world, lab, on_lab):
+    lab.occupy(0)
+    lab.ada.run("setsid sleep 600 &>/dev/null &")
+    before, theirs = lab.ada.files(), lab.ada.processes()
+    world.up(intent="eval-h100", ref="feature", guard="test -e saved", **on_lab).ok()
+    outputs = world.outputs()
+    assert (outputs["lane"], outputs["costPerHour"], outputs["gpuType"], outputs["ready"]) == ("hosts", 0, "H100", True)
+    assert (outputs["host"], outputs["port"], outputs["user"]) == (lab.ada.host, lab.ada.port, lab.ada.user)
+    assert (outputs["commit"], world.machines()) == (world.commit_of("feature"), [])
+    assert lab.held() == {outputs["machineId"]: [1, 2]}
+
+    line = "echo $CUDA_VISIBLE_DEVICES $HF_TOKEN; uv run python train.py; env -i setsid sleep 601 &>/dev/null &"
+    assert world.cli("ssh", "156", "--", line).ok().stdout.split()[:3] == ["1,2", "hf_sandbox_sample_token", "training"]
+    (listed,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (listed["lane"], listed["gpuCount"], listed["state"]) == ("hosts", 2, "running")
+    world.cli("stop", "156").failed("cannot be stopped", code=78)
+
+    world.cli("terminate", "156", "--yes").failed(code=71)
+    world.ssh("touch saved").ok()
+    world.cli("terminate", "156", "--yes").ok()
+    world.until(lambda: lab.ada.processes() == theirs)
+    assert (lab.ada.files(), list(lab.claims.iterdir())) == (before, [])
+
+
+@slow
+def test_offers_doctor_and_cost_cover_it_and_files_travel(world, lab, on_lab, tmp_path):
+    lab.occupy(0, 1)
+    world.configure(**on_lab | {"hosts": "lab, ssh://127.0.0.1:1"})
+    first, second, *_ = world.cli("offers", "156", "--gpu", "40GB+:2", "--json").ok().json()["offers"]
+    assert (first["rung"], first["pricePerHour"], first["detail"]) == ("hosts_lab", 0, "6 of 8 free, 2 in use")
+    assert (second["lane"], second["stock"], "Connection refused" in second["detail"]) == ("hosts", "none", True)
+    checks = {it["check"]: it for it in world.cli("doctor", "156", "--json").ok().json()["checks"]}
+    assert "6 of 8 free" in checks["hosts:lab"]["detail"]
+    assert checks["hosts:ssh://127.0.0.1:1"]["warning"]
+
+    assert "bootstrap setup: done" in world.cli("provision", "156").ok().text
+    world.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes").ok()
+    world.cli("health", "156").ok()
+    world.cli("extend", "156").ok()
+    world.cli("keys", "156", "--push").ok()
+    world.cli("ssh-config", "--install").ok()
+    (tmp_path / "sent").write_text("content")
+    world.run("scp", tmp_path / "sent", "epm-issue-156:").ok()
+    world.run("rsync", "epm-issue-156:sent", tmp_path / "back").ok()
+    assert (tmp_path / "back").read_text() == "content"
+    world.destroy().ok()
+    (row,) = world.cli("cost", "--by", "lane", "--json").ok().json()["rows"]
+    assert (row["key"], row["dollars"], row["hours"] > 0) == ("hosts", 0, True)
+
+
+@slow
+def test_a_full_or_sleeping_host_is_a_missed_rung(world, lab, on_lab):
+    lab.occupy(*range(8))
+    world.configure(lanes="hosts", bootstrap=False, **on_lab)
+    world.cli("provision", "156").failed("0 of 8 free, 8 in use", code=75)
+    with lab.off():
+        world.cli("provision", "156").failed("down", code=75)
+        world.cli("doctor", "156").failed("Connection refused", code=69)
+        world.up(lanes="hosts,runpod", guard="true").ok()
+        assert world.outputs()["lane"] == "runpod"
+        assert "hosts:lab is left out" in world.cli("list").ok().text
+        world.cli("terminate", "156", "--yes", "--skip-guard").ok()
+    assert world.resources() == []
+    world.assert_nothing_left()
+
+
+@slow
+def test_a_host_that_holds_our_claim_is_never_gone_and_the_claim_outlives_a_reboot(world, lab, on_lab):
+    world.up(**on_lab).ok()
+    world.ssh("echo mine >notes").ok()
+    held = lab.held()
+    with lab.off():
+        for words in (["provision", "156"], ["list"], ["reap"], ["terminate", "156", "--yes"]):
+            assert "gone" not in world.cli(*words).failed("Connection refused", code=69).text
+    assert (world.machines(), lab.ada.processes()) == ([], [])
+    # Plain ssh, with no gpuladder on this side, starts the watchdog again.
+    assert world.ssh("cat notes; echo $CUDA_VISIBLE_DEVICES").ok().stdout == "mine\n0\n"
+    world.up().ok()
+    world.cli("health", "156").ok()
+    assert lab.held() == held
+
+
+@slow
+def test_expiry_ends_a_claim_with_the_laptop_off_and_a_failing_guard_keeps_the_files(world, lab, on_lab):
+    before = lab.ada.files()
+
+    def expire():
+        world.ssh("sed -i 's/ 600 / 0 /' ../.gpuladder/terms").ok()
+        world.until(lambda: not lab.held() and not lab.ada.processes())
+
+    world.up(ttlDays=SECOND, **on_lab).ok()
+    expire()
+    assert lab.ada.files() == before
+
+    world.up(guard="test -e saved").ok()
+    world.ssh("echo mine >notes").ok()
+    expire()
+    assert not any(b"hf_sandbox_sample_token" in (content or b"") for content in lab.ada.files().values())
+    assert [row["state"] for row in world.cli("list", "--json").ok().json()["machines"]] == ["stopped"]
+    world.cli("reap").failed("guarded", code=71)
+    world.cli("pull", "156", "notes").ok()
+    assert (world.project / "results" / "issue-156" / "notes").read_text() == "mine\n"
+
+    world.cli("extend", "156").ok()
+    lab.occupy(0)
+    world.cli("resume", "156").ok()
+    assert world.ssh("cat notes; echo $CUDA_VISIBLE_DEVICES; touch saved").ok().stdout == "mine\n1\n"
+    world.cli("terminate", "156", "--yes").ok()
+    assert lab.ada.files() == before
+
+
+@slow
+def test_a_run_is_pulled_and_released_also_after_it_has_given_its_cards_back(world, lab, on_lab):
+    before, result = lab.ada.files(), world.project / "results" / "issue-156" / "out"
+    lab.occupy(0, 1)
+    world.configure(gpuCount=2, graceMinutes=0.02, **on_lab)
+    command = ("run", "156", "--output", "out", "--env", "CUDA_VISIBLE_DEVICES=1,2")
+    world.cli(*command, "--", "echo $CUDA_VISIBLE_DEVICES >out").ok()
+    assert (result.read_text(), lab.ada.files()) == ("3\n", before)
+
+    world.cli("run", "156", "--output", "out", "--detach", "--", "sleep 2; echo later >out").ok()
+    world.until(lambda: not lab.held())
+    assert world.cli("status", "156", "--json").ok().json()["state"] == "succeeded"
+    world.cli("wait", "156").ok()
+    assert (result.read_text(), lab.ada.files()) == ("later\n", before)
+
+
+@slow
+def test_a_run_goes_on_after_a_reboot_and_the_reaper_ends_an_expired_claim(world, lab, on_lab):
+    world.configure(**on_lab)
+    world.cli("run", "156", "--keep", "--detach", "--", "[[ $GPULADDER_ATTEMPT == 2 ]] || sleep 600").ok()
+    with lab.off():
+        pass
+    status = world.cli("wait", "156", "--json").ok().json()
+    assert (status["state"], status["attempt"], len(lab.held())) == ("succeeded", 2, 1)
+
+    world.up("issue-157", ttlDays=SECOND, bootstrap=False, **on_lab).ok()
+    assert "issue-157: destroyed" in world.cli("reap").ok().text
+    assert list(lab.held()) == [world.outputs()["machineId"]]
+
+
+@slow
+def test_a_colleagues_busy_card_does_not_keep_an_idle_claim(world, lab, on_lab):
+    lab.occupy(0)
+    world.up(idleMinutes=0.1, **on_lab).ok()
+    world.until(lambda: not lab.held())
+    assert len(lab.ada.folders()) == 1
+
+
+@slow
+def test_a_cache_outlives_the_claim_and_follows_the_repository(world, lab, on_lab):
+    cache = lab.ada.root / "tmp" / "cache"
+    for ref in (None, "feature"):
+        world.up(hostsCache=str(cache), ref=ref, **on_lab).ok()
+        assert world.outputs()["commit"] == world.commit_of(ref or "HEAD")
+        shown = world.ssh("git remote get-url origin; echo $UV_CACHE_DIR; git fetch").ok().stdout.split()
+        assert shown == [world.box.defaults["repo"], f"{cache}/uv"]
+        world.destroy().ok()
+    assert len(list(cache.glob("repositories/*.git"))) == 1
+    assert subprocess.run(["grep", "-rq", world.env["GITHUB_TOKEN"], cache]).returncode == 1
+
+
+@slow
+def test_a_failed_step_names_its_cause_and_is_not_ready(world, lab, on_lab):
+    world.configure(setup="echo no such $HF_TOKEN; false", **on_lab)
+    error = world.cli("provision", "156", "--json").failed(code=70).json()["error"]["message"]
+    assert "no such [secret]\nstep setup failed" in error
+    world.up(setup="sleep 600", stepMinutes=0.05).failed("past its time limit")
+    assert not world.outputs().get("ready")
+    assert "hf_sandbox_sample_token" not in json.dumps(world.resources()) + world.transcript

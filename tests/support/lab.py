@@ -1,0 +1,110 @@
+"""A lab's server on loopback: eight fake GPUs, and two unprivileged Unix users, each behind a real sshd."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from sandbox.scripts import install
+from tests.support import sshd
+from tests.support.cluster import ACCOUNT
+from tests.support.sshd import REMEDY, Sshd
+
+ACCOUNTS = (ACCOUNT, f"{ACCOUNT}-2")
+UUID = "GPU-00000000-0000-0000-0000-{:012}".format
+
+
+def missing():
+    if os.getuid() != 0 or not set(ACCOUNTS) <= {account.pw_name for account in pwd.getpwall()}:
+        return f"A host with two users needs root, and the accounts {' and '.join(ACCOUNTS)}: {REMEDY}."
+    return sshd.missing()
+
+
+class Login(Sshd):
+    """One user's way in."""
+
+    def __init__(self, lab, user, **options):
+        variables = {"GPULADDER_CLAIMS": str(lab.claims), "RIG_BANNER": "Welcome to the lab. 3 users, load 0.42"}
+        super().__init__(user=user, variables=variables | options.pop("variables", {}), **options)
+        self._lab = lab
+
+    def processes(self):
+        """Everything that the user runs there, apart from sshd."""
+        found = []
+        for process in self._sshd.processes():
+            with suppress(psutil.NoSuchProcess):
+                found += [] if process.name().startswith("sshd") or process.status() == "zombie" else [process]
+        return found
+
+    def files(self):
+        return {path: path.is_file() and path.read_bytes() for path in self.home.rglob("*")}
+
+    def folders(self):
+        return sorted(self.home.glob("gpuladder-*"))
+
+    def _prepare(self):
+        super()._prepare()
+        install("nvidia-smi", self.bin / "nvidia-smi", MACHINE=self._lab.root)
+        self._write(self.home / ".gitconfig", "[user]\n\tname = Somebody Else\n")
+        self._add_python()
+
+
+class Lab:
+    """`with Lab() as lab:` has the aliases `lab` and `lab-2` in `lab.ssh_config`, one for each user."""
+
+    def __enter__(self):
+        with ExitStack() as self._cleanup:
+            self.root = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("", "lab-", "/tmp")))
+            self.root.chmod(0o1777)
+            self.claims = self.root / "claims"
+            self.show()
+            self.ada, self.bob = self.logins = [self._cleanup.enter_context(Login(self, user)) for user in ACCOUNTS]
+            self._cleanup = self._cleanup.pop_all()
+        self.ssh_config = self.ada.ssh_config("lab") + self.bob.ssh_config("lab-2")
+        self.settings = {"hosts": "lab", "uvInstallerUrl": self.ada.uv_installer_url}
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def show(self, count=8, name="NVIDIA H100 80GB HBM3", mib=81559):
+        (self.root / "gpus").write_text(f"{count},{name},{mib},0\n")
+
+    def occupy(self, *indexes, mib=30000, pid="4242"):
+        """As a colleague does who has never heard of gpuladder."""
+        for index in indexes:
+            (self.root / f"gpu-{index}").write_text(f"{mib} {97 if pid else 0} {pid}\n")
+
+    def held(self):
+        """By the id of each claim that says it holds cards, their indexes."""
+        claims = {path.name: path.read_text().splitlines() for path in self.claims.glob("[!.]*")}
+        return {
+            name: [int(card[-12:]) for card in lines[1].split()]
+            for name, lines in claims.items()
+            if " held " in lines[0]
+        }
+
+    def watchdog(self, claim):
+        return psutil.Process(int((self.claims / claim).read_text().split()[3]))
+
+    @contextmanager
+    def off(self):
+        """Every process ends, and the disks stay."""
+        with self.ada.login_down(), self.bob.login_down():
+            yield
+
+    def reset(self):
+        for login in self.logins:
+            while login.processes():
+                login._sshd.sweep()
+            for folder in login.folders():
+                subprocess.run(["rm", "-rf", folder], check=True)
+        shutil.rmtree(self.claims, ignore_errors=True)
+        for path in self.root.glob("gpu-*"):
+            path.unlink()
+        self.show()
