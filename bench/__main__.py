@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import engine_runs, fleet, runs, spending, transfers, waits
+from bench import engine_runs, fleet, own_hosts, runs, spending, transfers, waits
 
 PARTS = {
     "floor": engine_runs.against_the_floor,
@@ -14,6 +14,8 @@ PARTS = {
     "offers": spending.offers,
     "choosing": spending.choosing,
     "cost": spending.cost,
+    "hosts": own_hosts.asking,
+    "claim": own_hosts.provisioning,
     "run": runs.nothing_to_nothing,
     "release": runs.release,
     "log-delay": runs.log_delay,

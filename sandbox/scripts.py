@@ -21,5 +21,7 @@ def install(script: str, command: Path, **settings: object) -> None:
 
 
 def install_ssh(folder: Path) -> None:
-    if real := shutil.which("ssh"):
-        install("ssh", folder / "ssh", REAL_SSH=real)
+    """scp and sftp start the system's ssh whatever is on PATH, so each needs a wrapper of its own."""
+    for name in ("ssh", "scp", "sftp"):
+        if real := shutil.which(name):
+            install("ssh", folder / name, REAL_SSH=real)

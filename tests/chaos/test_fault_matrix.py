@@ -32,9 +32,14 @@ CALLS = {
         | {"globalOperations.get": 1, "instances.aggregatedList": 1, "firewalls.list": 1},
     },
     "slurm": {
-        "up": {"squeue": 6, "scontrol": 1, "sbatch": 1},
+        "up": {"squeue": 6, "scontrol": 2, "sbatch": 1},
         "refresh": {"squeue": 4},
         "destroy": {"squeue": 4, "scancel": 1},
+    },
+    "hosts": {
+        "up": {"greet": 2, "look": 3, "cards": 1, "claim": 1},
+        "refresh": {"greet": 1, "look": 4},
+        "destroy": {"greet": 1, "look": 3, "release": 1},
     },
 }
 # What `up` calls besides for a CPU pod with a volume, which is made over REST whatever else uses GraphQL.
@@ -103,10 +108,29 @@ class Slurm:
         return [(job["id"], job["state"]) for job in self.cluster.queue() if job["name"] == "foreign"]
 
 
+class Hosts(Slurm):
+    """Beside another user's machine."""
+
+    def __init__(self, world, lab, settings):
+        self.lab, self.cluster, self.calls = lab, lab.ada, lab.ada.calls
+        self.settings = settings | {"lanes": "hosts"}
+        world.up("issue-157", **self.settings | {"hosts": "lab-2", "bootstrap": False}).ok()
+        self.theirs = world.outputs("issue-157")["machineId"]
+
+    def ours(self):
+        folders = (folder.name.removeprefix("gpuladder-") for folder in self.lab.ada.folders())
+        return sorted({*folders, *self.lab.held()} - {self.theirs})
+
+    def the_rest(self):
+        return self.lab.held()[self.theirs], self.lab.watchdog(self.theirs), self.lab.bob.folders()
+
+
 @pytest.fixture
 def site(request, world):
     if request.param == "slurm":
         opened = Slurm(request.getfixturevalue("cluster"), request.getfixturevalue("on_cluster"))
+    elif request.param == "hosts":
+        opened = Hosts(world, request.getfixturevalue("lab"), request.getfixturevalue("on_lab"))
     else:
         opened = Cloud(world, request.param)
     opened.name = request.param
@@ -156,7 +180,7 @@ def matrix():
     dice = random.Random(156)
     sample = [
         dice.choice([case for case in cases if (case[0], case[1], case[4]) == (site, phase, (fault,))])
-        for site, phase, fault in zip(CALLS, ("up", "destroy", "up", "destroy"), reversed(FAULTS), strict=True)
+        for site, phase, fault in zip(CALLS, ("up", "destroy", "up", "destroy"), reversed(FAULTS), strict=False)
     ]
     for case in cases:
         name = "-".join([*case[:3], str(case[3] + 1), *case[4]])

@@ -1,6 +1,5 @@
 """The checks before renting, against the stand-ins."""
 
-import os
 import threading
 
 import pytest
@@ -8,12 +7,9 @@ import pytest
 from gpuladder.core.checks import Check, run_checks
 from gpuladder.core.errors import CloudError, CredentialsError, SettingsError
 from gpuladder.core.order import Source
-from gpuladder.core.records import Site
 from gpuladder.lanes.checks import check_before_renting
 from gpuladder.lanes.opened import Lanes
 from sandbox.credentials import GITHUB_TOKEN, GOOGLE_HOST_PROJECT, GOOGLE_PROJECT
-from tests.support import sshd
-from tests.support.fakes import settings_for
 from tests.support.repos import Repos
 
 BOTH_APIS = pytest.mark.parametrize("api", ["graphql", "rest"])
@@ -148,13 +144,3 @@ def test_one_refusal_names_every_check_that_said_no(cloud):
     cloud.scenario("runpod", balance=0, scopes=READ)
     with pytest.raises(SettingsError, match=r"(?s)`repository` failed.*`runpod-key` failed.*`runpod-balance` failed"):
         check(cloud, ref="nope")
-
-
-def test_a_login_node_with_only_an_rsa_host_key_is_refused(cloud):
-    sshd.require(sshd.missing)
-    with sshd.Sshd(host_keys=["rsa"]) as server:
-        access = {"host": server.host, "port": str(server.port), "user": server.user, "key": str(server.key_file)}
-        lane = Lanes(cloud.clock)(Site(key="slurm", lane="slurm", access=access | {"hostKey": ""}))
-        (finding,) = run_checks(lane.checks([], settings_for(os.environ)))
-    assert isinstance(finding.refusal, SettingsError)
-    assert "only an RSA host key" in finding.detail

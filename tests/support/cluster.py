@@ -13,12 +13,12 @@ from pathlib import Path
 import psutil
 
 from tests.support import sshd
+from tests.support.faults import Faults
 from tests.support.sshd import HOST, REMEDY, Sshd, wait_until, which
 
 ACCOUNT = "gpuladder-test"
 BANNER = "Welcome! 4242 jobs queued, maintenance on 2027-01-05"
 COMMANDS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "sacct")
-ANSWERS = ("error", "lost", "malformed", "empty", "hold", "start_first")
 
 SLURM_CONF = """\
 ClusterName=uni
@@ -86,8 +86,10 @@ def loopback_variables():
     return {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "localhost"}
 
 
-class Cluster(Sshd):
+class Cluster(Sshd, Faults):
     """One node with four H100s. The daemons, the login and the jobs all run without root."""
+
+    commands = COMMANDS
 
     def __init__(self, **options):
         super().__init__(gpus=4, user=ACCOUNT if os.getuid() == 0 else None, **options)
@@ -122,7 +124,7 @@ class Cluster(Sshd):
 
     def queue(self):
         """Pending, running and completing jobs, as dicts of strings. No comment reads as ""."""
-        lines = self.slurm("squeue", "-h", "--sort=i", "-o", "%i|%j|%T|%l|%k").splitlines()
+        lines = self.slurm("squeue", "--all", "-h", "--sort=i", "-o", "%i|%j|%T|%l|%k").splitlines()
         keys = ("id", "name", "state", "time_limit", "comment")
         return [dict(zip(keys, line.removesuffix("(null)").split("|", 4), strict=True)) for line in lines]
 
@@ -146,30 +148,6 @@ class Cluster(Sshd):
             with suppress(psutil.NoSuchProcess):
                 found += [] if process.name() in ("slurmd", "slurmstepd", "srun") else [process]
         return found
-
-    def calls(self):
-        return (self.root / "calls").read_text().split()
-
-    def fault(self, command, answer, skip=0, times=1):
-        """Counting from now, let `skip` calls of `command` pass and give the next `times` this answer.
-
-        Each fault counts by itself. Where two are due for one call, the older one answers.
-        """
-        if command not in (*COMMANDS, "*") or answer not in ANSWERS:
-            raise ValueError(f"No fault {command}/{answer}: choose from {COMMANDS} or '*', and {ANSWERS}.")
-        if answer == "start_first" and command != "scancel":
-            raise ValueError(f"start_first is for scancel, not {command}.")
-        if answer == "hold":
-            (self.root / "hold").touch()
-        self._append("faults", f"{command} {answer} {len(self.calls())} {skip} {times}")
-
-    def release(self):
-        """Let every `hold` that has been set so far answer."""
-        (self.root / "hold").unlink(missing_ok=True)
-
-    def clear_faults(self):
-        self._write("faults", "")
-        self.release()
 
     def reset(self):
         """End all sessions and jobs, forget faults and calls, and empty the scratch folder."""
@@ -202,7 +180,7 @@ class Cluster(Sshd):
         self._write("gres.conf", f"Name=gpu Type=h100 File={self.root}/dev/nvidia[0-3]\n")
         for command in COMMANDS:
             (self.root / "real" / command).symlink_to(which(command))
-            self._install("slurm-wrapper.sh", self.bin / command)
+            self._install("faulty.sh", self.bin / command)
         (self.bin / "srun").symlink_to(which("srun"))
         self._add_python()
         self._clear_records()
@@ -224,14 +202,6 @@ class Cluster(Sshd):
 
     def _state(self, job):
         return next((entry["state"] for entry in self.queue() if entry["id"] == str(job)), None)
-
-    def _clear_records(self):
-        for name in ("calls", "faults", "occupiers"):
-            self._write(name, "")
-
-    def _append(self, name, line):
-        with (self.root / name).open("a") as file:
-            file.write(f"{line}\n")
 
     def _explain(self):
         logs = (daemon.log.read_text()[-3000:] for daemon in (self._slurmctld, self._slurmd))

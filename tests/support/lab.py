@@ -13,6 +13,7 @@ import psutil
 from sandbox.scripts import install
 from tests.support import sshd
 from tests.support.cluster import ACCOUNT
+from tests.support.faults import Faults
 from tests.support.sshd import REMEDY, Sshd
 
 ACCOUNTS = (ACCOUNT, f"{ACCOUNT}-2")
@@ -25,8 +26,10 @@ def missing():
     return sshd.missing()
 
 
-class Login(Sshd):
+class Login(Sshd, Faults):
     """One user's way in."""
+
+    commands = ("greet", "cards", "look", "claim", "release")
 
     def __init__(self, lab, user, **options):
         variables = {"GPULADDER_CLAIMS": str(lab.claims), "RIG_BANNER": "Welcome to the lab. 3 users, load 0.42"}
@@ -47,8 +50,18 @@ class Login(Sshd):
     def folders(self):
         return sorted(self.home.glob("gpuladder-*"))
 
+    def _environment(self):
+        return {"RIG_SHELL": str(self.root / "shell")} | super()._environment()
+
     def _prepare(self):
         super()._prepare()
+        self._install("lab-shell.sh", "shell")
+        for folder in ("faulty", "real"):
+            (self.root / folder).mkdir()
+        for verb in self.commands:
+            self._install("faulty.sh", f"faulty/{verb}")
+            (self.root / "real" / verb).symlink_to("/bin/bash")
+        self._clear_records()
         install("nvidia-smi", self.bin / "nvidia-smi", MACHINE=self._lab.root)
         self._write(self.home / ".gitconfig", "[user]\n\tname = Somebody Else\n")
         self._add_python()
@@ -102,6 +115,8 @@ class Lab:
         for login in self.logins:
             while login.processes():
                 login._sshd.sweep()
+            login.release()
+            login._clear_records()
             for folder in login.folders():
                 subprocess.run(["rm", "-rf", folder], check=True)
         shutil.rmtree(self.claims, ignore_errors=True)

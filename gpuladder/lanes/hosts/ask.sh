@@ -49,8 +49,6 @@ look_at() (
     unlock
   fi
   if [[ $state == making || $state == ending || ! -e $folder/library ]]; then
-    # A watchdog that is releasing its own machine is left to it.
-    [[ $state == ending ]] && watchdog_lives && { report; exit; }
     release ending || exit
   else
     report
@@ -84,7 +82,7 @@ choose_cards() {
   cards=${chosen[*]:0:count}
 }
 
-# The claim comes first, so that whatever a kill leaves can be found. It holds no card until the watchdog has started.
+# The claim comes first, so that whatever a kill leaves can be found. It holds no card until its folder is whole.
 claim() {
   eval "$library"
   choose_cards || return 0

@@ -107,11 +107,12 @@ start_watchdog() {
   for other in "${pids[@]}"; do
     ! grep -qszxF supervise "/proc/$other/cmdline" || ! grep -qszxF "$folder/work" "/proc/$other/cmdline" || kill -KILL "$other"
   done
+  state=held pid=0 && write_claim || return
   (
     trap - HUP PIPE
     become_the_machine && exec setsid bash --norc "$folder/start"
   ) </dev/null &>/dev/null 9<&- &
-  pid=$! state=held
+  pid=$!
   birth_of "$pid"
   born=$born_now
   write_claim

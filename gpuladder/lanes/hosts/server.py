@@ -19,7 +19,7 @@ from gpuladder.remote.site_login import SiteLogin
 _SPARE_SECONDS = 2
 # A failure that took longer than this is a silence, and is remembered for a while.
 _SLOW_SECONDS, _REMEMBERED_SECONDS = 1.9, 45
-_STATUS: dict[str, Status] = {"held": "running", "kept": "stopped", "ending": "stopping"}
+_STATUS: dict[str, Status] = {"held": "running", "kept": "stopped"}
 
 
 def shell_file(name: str) -> str:

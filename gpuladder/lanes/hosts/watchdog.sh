@@ -12,7 +12,9 @@ each_turn() {
   local state until pid born cards at due=$((expires + grace))
   if ! read_claim "$claims/${folder##*-}" || [[ $until != "$due" || $pid != "$$" ]]; then
     lock || return
-    read_claim "$claims/${folder##*-}" || state=held
+    read_claim "$claims/${folder##*-}" || state=held pid=0
+    # Another was started, by somebody who had not heard of this one yet.
+    [[ $pid == "$$" ]] || ! watchdog_lives || exit 0
     birth_of $$
     read -r cards <"$folder/cards"
     [[ $state == ending || ! -e $folder/record ]] || { state=held until=$due pid=$$ born=$born_now && write_claim; }

@@ -57,5 +57,5 @@ end_processes() {
 
 # Also what a program has made read-only, as Go does with its cache.
 remove_folder() {
-  rm -rf --one-file-system -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1" && rm -rf --one-file-system -- "$1"; }
+  [[ ! -e $1 ]] || rm -rf --one-file-system -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1" && rm -rf --one-file-system -- "$1"; }
 }

@@ -1,7 +1,7 @@
 """Reading what a cluster prints. Its login is a local shell here, and SLURM's commands are scripts."""
 
 import subprocess
-from types import SimpleNamespace
+from contextlib import nullcontext
 
 import pytest
 
@@ -22,11 +22,11 @@ def row(state, name="epm-issue-156", token=TOKEN):
 class Login:
     def __init__(self, folder):
         self.folder = folder
-        self.connection = SimpleNamespace(alive=True)
+        self.alive = True
         self.shell = "echo 'Welcome!'; echo 4242; bash -s; echo 9999"
         for command in ("sbatch", "squeue", "scancel"):
             self.answers(command, "exit 0")
-        self.answers("scontrol", "echo 'PartitionName=gpu MaxTime=4-00:00:00'")
+        self.answers("scontrol", "echo 'SLURM_VERSION = 23.02.7'; echo 'PartitionName=gpu MaxTime=4-00:00:00'")
 
     def answers(self, command, script):
         (self.folder / command).write_text(f"#!/bin/sh\n{script}\n")
@@ -52,7 +52,7 @@ class Login:
 @pytest.fixture
 def login(tmp_path, monkeypatch):
     login = Login(tmp_path)
-    monkeypatch.setattr("gpuladder.lanes.slurm.login_node.Host", lambda address: login)
+    monkeypatch.setattr("gpuladder.remote.site_login.OwnConnection", lambda *_: login)
     return login
 
 
@@ -92,6 +92,14 @@ def test_a_banner_with_numbers_does_not_confuse_the_job_id(login):
     asked = (login.folder / "asked").read_text()
     assert {"--gres=gpu:h100:2", f"--time={4 * 24 * 60}", "--nodes=1"} <= set(asked.split())
     assert TOKEN in asked
+
+
+@pytest.mark.parametrize(("version", "said"), [("21.08.5", "has SLURM 21.08.5, and .* 22.05"), ("22.05.8", None)])
+def test_a_slurm_without_overlap_is_refused_by_name(login, version, said):
+    login.answers("srun", f"echo slurm-wlm {version}")
+    (check,) = login.lane().checks([], login.order().settings)
+    with pytest.raises(SettingsError, match=said) if said else nullcontext():
+        assert check.run() == "SLURM 22.05.8"
 
 
 def test_a_partition_that_would_end_the_job_before_its_expiry_is_skipped(login):

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installed under each SLURM command's name: logs the call, then obeys the first fault that is due.
+# Installed under the name of each SLURM command, or question to a host: logs the call, then obeys the first fault that is due.
 name=${0##*/}
 root=${0%/*}/..
 real=$root/real
@@ -28,7 +28,8 @@ fail() {
     sbatch) echo "sbatch: error: Batch job submission failed: $1" ;;
     squeue) echo "slurm_load_jobs error: $1" ;;
     sinfo) echo "slurm_load_partitions: $1" ;;
-    *) echo "$name: error: $1" ;;
+    scancel | scontrol | sacct) echo "$name: error: $1" ;;
+    *) echo "bash: fork: Cannot allocate memory" ;;
   esac >&2
   exit 1
 }
