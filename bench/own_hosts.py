@@ -10,11 +10,13 @@ from gpuladder.remote.openssh import DIAL_SECONDS
 from tests.support.lab import Lab
 
 HOSTS = 20
+# In place of the one through which the tests give faults.
+PLAIN_SHELL = {"RIG_SHELL": "/bin/bash"}
 
 
 def asking() -> Iterator[Figure]:
     """Nineteen names for the rig's server, each a login of its own, and one for a port that never answers."""
-    with Lab() as lab, open_sandbox() as box, socket.create_server(("127.0.0.1", 0)) as silent:
+    with Lab(variables=PLAIN_SHELL) as lab, open_sandbox() as box, socket.create_server(("127.0.0.1", 0)) as silent:
         names = [f"gpu{number}" for number in range(1, HOSTS)]
         (box.home / ".ssh" / "config").write_text("".join(map(lab.ada.ssh_config, names)))
         hosts = ",".join([f"ssh://127.0.0.1:{silent.getsockname()[1]}", *names])
@@ -27,7 +29,7 @@ def asking() -> Iterator[Figure]:
 
 
 def provisioning() -> Iterator[Figure]:
-    with Lab() as lab, open_sandbox() as box:
+    with Lab(variables=PLAIN_SHELL) as lab, open_sandbox() as box:
         (box.home / ".ssh" / "config").write_text(lab.ssh_config)
         new_stack(box, "host", lanes="hosts", hostsCache=lab.ada.root / "tmp" / "cache", **lab.settings)
         new_stack(box, "pod", lanes="runpod")

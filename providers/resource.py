@@ -14,6 +14,7 @@ from gpuladder.engine.cost_book import CostBook
 from gpuladder.engine.messages import encode_error
 from gpuladder.engine.provider_process import EngineClock
 from gpuladder.lanes.opened import Lanes
+from gpuladder.remote.own_ssh import keep_logins
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,6 +24,9 @@ Props = dict[str, Any]
 CLOCK = EngineClock()
 COSTS = CostBook(Path(), CLOCK)
 LANES = Lanes(CLOCK, keep_record=COSTS.add)
+# The program imports this module too, and so may a user's own code.
+if "pulumi.dynamic" in sys.orig_argv:
+    keep_logins()
 
 
 class Provider(ResourceProvider):

@@ -19,8 +19,6 @@ from providers.resource import CLOCK, Props, Provider, plain_errors, unknown
 
 # As run.sh prints it.
 _PROGRESS = re.compile(r"\[\d+ s\] ")
-# A machine's steps share one login, since sites limit their rate.
-_LOGINS: dict[Address, OwnConnection] = {}
 
 
 class StepProvider(Provider):
@@ -51,9 +49,8 @@ def _digest(props: Props) -> str:
 def _run(props: Props) -> Props:
     address = Address.model_validate(props["address"])
     try:
-        if address not in _LOGINS or not _LOGINS[address].alive:
-            _LOGINS[address] = OwnConnection(address)
-        status, lines = _follow(_LOGINS[address], props)
+        with OwnConnection(address) as login:
+            status, lines = _follow(login, props)
     except (CouldNotAskError, MachineError) as error:
         limit = f"The step's time limit is {props['seconds']:.0f} s"
         raise BootstrapError(f"{str(error).rstrip('.')}. {limit}. The {props['failure']}") from None

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
-from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderError, SettingsError
+from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderError, OutcomeUnknownError, SettingsError
 from gpuladder.core.records import Address
 from gpuladder.local.ssh_config import ONLY_A_COMMAND, destination
 from gpuladder.remote.openssh import (
@@ -46,16 +46,41 @@ def configured(address: Address) -> dict[str, str]:
     return dict(line.partition(" ")[::2] for line in os.fsdecode(shown.stdout).splitlines())
 
 
+def keep_logins() -> None:
+    """From now on this process logs in to each site once, since sites limit the rate. It is for a provider, which is
+    brief and runs few commands at a time: sshd allows a login only ten."""
+    OwnConnection.kept = {}
+
+
 class OwnConnection(Connection):
     """It never prompts, on any hop. Where the user has a ControlMaster open it borrows that, and never closes it."""
 
+    kept: ClassVar["dict[object, OwnConnection] | None"] = None
+
     def __init__(self, address: Address, spare_seconds: float = 2 * DIAL_SECONDS) -> None:
         """`spare_seconds` is how long a login may take beyond the limit on connecting."""
-        self._configured = configured(address)
+        login = address.host, address.port, address.user, address.key_file
+        kept = (self.kept or {}).get(login)
+        self._lender = kept if kept and address.host_key in (None, kept.host_key) and kept.alive else None
+        self._configured: dict[str, str] = self._lender._configured if self._lender else configured(address)
         given = self._configured.get("connecttimeout", "")
         self.dial_seconds = int(given) if given.isdecimal() and int(given) else DIAL_SECONDS
         self._spare_seconds = spare_seconds
+        self._is_kept = False
         super().__init__(address)
+        if self._lender:
+            self.host_key = self._lender.host_key
+        elif self.kept is not None:
+            self.kept[login], self._is_kept = self, True
+
+    def close(self) -> None:
+        if not self._is_kept:
+            super().close()
+
+    def _broken(self) -> OutcomeUnknownError:
+        """The next command must not wait on the same dead login."""
+        Connection.close(self._lender or self)
+        return super()._broken()
 
     def start(self, command: str, stdin: int | IO[bytes], stderr: int = subprocess.STDOUT) -> subprocess.Popen[bytes]:
         """The user's shell may be tcsh or fish. All shells read this line alike."""
@@ -89,6 +114,9 @@ class OwnConnection(Connection):
 
     def _borrow_open_master(self) -> bool:
         path, link = Path(self._configured.get("controlpath", "none")), self._folder / "socket"
+        if self._lender:
+            link.symlink_to(self._lender._folder / "socket")
+            return True
         if not path.is_socket():
             return False
         link.symlink_to(path.absolute())

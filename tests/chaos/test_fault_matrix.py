@@ -37,7 +37,7 @@ CALLS = {
         "destroy": {"squeue": 4, "scancel": 1},
     },
     "hosts": {
-        "up": {"greet": 2, "look": 3, "cards": 1, "claim": 1},
+        "up": {"greet": 2, "look": 4, "cards": 2, "claim": 1},
         "refresh": {"greet": 1, "look": 4},
         "destroy": {"greet": 1, "look": 3, "release": 1},
     },

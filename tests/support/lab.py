@@ -70,13 +70,18 @@ class Login(Sshd, Faults):
 class Lab:
     """`with Lab() as lab:` has the aliases `lab` and `lab-2` in `lab.ssh_config`, one for each user."""
 
+    def __init__(self, **options):
+        self._options = options
+
     def __enter__(self):
         with ExitStack() as self._cleanup:
             self.root = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("", "lab-", "/tmp")))
             self.root.chmod(0o1777)
             self.claims = self.root / "claims"
             self.show()
-            self.ada, self.bob = self.logins = [self._cleanup.enter_context(Login(self, user)) for user in ACCOUNTS]
+            self.ada, self.bob = self.logins = [
+                self._cleanup.enter_context(Login(self, user, **self._options)) for user in ACCOUNTS
+            ]
             self._cleanup = self._cleanup.pop_all()
         self.ssh_config = self.ada.ssh_config("lab") + self.bob.ssh_config("lab-2")
         self.settings = {"hosts": "lab", "uvInstallerUrl": self.ada.uv_installer_url}
