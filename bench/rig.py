@@ -21,7 +21,7 @@ ROUNDS = 5
 UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack")
 DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack")
 _OUR_PROCESSES = {
-    "gpuladder.cli.main": "command",
+    "gpuladder.cli.start": "command",
     "python-exec": "program",
     "pulumi.dynamic": "provider",
     "/.gpuladder/supervisor": "supervisor",

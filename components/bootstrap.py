@@ -22,6 +22,7 @@ from gpuladder.remote.kept_upload import KeptUpload
 from gpuladder.remote.steps import STEPS_THAT_DOWNLOAD, ScriptReport, step_script
 from providers.deploy_key import DeployKey
 from providers.step import Step
+from providers.sync import Sync
 from providers.upload import Upload
 
 
@@ -51,12 +52,12 @@ class Bootstrap(pulumi.ComponentResource):
         claim, settings, payload = args.claim, args.settings, args.payload
 
         self._step("tools", tools_values(claim, settings, payload))
-        credentials = credentials_values(settings, payload)
+        credentials = credentials_values(settings, payload, claim.name)
         public_key = self._step("credentials", credentials, masks_of(payload))
         # Each step names what it builds on, so that a change there runs it again.
         checkout = {"folder": payload.folder}
         commit = self._step("checkout", self._source(public_key) | checkout)
-        setup = checkout | {"command": settings.setup, "commit": commit}
+        setup = checkout | {"command": settings.setup, "commit": commit} | self._sync()
         self._step("setup", setup)
         env = hashlib.sha256(str(credentials["dotenv"]).encode()).hexdigest()
         # Half of the step's time at most, so that a watchdog that never starts is named as the cause.
@@ -67,6 +68,22 @@ class Bootstrap(pulumi.ComponentResource):
 
         self.commit = pulumi.Output.all(commit, passed).apply(lambda results: str(results[0]))
         self.register_outputs({"commit": self.commit})
+
+    def _sync(self) -> dict[str, str]:
+        """A run's edits come before the install, since they may change what is to be installed."""
+        claim, kept, snapshot = self._args.claim, self._args.kept_upload, self._args.settings.sync
+        if not (kept and snapshot):
+            return {}
+        props = {
+            "address": self._address.dump(),
+            "privateKey": self._args.private_key,
+            "stack": claim.marker.stack,
+            "snapshot": snapshot,
+            "request": f"{claim.machine.id} {kept.prefix}",
+            "kept": pulumi.Output.secret(kept.model_copy(update={"name": "edits"}).model_dump_json()),
+        }
+        self._last = [Sync(f"{self._prefix}-sync", props, pulumi.ResourceOptions(parent=self, depends_on=self._last))]
+        return {"snapshot": snapshot}
 
     def _source(self, public_key: pulumi.Output[str]) -> dict[str, object]:
         """Where the checkout comes from, and the deploy key or upload that must exist first."""

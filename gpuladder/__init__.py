@@ -9,10 +9,13 @@
 
 Each name is loaded when it is first used, so that importing the package costs almost nothing."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+__version__ = "0.1.0"
 
+# Not typing's, whose import would be a quarter of the time of `gpuladder --version`.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from gpuladder.api.project import Project, list_intents
     from gpuladder.api.results import (
         AccountBurn,
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
         ReapReport,
         RunStatuses,
         SshInclude,
+        Synced,
         VolumeDeleted,
         VolumeListing,
     )
@@ -68,10 +72,11 @@ if TYPE_CHECKING:
         Started,
         StepFinished,
         StepStarted,
+        Transferred,
         Warned,
     )
     from gpuladder.core.machine_info import MachineInfo
-    from gpuladder.core.records import Attempt, Selection
+    from gpuladder.core.records import Attempt, GpuUse, Selection
     from gpuladder.core.run_status import RunStatus
     from gpuladder.lanes.settings import Settings
     from gpuladder.remote.host import Host
@@ -92,6 +97,7 @@ __all__ = [
     "DoctorReport",
     "Event",
     "Family",
+    "GpuUse",
     "GpuladderError",
     "GuardError",
     "Host",
@@ -133,6 +139,8 @@ __all__ = [
     "Started",
     "StepFinished",
     "StepStarted",
+    "Synced",
+    "Transferred",
     "VolumeDeleted",
     "VolumeListing",
     "Warned",
@@ -146,7 +154,9 @@ _MODULES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in __all__:
         raise AttributeError(f"module 'gpuladder' has no attribute {name!r}")
     modules = (import_module(f"gpuladder.{module}") for module in _MODULES)

@@ -94,8 +94,9 @@ class MachineProvider(Provider):
                 hint = self.likely_cause or spec_of(claim.site.lane).no_login_hint
                 cause = f" {hint}" if isinstance(error, NoLoginError) else ""
                 raise MachineError(
-                    f"{str(error).rstrip('.')}.{cause} If it is running, it still bills: run `pulumi up` again, or "
-                    f"end it with `pulumi destroy -s {claim.marker.stack}`."
+                    f"{str(error).rstrip('.')}.{cause} If it is running, it still bills: run "
+                    f"`pulumi up -s {claim.marker.stack}` again, or end it with "
+                    f"`pulumi destroy -s {claim.marker.stack}`."
                 ) from None
         return {"claim": claim.dump(), "presence": presence.dump(), "privateKey": props["privateKey"]}
 

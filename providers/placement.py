@@ -50,7 +50,8 @@ def place(props: Props) -> Claim:
             error.args = (f"{error}\n{billing if sites else 'Nothing is billing.'}",)
             raise
     life = claim.marker.expires - claim.marker.claimed
-    CLOCK.say(f"{claim.machine.name} bills {price_and_most(claim.price_with_disk, life)}.")
+    if claim.price_with_disk:
+        CLOCK.say(f"{claim.machine.name} bills {price_and_most(claim.price_with_disk, life)}.")
     if claim.machine.stop_erases:
         CLOCK.warn(f"{claim.machine.name} has no disk that outlives a stop or a restart. `volume` gives it one.")
     return claim

@@ -1,5 +1,6 @@
 """Sends the local checkout at `ref`, or a plain folder, to the machine, which then needs no git credential."""
 
+import os
 import tempfile
 
 import pulumi
@@ -7,6 +8,7 @@ from pulumi.dynamic import CreateResult, DiffResult, Resource
 
 from gpuladder.core.errors import BootstrapError, CouldNotAskError
 from gpuladder.core.records import Address
+from gpuladder.local.progress import reporting
 from gpuladder.local.upload_archive import MAX_BYTES, write_archive
 from gpuladder.remote.host import Host
 from gpuladder.remote.kept_upload import KeptUpload
@@ -35,10 +37,13 @@ class UploadProvider(Provider):
                     if kept:
                         kept.write(archive, *earlier)
                 commit, branch = earlier
-                CLOCK.say(f"uploading {commit[:12]} ({archive.tell() / 1e6:.1f} MB)")
+                size = archive.seek(0, os.SEEK_END)
+                CLOCK.say(f"uploading {commit[:12]} ({size / 1e6:.1f} MB)")
                 archive.seek(0)
                 try:
-                    result = host.run_script(remote_script("unpack_upload"), props.get("seconds"), data=archive)
+                    # ssh reads through the same descriptor, and so moves its offset.
+                    with reporting(CLOCK, "uploading", size, lambda: os.lseek(archive.fileno(), 0, os.SEEK_CUR)):
+                        result = host.run_script(remote_script("unpack_upload"), props.get("seconds"), data=archive)
                 except CouldNotAskError as error:
                     raise BootstrapError(
                         f"The upload failed or outlasted `stepMinutes`, and the machine still bills: {error}"

@@ -1,12 +1,14 @@
-"""The manual is true to the code. Run as a module, this rewrites the tables of settings."""
+"""The manual is true to the code. Run as a module, this rewrites the tables of settings and the ready help."""
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import typer.main
 
 import gpuladder
+from gpuladder.cli import reference
 from gpuladder.cli.main import app
 from gpuladder.core import errors
 from gpuladder.engine.outputs import NAMES
@@ -34,6 +36,22 @@ def with_tables(text):
         text, count = re.subn(f"<!-- {model.__name__} -->.*?<!-- end -->", table, text, flags=re.DOTALL)
         assert count == 1
     return text
+
+
+def help_of_every_command():
+    def pages(command, parent, words):
+        context = command.context_class(command, info_name=words[-1], parent=parent, terminal_width=80)
+        yield f"$ {' '.join(words)} --help\n{command.get_help(context)}\n"
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from pages(inner, context, [*words, name])
+
+    return "\n".join(pages(typer.main.get_command(app), None, ["gpuladder"]))
+
+
+def test_the_help_that_is_kept_ready_is_the_commands_own_and_fits_80_columns():
+    kept = Path(reference.PATH).read_text()
+    assert kept == help_of_every_command(), "run `python -m tests.test_docs`"
+    assert [line for line in kept.splitlines() if len(line) > 80 or re.search(r"<\w+>|\w\.\.\.$", line)] == []
 
 
 def test_the_tables_of_settings_are_the_models():
@@ -74,4 +92,5 @@ def test_every_link_leads_somewhere(page):
 
 
 if __name__ == "__main__":
+    Path(reference.PATH).write_text(help_of_every_command())
     SETTINGS.write_text(with_tables(SETTINGS.read_text()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cli.output import Output
 from gpuladder.api.context import Context
 from gpuladder.core.records import Record
-from gpuladder.engine.project import find_project
+from gpuladder.engine.project_setup import find_project
 from gpuladder.local.clock import CallbackClock
 
 

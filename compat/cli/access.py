@@ -2,7 +2,7 @@
 
 from cli.output import Output
 from gpuladder.api.ssh_include import ssh_include
-from gpuladder.cli import main
+from gpuladder.cli import access_commands
 from gpuladder.core.names import StackName
 from gpuladder.remote.openssh import NO_SSH
 
@@ -10,7 +10,7 @@ __all__ = ["NO_SSH", "include", "ssh"]
 
 
 def ssh(name: StackName, command: list[str]) -> None:
-    main.ssh(name.stack, command)
+    access_commands.ssh(name.stack, command)
 
 
 def include(install: bool, out: Output) -> None:

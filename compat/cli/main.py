@@ -1,5 +1,6 @@
 """`cli.main` of the first release."""
 
+from gpuladder.cli.access_commands import ssh, ssh_config
 from gpuladder.cli.app import (
     Command,
     DryRun,
@@ -23,8 +24,6 @@ from gpuladder.cli.main import (
     reap,
     resume,
     sandbox,
-    ssh,
-    ssh_config,
     stop,
     terminate,
 )

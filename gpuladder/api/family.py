@@ -3,22 +3,27 @@
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from gpuladder.api.context import Context
+from gpuladder.api.machine_access import lacks_machine
 from gpuladder.api.results import RunStatuses
 from gpuladder.core.errors import GpuladderError, MachineError, combined_error, local_failure
 from gpuladder.core.events import RunChanged
 from gpuladder.core.names import StackName, bare_stack, parse_stack
 from gpuladder.core.records import Record
 from gpuladder.core.run_status import RunStatus
+from gpuladder.engine.state import StackState
 from gpuladder.remote.supervisor.workers import for_each
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 
-def members_of(context: Context, name: StackName, *, with_runs: bool) -> list[StackName]:
+def members_of(context: Context, name: StackName | None, *, with_runs: bool) -> list[StackName]:
+    if name is None:
+        return [state.name for state in _own_states(context) if state.run or not with_runs]
     backend, pattern = context.backend, rf"{re.escape(name.stack)}(-[0-9]+)?"
     listed = [stack for stack in backend.names() if re.fullmatch(pattern, bare_stack(stack))]
     listed = [it for it in listed if not with_runs or backend.run_copy(it).history() or backend.plain_state(it).run]
@@ -27,6 +32,26 @@ def members_of(context: Context, name: StackName, *, with_runs: bool) -> list[St
     return sorted(
         (parse_stack(bare_stack(stack), name.prefix) for stack in listed), key=lambda it: (len(it.stack), it.stack)
     )
+
+
+def members_with_machines(context: Context, name: StackName | None) -> list[StackName]:
+    """One whose cloud cannot be asked is among them, and so is reported."""
+
+    def has_one(member: StackName) -> bool:
+        with suppress(GpuladderError):
+            return not lacks_machine(context.backend.plain_state(context.backend.listed_as(member)), context.lanes)
+        return True
+
+    return list(filter(has_one, members_of(context, name, with_runs=False)))
+
+
+def _own_states(context: Context) -> list[StackState]:
+    """A teammate's stack may name its owner in a settings file that everybody has, so the team's default decides."""
+    states, failures = context.backend.states()
+    if failure := combined_error("\n".join(f"{stack}: {why}" for stack, why in failures.items()), failures.values()):
+        raise failure
+    me = context.project.owner(None)
+    return [state for state in states if state.lease and state.lease.owner == me]
 
 
 def for_each_member(
@@ -44,7 +69,7 @@ def for_each_member(
             worker.clock.emit(RunChanged(text="failed", status=_status_after(member, failure)))
 
     try:
-        for_each(members, one, min(at_once, len(members)))
+        for_each(members, one, min(at_once, len(members)) or 1)
     finally:
         abandoned.set()
     return {member: results[member] for member in members}

@@ -14,7 +14,7 @@ _OVERRULED_BY = {"--intent": ("intent", _GPU_KEYS), "--gpu-type": ("gpuType", ("
 _SAVED = "gpuladder-flags:"
 
 
-_RUN_KEYS = ("outputs", "checkpoints", "results", "runEnv", "maxHours", "keep")
+_RUN_KEYS = ("outputs", "checkpoints", "results", "runEnv", "maxHours", "keep", "sync")
 
 
 def with_run_flags(changes: Mapping[str, str | None], own: Mapping[str, Any]) -> dict[str, str | None]:
@@ -46,5 +46,5 @@ def with_origins(
                 result |= {key: None, _SAVED + key: None}
                 clock.say(f"{flag} clears `{key}: {own[key]}`, which an earlier flag saved")
             else:
-                clock.warn(f"the stack's `{key}` overrules {flag}. `pulumi config rm {key}` removes it.")
+                clock.warn(f"the stack's `{key}` overrules {flag}. `--set {key}=` removes it.")
     return result

@@ -8,6 +8,7 @@ from gpuladder.api.gated_stack import gate_of
 from gpuladder.api.machine_access import lacks_machine
 from gpuladder.api.owned_stack import OwnedStack, SettingChanges
 from gpuladder.api.results import MachineState, State
+from gpuladder.api.wanted import days_in
 from gpuladder.config.instructions import instructions_in
 from gpuladder.core import power
 from gpuladder.core.errors import BootstrapError, GpuladderError, MachineError, SettingsError
@@ -56,6 +57,12 @@ def push_keys(context: Context, name: StackName) -> None:
 
 def resume(context: Context, name: StackName) -> MachineInfo:
     return OwnedStack(context, name).up_without_renting(stopped=False)
+
+
+def whole_life(ttl_days: float | None, ttl: str | None) -> float | None:
+    if ttl is not None and ttl_days is not None:
+        raise SettingsError("Give --ttl or --ttl-days, not both.")
+    return ttl_days if ttl is None else days_in(ttl)
 
 
 def extend(context: Context, name: StackName, days: float | None, ttl_days: float | None) -> MachineInfo:

@@ -1,10 +1,12 @@
 """Lists our machines on every lane, with what they cost."""
 
 import getpass
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gpuladder.api.context import Context
 from gpuladder.api.costs import costs_of, usages_of
+from gpuladder.api.gpu_use import gpu_use
 from gpuladder.api.inventory import Entry, Inventory, take_inventory
 from gpuladder.api.results import AccountBurn, ListedMachine, ListedVolume, Listing
 from gpuladder.api.volumes import has_seen_volumes, with_users
@@ -16,12 +18,22 @@ from gpuladder.core.names import as_label
 from gpuladder.lanes.registry import spec_of
 
 
-def list_machines(context: Context, mine: bool = False) -> Listing:
+def list_machines(context: Context, mine: bool = False, with_gpu_use: bool = False) -> Listing:
     found, now = take_inventory(context.backend, context.lanes), context.clock.now()
-    me = as_label(found.settings.owner or getpass.getuser())
-    found.entries = [it for it in found.entries if not _released(it) and (not mine or as_label(_owner(it)) == me)]
+    found.entries = [it for it in found.entries if not _released(it) and (not mine or _is_mine(it, found))]
     costs = _costs_so_far(context, found)
-    rows = [row_of(it, found.time_at(it.site, now), costs.get(key_of(it.machine))) for it in found.entries]
+
+    def row(entry: Entry) -> ListedMachine:
+        use = (
+            gpu_use(entry.state, entry.machine, context.lanes)
+            if with_gpu_use and entry.state and not entry.gone
+            else ()
+        )
+        listed = row_of(entry, found.time_at(entry.site, now), costs.get(key_of(entry.machine)), found)
+        return listed.model_copy(update={"gpu_use": use})
+
+    with ThreadPoolExecutor(16 if with_gpu_use else 1) as pool:
+        rows = list(pool.map(row, found.entries))
     rows.sort(key=lambda row: (row.orphan, row.name))
     listing = Listing(machines=tuple(rows), burn=_burn(found), errors=found.errors, volumes=_volumes(context, found))
     message = "\n".join(["This list may be incomplete, since we could not ask:", *found.reasons])
@@ -30,7 +42,7 @@ def list_machines(context: Context, mine: bool = False) -> Listing:
     return listing
 
 
-def row_of(entry: Entry, now: float, so_far: Cost | None = None) -> ListedMachine:
+def row_of(entry: Entry, now: float, so_far: Cost | None = None, found: Inventory | None = None) -> ListedMachine:
     """Without `so_far`, the machine counts as having run all along."""
     machine, state = entry.machine, entry.state
     assert machine.marker is not None
@@ -54,7 +66,12 @@ def row_of(entry: Entry, now: float, so_far: Cost | None = None) -> ListedMachin
         cost_per_hour=0.0 if entry.gone else round(price if machine.active else machine.disk_cost_per_hour, 2),
         cost_so_far=round(so_far.dollars if so_far else price * age / 3600, 4),
         waiting=machine.waiting,
+        mine=bool(found and _is_mine(entry, found)),
     )
+
+
+def _is_mine(entry: Entry, found: Inventory) -> bool:
+    return as_label(_owner(entry)) == as_label(found.settings.owner or getpass.getuser())
 
 
 def _owner(entry: Entry) -> str:

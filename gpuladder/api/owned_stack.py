@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpuladder.api.access import leave_shortcut_to
 from gpuladder.api.context import Context
 from gpuladder.config.instructions import Instructions
 from gpuladder.core import power
@@ -41,7 +42,10 @@ class OwnedStack:
         """An `up` for the machine's sake, which starts no run."""
         of_run = {"run_action": instructions.run_action or "leave", "run_history": self.state.run}
         self.configure_and_up(changes, instructions.model_copy(update=of_run), replace, **variables)
-        return MachineInfo.model_validate(self.context.backend.outputs(self.state.stack))
+        state = self.context.backend.plain_state(self.state.stack)
+        if state.claim:
+            leave_shortcut_to(self.context, state)
+        return MachineInfo.model_validate(state.last_outputs)
 
     def configure_and_up(
         self, changes: SettingChanges, instructions: Instructions, replace: Sequence[str] = (), /, **variables: str

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuladder.api.context import Context
 from gpuladder.api.results import MachineCheck, MachineChecks
+from gpuladder.core.advice import for_the_command
 from gpuladder.core.errors import GoneError, GpuladderError, MachineError, combined_error
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import DEFAULT_PREFIX, StackName
@@ -55,4 +56,4 @@ def _unchecked(name: str) -> MachineCheck:
 
 def _failed(row: MachineCheck, error: GpuladderError) -> tuple[MachineCheck, GpuladderError]:
     state = "gone" if isinstance(error, GoneError) else row.state
-    return row.model_copy(update={"state": state, "detail": str(error)}), error
+    return row.model_copy(update={"state": state, "detail": for_the_command(str(error))}), error

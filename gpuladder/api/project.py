@@ -24,11 +24,16 @@ from gpuladder.api.results import (
     VolumeDeleted,
     VolumeListing,
 )
+from gpuladder.api.run import Family
 from gpuladder.api.stack import Stack
 from gpuladder.api.wanted import Wanted, changes_for
-from gpuladder.engine.project import ProjectFolder, find_project, write_project
+from gpuladder.engine.project import ProjectFolder
+from gpuladder.engine.project_setup import find_project, make_own_project, write_project
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.clock import CallbackClock
+from gpuladder.local.projects import is_chosen, remember_project, remembered_project
+
+_DEFAULTS = {"intent": "eval", "ttlDays": 3}
 
 
 class Project:
@@ -44,20 +49,30 @@ class Project:
 
     @classmethod
     @api_call
-    def open(cls, folder: str | PathLike[str] | None = None, *, on_event: OnEvent | None = None) -> Self:
-        """The project in that folder or above it. With none, GPULADDER_PROJECT or else the current folder."""
-        start = None if folder is None else Path(folder)
-        return cls(find_project(start, CallbackClock(on_event)), on_event)
+    def open(
+        cls, folder: str | PathLike[str] | None = None, *, on_event: OnEvent | None = None, create: bool = False
+    ) -> Self:
+        """The project in that folder or above it. With none: GPULADDER_PROJECT, the current folder, or the last made.
+
+        With `create`, a user who has no project at all gets one in their own folders."""
+        start, clock = None if folder is None else Path(folder), CallbackClock(on_event)
+        if create and not (start or is_chosen() or remembered_project()):
+            start = make_own_project(_DEFAULTS, clock)
+        return cls(find_project(start, clock), on_event)
 
     @classmethod
     @api_call
     def init(cls, folder: str | PathLike[str], *, repo: str | None = None, on_event: OnEvent | None = None) -> Self:
-        """Writes whatever a project folder lacks, and opens it. `repo` is what its machines check out."""
-        defaults = {"intent": "eval", "ttlDays": 3} | ({"repo": repo} if repo else {})
+        """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out."""
+        defaults = _DEFAULTS | ({"repo": repo} if repo else {})
         parse_settings(defaults, {}, "anyone")
         clock, path = CallbackClock(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, clock)
-        clock.say(f"Wrote {', '.join(written) or 'nothing new'} in {path}. Next, run `gpuladder doctor` there.")
+        clock.say(f"Wrote {', '.join(written) or 'nothing new'} in {path}.")
+        before = remembered_project()
+        remember_project(path)
+        instead = f", and no longer {before}" if before and before != path.resolve() else ""
+        clock.say(f"Commands that are run outside any project use this one{instead}. Next, run `gpuladder doctor`.")
         return cls.open(path, on_event=on_event)
 
     @property
@@ -67,6 +82,11 @@ class Project:
     def stack(self, name: str | int, suffix: str | None = None) -> Stack:
         """The stack of that name, or whose machine has it. A number is issue-N. It need not exist yet."""
         return Stack(self._folder, self._folder.stack_named(str(name), suffix), self._on_event)
+
+    @property
+    def mine(self) -> Family:
+        """Every stack of the user's own that has a machine, or may have one."""
+        return Family(None, self._context)
 
     @api_call
     def offers(self, *, refresh: bool = False, **wanted: Unpack[Wanted]) -> OfferListing:
@@ -104,11 +124,13 @@ class Project:
         return delete_volume(self._context(), name, confirm)
 
     @api_call
-    def list(self, *, mine: bool = False) -> Listing:
-        """Our machines on every lane. If a site cannot be asked it raises, with the rest as the error's `result`."""
+    def list(self, *, mine: bool = False, gpu_use: bool = False) -> Listing:
+        """Our machines on every lane. If a site cannot be asked it raises, with the rest as the error's `result`.
+
+        With `gpu_use`, each running machine whose key this computer has is asked how busy its cards are."""
         from gpuladder.api.listing import list_machines
 
-        return list_machines(self._context(), mine)
+        return list_machines(self._context(), mine, gpu_use)
 
     @api_call
     def runs(self) -> RunStatuses:

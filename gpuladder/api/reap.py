@@ -11,6 +11,7 @@ from gpuladder.api.gated_stack import gate_of
 from gpuladder.api.inventory import Inventory, take_inventory
 from gpuladder.api.listing import row_of
 from gpuladder.api.results import DeletedOrphan, ReapedStack, ReapReport
+from gpuladder.core.advice import for_the_command
 from gpuladder.core.errors import GpuladderError, LockedError, MachineError, SettingsError, combined_error
 from gpuladder.core.events import StackReaped
 from gpuladder.core.expiry import current_expiry, rfc3339
@@ -39,7 +40,7 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
         # Whatever goes wrong with one stack, the others must still be reaped.
         except Exception as error:  # noqa: BLE001
             causes[stack] = error if isinstance(error, GpuladderError) else GpuladderError(repr(error))
-            row = ReapedStack(stack=stack, action="failed", detail=str(causes[stack]))
+            row = ReapedStack(stack=stack, action="failed", detail=for_the_command(str(causes[stack])))
         if row:
             worker.clock.emit(StackReaped(text=f"{row.action} ({row.detail})", action=row.action, detail=row.detail))
         return row
@@ -47,7 +48,7 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     due = [state for state in found.states if state.run or found.has_expired(state, clock.now())]
     with ThreadPoolExecutor(parallel) as pool:
         rows = tuple(filter(None, pool.map(reap_one, due)))
-    orphans = tuple(row_of(entry, clock.now()) for entry in found.orphans)
+    orphans = tuple(row_of(entry, clock.now(), None, found) for entry in found.orphans)
     report = ReapReport(stacks=rows, checked=len(found.states), orphans=orphans, errors=found.errors, dry_run=dry_run)
     failed = dict(sorted(causes.items()))
     own = [] if dry_run else _own_expired_orphans(found, clock.now())

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from gpuladder.core.policy import BurnScope
-from gpuladder.core.records import Record, Rung, Status, Stock, Volume
+from gpuladder.core.records import GpuUse, Record, Rung, Status, Stock, Volume
 from gpuladder.core.run_status import RunStatus
 
 # What a machine's cloud says of it. "unknown" is where the cloud could not be asked.
@@ -26,9 +26,16 @@ class MachineState(Record):
 
 
 class MachineStates(Record):
-    """From `terminate` on a family."""
+    """From `stop`, `extend` and `terminate` on a family."""
 
     machines: tuple[MachineState, ...]
+
+
+class Synced(Record):
+    name: str
+    # How many files.
+    written: int
+    deleted: int
 
 
 class RunStatuses(Record):
@@ -68,6 +75,10 @@ class ListedMachine(Record):
     cost_so_far: float
     # For one that is queued: why, and when it is expected to start.
     waiting: str | None = None
+    # Whether the user owns it.
+    mine: bool = False
+    # Where that was asked for, and the machine could be asked.
+    gpu_use: tuple[GpuUse, ...] = ()
 
 
 class DeletedOrphan(ListedMachine):

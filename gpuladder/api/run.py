@@ -64,13 +64,15 @@ class Run:
 
 
 class Family:
-    """A name's stack and those of its sweep. Each method acts on all, and raises at the end if it failed on any."""
+    """A name's stack and those of its sweep, or with no name all of the user's own.
 
-    def __init__(self, name: StackName, context: Callable[[], Context]) -> None:
+    Each method acts on all, and raises at the end if it failed on any."""
+
+    def __init__(self, name: StackName | None, context: Callable[[], Context]) -> None:
         self._name, self._context = name, context
 
     def __repr__(self) -> str:
-        return f"Family({self._name.stack!r})"
+        return f"Family({self._name and self._name.stack!r})"
 
     @api_call
     def status(self) -> RunStatuses:
@@ -111,13 +113,44 @@ class Family:
         """`confirm`, if given, is asked once for all."""
         from gpuladder.api.consent import require_consent
         from gpuladder.api.ending import terminate
-        from gpuladder.api.family import for_each_member, members_of, unless_any_failed
+        from gpuladder.api.family import members_of
 
-        members = members_of(context := self._context(), self._name, with_runs=False)
-        require_consent(confirm, f"Delete {', '.join(it.machine for it in members)}, and everything on their disks?")
-        results = for_each_member(
-            context, members, lambda worker, it: terminate(worker, it, skip_guard, ignore_lock), _AT_ONCE
-        )
+        if members := members_of(self._context(), self._name, with_runs=False):
+            require_consent(
+                confirm, f"Delete {', '.join(it.machine for it in members)}, and everything on their disks?"
+            )
+        return self._states(members, lambda worker, it: terminate(worker, it, skip_guard, ignore_lock))
+
+    @api_call
+    def stop(self) -> MachineStates:
+        """Those that have a machine."""
+        from gpuladder.api.ending import stop
+        from gpuladder.api.family import members_with_machines
+
+        return self._states(members_with_machines(self._context(), self._name), stop)
+
+    @api_call
+    def extend(
+        self, days: float | None = None, *, ttl_days: float | None = None, ttl: str | None = None
+    ) -> MachineStates:
+        """Those that have a machine."""
+        from gpuladder.api.family import members_with_machines
+        from gpuladder.api.lifecycle import extend, whole_life
+
+        life = whole_life(ttl_days, ttl)
+
+        def one(worker: Context, member: StackName) -> MachineState:
+            machine = extend(worker, member, days, life)
+            return MachineState(
+                name=machine.name, state="running" if machine.ssh else "stopped", expires_at=machine.expires_at
+            )
+
+        return self._states(members_with_machines(self._context(), self._name), one)
+
+    def _states(self, members: list[StackName], act: Callable[[Context, StackName], MachineState]) -> MachineStates:
+        from gpuladder.api.family import for_each_member, unless_any_failed
+
+        results = for_each_member(self._context(), members, act, _AT_ONCE)
         ended = tuple(it for it in results.values() if isinstance(it, MachineState))
         return unless_any_failed(MachineStates(machines=ended), results)
 

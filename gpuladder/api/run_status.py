@@ -1,8 +1,10 @@
 """`status`: how a run stands. It changes nothing, except that it may start a stopped pod without a GPU to find out."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from gpuladder.api.context import Context
+from gpuladder.api.gpu_use import gpu_use_on
 from gpuladder.api.results import RunStatuses
 from gpuladder.api.run_logs import RunLog
 from gpuladder.api.stopped_disk import disk_of
@@ -28,7 +30,7 @@ def open_run(context: Context, name: StackName) -> OpenRun:
 def status(context: Context, name: StackName) -> RunStatus:
     with open_run(context, name) as opened:
         look = look_even_if_stopped(context, opened)
-        result = status_of(opened, look)
+        result = _with_gpu_use(opened, look)
     if look.trouble and look.step != "done" and look.seen.has_started:
         message = f"This is the last that is known of the run, since it could not be asked: {look.trouble}"
         raise (combined_error(message, [look.trouble]) or look.trouble).with_result(result)
@@ -43,7 +45,7 @@ def all_statuses(context: Context) -> RunStatuses:
         assert state.run is not None
         with OpenRun(context.backend, context.for_worker(state.stack).lanes, state, state.run) as opened:
             try:
-                return status_of(opened, opened.look())
+                return _with_gpu_use(opened, opened.look())
             except GpuladderError as error:
                 failures[opened.stack] = error
                 return status_of(opened, Look("watch", opened.run, opened.run, "running", trouble=error))
@@ -53,6 +55,14 @@ def all_statuses(context: Context) -> RunStatuses:
     message = "\n".join(f"{stack}: {error}" for stack, error in failures.items())
     if failure := combined_error(message, failures.values()):
         raise failure.with_result(result)
+    return result
+
+
+def _with_gpu_use(opened: OpenRun, look: Look) -> RunStatus:
+    result = status_of(opened, look)
+    if result.state == "running" and look.live and look.live.gpu_count and not look.trouble:
+        with suppress(GpuladderError), opened.machine(look.fate, look.live) as remote:
+            return result.model_copy(update={"gpu_use": gpu_use_on(remote.host)})
     return result
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.engine.binary import find_engine
-from gpuladder.engine.project import write_project
+from gpuladder.engine.project_setup import write_project
 from sandbox.scenario import Scenario, ScenarioError, load_scenario
 from sandbox.world import Sandbox
 
@@ -31,6 +31,6 @@ def open_sandbox(scenario: Scenario | Path | None = None) -> Iterator[Sandbox]:
         write_project(box.project, box.defaults)
         (box.bin / "pulumi").symlink_to(engine)
         command = box.bin / "gpuladder"
-        command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m gpuladder.cli.main "$@"\n', "utf-8")
+        command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m gpuladder.cli.start "$@"\n', "utf-8")
         command.chmod(0o755)
         yield box

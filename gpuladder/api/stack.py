@@ -3,11 +3,12 @@
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.context import Context
-from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, OfferListing, Plan, RunStatuses
+from gpuladder.api.results import DoctorReport, MachineChecks, MachineState, OfferListing, Plan, RunStatuses, Synced
 from gpuladder.api.run import Family, Folder, Run, as_path
 from gpuladder.api.wanted import RunWanted, Wanted, changes_for, changes_for_run
 from gpuladder.core.machine_info import MachineInfo
@@ -40,21 +41,24 @@ class Stack:
         wait_for_capacity: bool = False,
         bootstrap: bool = True,
         adopt: str | None = None,
+        code: Folder = None,
         **wanted: Unpack[Wanted],
     ) -> MachineInfo:
         """Rents a machine if the stack has none, and makes it ready. `wanted` is saved as the stack's settings.
 
-        `adopt` is the id of a machine whose state was lost, to take back in place of renting."""
+        `adopt` is the id of a machine whose state was lost, to take back in place of renting. `code` is a git
+        checkout, whose commit the machine gets if the settings name no repository."""
         from gpuladder.api.lifecycle import provision
 
-        return provision(self._context(), self._name, changes_for(wanted, bootstrap), wait_for_capacity, adopt)
+        changes = self._with_code(changes_for(wanted, bootstrap), code if bootstrap else None)
+        return provision(self._context(), self._name, changes, wait_for_capacity, adopt)
 
     @api_call
-    def plan(self, *, bootstrap: bool = True, **wanted: Unpack[Wanted]) -> Plan:
+    def plan(self, *, bootstrap: bool = True, code: Folder = None, **wanted: Unpack[Wanted]) -> Plan:
         """Makes the checks that `provision` would, and returns the rungs with their prices. It changes nothing."""
         from gpuladder.api.planning import plan_provision
 
-        return plan_provision(self._context(), self._name, changes_for(wanted, bootstrap))
+        return plan_provision(self._context(), self._name, self._with_code(changes_for(wanted, bootstrap), code))
 
     @api_call
     def offers(self, *, refresh: bool = False, **wanted: Unpack[Wanted]) -> OfferListing:
@@ -64,21 +68,34 @@ class Stack:
         return list_offers(self._context(), self.name, changes_for(wanted), refresh)
 
     @api_call
-    def run(self, command: str | Sequence[str], *, wait_for_capacity: bool = False, **wanted: Unpack[RunWanted]) -> Run:
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        code: Folder = None,
+        wait_for_capacity: bool = False,
+        **wanted: Unpack[RunWanted],
+    ) -> Run:
         """Rents a machine if the stack has none, and returns once the command has started there.
 
-        The command is a shell line, or a list of words that are passed as they are."""
+        The command is a shell line, or a list of words that are passed as they are. `code` is as for `provision`, and
+        there is a warning if the machine runs anything else."""
+        from gpuladder.api.code_folder import warn_of_other_code
         from gpuladder.api.run_starting import start
 
-        start(self._context(), self._name, changes_for_run(command, wanted), wait_for_capacity=wait_for_capacity)
+        changes = self._with_code(changes_for_run(command, wanted), code, wanted.get("sync"))
+        start(self._context(), self._name, changes, wait_for_capacity=wait_for_capacity)
+        if code is not None and not wanted.get("sync"):
+            warn_of_other_code(self._context(), self._name, Path(code))
         return self.last_run
 
     @api_call
-    def plan_run(self, command: str | Sequence[str], **wanted: Unpack[RunWanted]) -> Plan:
+    def plan_run(self, command: str | Sequence[str], *, code: Folder = None, **wanted: Unpack[RunWanted]) -> Plan:
         """As `plan`, with the checks that a run adds."""
         from gpuladder.api.planning import plan_provision
 
-        return plan_provision(self._context(), self._name, changes_for_run(command, wanted))
+        changes = self._with_code(changes_for_run(command, wanted), code, wanted.get("sync"))
+        return plan_provision(self._context(), self._name, changes)
 
     @api_call
     def sweep(
@@ -86,6 +103,7 @@ class Stack:
         command: str | Sequence[str],
         each: Mapping[str, Sequence[object]],
         *,
+        code: Folder = None,
         parallel: int | None = None,
         detach: bool = False,
         to: Folder = None,
@@ -98,7 +116,8 @@ class Stack:
         from gpuladder.api.sweeps import sweep
 
         how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
-        return sweep(self._context(), self._name, changes_for_run(command, wanted), each, **how)
+        changes = self._with_code(changes_for_run(command, wanted), code, wanted.get("sync"))
+        return sweep(self._context(), self._name, changes, each, **how)
 
     @property
     def last_run(self) -> Run:
@@ -123,6 +142,22 @@ class Stack:
         return connect(self._context(), self._name)
 
     @api_call
+    def sync(self, code: Folder = None, *, force: bool = False) -> Synced:
+        """Makes the machine's code equal to a checkout, which unless given is the current folder's.
+
+        It raises GuardError, with nothing changed, rather than overwrite an edit made there, unless `force`."""
+        from gpuladder.api.access import sync
+
+        return sync(self._context(), self._name, Path(code or "."), force)
+
+    @api_call
+    def ssh(self, *command: str, forwards: Sequence[str] = (), terminal: bool = False) -> int:
+        """Runs a shell or a command there on this process's own input and output, and returns its exit status."""
+        from gpuladder.api.access import ssh
+
+        return ssh(self._context(), self._name, command, forwards, terminal)
+
+    @api_call
     def ssh_command(self, *command: str) -> list[str]:
         """The arguments of an `ssh` that opens a shell there, or runs the command. One word is a shell line."""
         from gpuladder.api.access import ssh_command
@@ -144,11 +179,13 @@ class Stack:
         return resume(self._context(), self._name)
 
     @api_call
-    def extend(self, days: float | None = None, *, ttl_days: float | None = None) -> MachineInfo:
+    def extend(
+        self, days: float | None = None, *, ttl_days: float | None = None, ttl: str | None = None
+    ) -> MachineInfo:
         """Adds `days` to the expiry, or sets the whole life since the claim. With neither, it adds one day."""
-        from gpuladder.api.lifecycle import extend
+        from gpuladder.api.lifecycle import extend, whole_life
 
-        return extend(self._context(), self._name, days, ttl_days)
+        return extend(self._context(), self._name, days, whole_life(ttl_days, ttl))
 
     @api_call
     def terminate(
@@ -186,6 +223,15 @@ class Stack:
         from gpuladder.api.doctor import doctor
 
         return doctor(self._context(), self._name)
+
+    def _with_code(
+        self, changes: dict[str, str | None], code: Folder, sync: bool | None = None
+    ) -> dict[str, str | None]:
+        if code is None and not sync:
+            return changes
+        from gpuladder.api.code_folder import with_code
+
+        return with_code(self._context(), self._name, changes, Path(code or "."), bool(sync))
 
     def _context(self) -> Context:
         return Context(self._project, CallbackClock(self._on_event).about(self.name))

@@ -114,7 +114,8 @@ def _fetch_twice(
     fetch: Callable[[Wanted], list[SavedFile]], files: Sequence[SavedFile], folder: ResultsFolder
 ) -> list[SavedFile]:
     """The second time is from each file's start, since a partial file may be what was wrong."""
-    wrong = fetch(folder.still_wanted(files))
+    with folder.reporting(wanted := folder.still_wanted(files)):
+        wrong = fetch(wanted)
     return wrong and fetch([(file, 0) for file in wrong])
 
 

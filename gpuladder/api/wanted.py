@@ -2,13 +2,26 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, cast
 
 from pydantic.alias_generators import to_camel
 
+from gpuladder.config.parsing import nearest
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.options import keys_of
+from gpuladder.lanes.settings import Settings
+
+_UNITS = {
+    1: "s sec secs seconds",
+    60: "m min mins minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w",
+}
+_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 
 
 class Wanted(TypedDict, total=False):
@@ -28,6 +41,10 @@ class Wanted(TypedDict, total=False):
     max_price: float | str | None
     order: str | None
     volume: str | None
+    # Such as 90m, 4h or 2d, in place of `ttl_days`.
+    ttl: str | None
+    # Any other, by its key. An empty value, or None, removes the stack's own.
+    settings: Mapping[str, object] | None
 
 
 class RunWanted(Wanted, total=False):
@@ -39,6 +56,8 @@ class RunWanted(Wanted, total=False):
     env: Mapping[str, object] | None
     max_hours: float | str | None
     keep: bool | None
+    # Whether the checkout's unpushed commits and edits go to the machine.
+    sync: bool | None
 
 
 def changes_for_run(command: str | Sequence[str], wanted: RunWanted) -> dict[str, str | None]:
@@ -53,13 +72,51 @@ def changes_for_run(command: str | Sequence[str], wanted: RunWanted) -> dict[str
         changes["runEnv"] = json.dumps({name: str(value) for name, value in env.items()})
     changes |= {to_camel(name): str(given.pop(name)) for name in ("results", "max_hours") if name in given}
     changes |= {"keep": str(given.pop("keep")).lower()} if "keep" in given else {}
-    return changes_for(cast("Wanted", given)) | changes
+    given.pop("sync", None)
+    return _merged(changes_for(cast("Wanted", given)), changes)
 
 
 def changes_for(wanted: Wanted, bootstrap: bool = True) -> dict[str, str | None]:
     if unknown := sorted(wanted.keys() - Wanted.__optional_keys__):
-        raise TypeError(f"Unexpected argument {unknown[0]!r}. Other settings go in the stack's Pulumi config.")
+        raise TypeError(f"Unexpected argument {unknown[0]!r}. Other settings go in `settings`.")
     if wanted.get("gpu") is not None and wanted.get("gpu_type") is not None:
         raise SettingsError("Give --gpu or --gpu-type, not both. --gpu takes a card, a list of cards or a size.")
-    changes: dict[str, str | None] = {to_camel(name): str(value) for name, value in wanted.items() if value is not None}
-    return changes | {"bootstrap": None if bootstrap else "false"}
+    given = {name: value for name, value in wanted.items() if value is not None and name not in ("ttl", "settings")}
+    if (ttl := wanted.get("ttl")) is not None:
+        if "ttl_days" in given:
+            raise SettingsError("Give --ttl or --ttl-days, not both.")
+        given["ttl_days"] = f"{days_in(ttl):.10f}".rstrip("0").rstrip(".")
+    changes = {to_camel(name): str(value) for name, value in given.items()} | (
+        {} if bootstrap else {"bootstrap": "false"}
+    )
+    return {"bootstrap": None} | _merged(_as_changes(wanted.get("settings") or {}), changes)
+
+
+def days_in(ttl: str) -> float:
+    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?|\.[0-9]+) ?([a-z]+) ?|(.)", str(ttl).strip().lower())
+    if not parts or any(other or unit not in _SECONDS for _, unit, other in parts):
+        raise SettingsError(f"--ttl is {ttl!r:.80}. Write a number with its unit: 90m, 4h, 2d or 1d12h.")
+    return sum(float(number) * _SECONDS[unit] for number, unit, _ in parts) / 86400
+
+
+def _as_changes(settings: Mapping[str, object]) -> dict[str, str | None]:
+    """Their values are checked with the rest of the stack's settings."""
+    keys = keys_of(Settings)
+    changes: dict[str, str | None] = {}
+    for typed, value in settings.items():
+        if (key := typed.strip().removeprefix("gpuladder:")) not in (*keys, *Settings.refused_keys()):
+            raise SettingsError(f"`{key[:80]}` is not a setting.{nearest(to_camel(key.replace('-', '_')), keys)}")
+        changes[key] = (
+            (value if value.strip() else None)
+            if isinstance(value, str)
+            else None
+            if value is None
+            else json.dumps(value)
+        )
+    return changes
+
+
+def _merged(settings: Mapping[str, str | None], flags: Mapping[str, str]) -> dict[str, str | None]:
+    if twice := [key for key in flags if settings.get(key) not in (None, flags[key])]:
+        raise SettingsError(f"`{twice[0]}` is given twice, by --set and by a flag of its own.")
+    return {**settings, **flags}

@@ -1,4 +1,4 @@
-"""The commands for machines. The others are in run_commands.py and spending_commands.py.
+"""The commands for machines. The others are in the *_commands.py beside this.
 
 Each makes one call to the API and prints the result.
 The API is imported only once a command runs, so that --help is quick."""
@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gpuladder
-from gpuladder.cli import failures, run_commands, spending_commands
+from gpuladder.cli import access_commands, failures, run_commands, spending_commands
 from gpuladder.cli.app import (
-    NAME_HELP,
-    All,
+    AllOrMine,
     Command,
     ContainerDiskGb,
     Cpus,
@@ -31,22 +30,26 @@ from gpuladder.cli.app import (
     Name,
     Order,
     Ref,
+    Set,
     Suffix,
+    Ttl,
     TtlDays,
     Volume,
     VolumeGb,
     WaitForCapacity,
     Yes,
     app,
+    on_one_or_all,
     on_project,
     on_stack,
     on_stack_or_project,
+    open_project,
     output,
     wanted_in,
 )
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import parse_name
 from gpuladder.local.garbage import collect_garbage_rarely
+from gpuladder.local.projects import is_chosen
 
 if TYPE_CHECKING:
     from gpuladder import Stack
@@ -55,6 +58,7 @@ if TYPE_CHECKING:
 
 
 run_commands.add_to(app)
+access_commands.add_to(app)
 spending_commands.add_to(app)
 
 
@@ -92,19 +96,23 @@ def provision(
     max_price: MaxPrice = None,
     order: Order = None,
     volume: Volume = None,
+    ttl: Ttl = None,
+    settings: Set = None,
 ) -> None:
     """Claim a machine and make it ready. Flags are saved as the stack's settings."""
     if list_intents:
         show_intents(output(as_json))
         return
     wanted = wanted_in(locals())
+    # Where the user has named a project, or is in one, it alone says what a machine gets.
+    code = None if is_chosen() else Path()
 
     def call(stack: "Stack") -> "Record":
         if dry_run:
-            return stack.plan(bootstrap=not no_bootstrap, **wanted)
-        return stack.provision(wait_for_capacity=wait, bootstrap=not no_bootstrap, adopt=adopt, **wanted)
+            return stack.plan(bootstrap=not no_bootstrap, code=code, **wanted)
+        return stack.provision(wait_for_capacity=wait, bootstrap=not no_bootstrap, adopt=adopt, code=code, **wanted)
 
-    on_stack(call, (name, issue, suffix), as_json)
+    on_stack(call, (name, issue, suffix), as_json, may_create=True)
 
 
 @app.command()
@@ -114,23 +122,11 @@ def bootstrap(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_
 
 
 @app.command()
-def ssh(name: Annotated[str, typer.Argument(help=NAME_HELP)], command: Command = None) -> None:
-    """Open a shell in the checkout, or run a command there."""
-    stack = parse_name(name).stack
-    project = gpuladder.Project.open(on_event=output(events_on_stderr=True).on_event)
-    os.execvp("ssh", project.stack(stack).ssh_command(*command or []))
-
-
-@app.command("ssh-config")
-def ssh_config(install: Annotated[bool, typer.Option("--install", help="Add it to ~/.ssh/config.")] = False) -> None:
-    """Print the Include line that makes plain `ssh epm-issue-156` work."""
-    output().show(lambda: gpuladder.ssh_include(install=install))
-
-
-@app.command()
-def stop(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
+def stop(
+    name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False, on_all: AllOrMine = False
+) -> None:
     """Stop paying for the GPUs, and keep the disk."""
-    on_stack(lambda stack: stack.stop(), (name, issue, suffix), as_json)
+    on_one_or_all(lambda it: it.stop(), (name, issue, suffix), on_all, as_json)
 
 
 @app.command()
@@ -144,12 +140,16 @@ def extend(
     name: Name = None,
     issue: Issue = None,
     suffix: Suffix = None,
-    days: Annotated[float | None, typer.Option(help="Days to add; one, unless told.")] = None,
-    ttl_days: Annotated[float | None, typer.Option(help="Its whole life instead, from the claim.")] = None,
+    days: Annotated[float | None, typer.Option(metavar="N", help="Days to add; one, unless told.")] = None,
+    ttl_days: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Its whole life instead, from the claim.")
+    ] = None,
     as_json: Json = False,
+    ttl: Ttl = None,
+    on_all: AllOrMine = False,
 ) -> None:
     """Move a machine's expiry, with no restart."""
-    on_stack(lambda stack: stack.extend(days, ttl_days=ttl_days), (name, issue, suffix), as_json)
+    on_one_or_all(lambda it: it.extend(days, ttl_days=ttl_days, ttl=ttl), (name, issue, suffix), on_all, as_json)
 
 
 @app.command()
@@ -163,18 +163,16 @@ def terminate(
     ] = False,
     as_json: Json = False,
     ignore_lock: Annotated[bool, typer.Option("--ignore-lock", help="Delete it even while it is locked.")] = False,
-    whole_family: All = False,
+    on_all: AllOrMine = False,
 ) -> None:
-    """Save the run, run the guard, then delete the machine and its disk."""
+    """Delete a machine and its disk. First its run is saved, and its guard runs."""
     from gpuladder.cli.output import asking_unless
 
     confirm = asking_unless(yes)
-
-    def call(stack: "Stack") -> "Record":
-        target = stack.family if whole_family else stack
-        return target.terminate(skip_guard=skip_guard, ignore_lock=ignore_lock, confirm=confirm)
-
-    on_stack(call, (name, issue, suffix), as_json)
+    named = name, issue, suffix
+    on_one_or_all(
+        lambda it: it.terminate(skip_guard=skip_guard, ignore_lock=ignore_lock, confirm=confirm), named, on_all, as_json
+    )
 
 
 @app.command()
@@ -186,15 +184,22 @@ def refresh(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_js
 @app.command("list-ephemeral", hidden=True)
 @app.command("list")
 def list_machines(
-    as_json: Json = False, mine: Annotated[bool, typer.Option("--mine", help="Only those that you own.")] = False
+    as_json: Json = False,
+    mine: Annotated[bool, typer.Option("--mine", help="Only those that you own.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, with the use of each GPU.")] = False,
 ) -> None:
     """List our machines on every lane, with their cost. Also `list-ephemeral`."""
-    on_project(lambda project: project.list(mine=mine), output(as_json))
+    out = output(as_json)
+    if watch:
+        project = open_project(out)
+        out.watch(lambda: project.list(mine=mine, gpu_use=True))
+    else:
+        on_project(lambda project: project.list(mine=mine), out)
 
 
 @app.command()
 def health(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
-    """Check SSH, GPUs, disk and watchdog, on one machine or all of yours."""
+    """Check SSH, GPUs, disk and watchdog. With no NAME, on all of your machines."""
     on_stack_or_project(lambda target: target.health(), (name, issue, suffix), as_json)
 
 
@@ -216,12 +221,12 @@ def keys(
 @app.command()
 def reap(
     dry_run: DryRun = False,
-    parallel: Annotated[int, typer.Option(min=1, max=64, help="How many stacks at a time.")] = 10,
+    parallel: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many stacks at a time.")] = 10,
     delete: Annotated[str | None, typer.Option(metavar="MACHINE-ID", help="Delete this orphan instead.")] = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Recover lost runs, destroy every expired stack, and report machines that have none."""
+    """Destroy expired stacks, and recover lost runs. Report machines that have no stack."""
     from gpuladder.cli.output import asking_unless
 
     out, confirm = output(as_json, name_stacks=True), asking_unless(yes)
@@ -233,17 +238,19 @@ def reap(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(help="The project's folder.")] = Path(),
-    repo: Annotated[str | None, typer.Option(help="The repository that machines check out.")] = None,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", hidden=True)] = Path(),
+    repo: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="The repository that machines check out.")
+    ] = None,
 ) -> None:
-    """Write a project folder in which plain `pulumi up` works."""
+    """Write a project folder, here or in DIR, and remember it."""
     gpuladder.Project.init(folder, repo=repo, on_event=output().on_event)
 
 
 @app.command()
 def doctor(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
     """Check the engine, credentials, quota, repository and .env. Rents nothing."""
-    on_stack_or_project(lambda target: target.doctor(), (name, issue, suffix), as_json)
+    on_stack_or_project(lambda target: target.doctor(), (name, issue, suffix), as_json, may_create=True)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 
@@ -10,10 +11,23 @@ from rich.console import Console
 from rich.text import Text
 
 from gpuladder.cli import run_views, spending_views, views  # noqa: F401 (the first two add to views)
-from gpuladder.core.errors import GpuladderError
-from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Warned
+from gpuladder.core.errors import CloudError, GpuladderError
+from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Transferred, Warned
 from gpuladder.core.records import Record
 from gpuladder.core.tables import table
+
+_WATCH_SECONDS = 5
+
+
+class _Status:
+    """A spinner's text, with how long it has been turning."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self._began = text, time.monotonic()
+
+    def __rich__(self) -> Text:
+        seconds = int(time.monotonic() - self._began)
+        return Text(f"{self.text} ({seconds // 60}:{seconds % 60:02})")
 
 
 class Output:
@@ -23,12 +37,17 @@ class Output:
         self._on_stderr = as_json or events_on_stderr
         self._console = Console(stderr=self._on_stderr, highlight=False, markup=False, emoji=False)
         self._spinner = ExitStack()
+        self._status: _Status | None = None
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Started):
             self._spinner.close()
+            self._spin(event.text)
+        elif isinstance(event, Transferred):
             if self._console.is_terminal:
-                self._spinner.enter_context(self._console.status(Text(event.text)))
+                self._spin(event.text)
+            elif event.is_worth_a_line:
+                self.write(event.line)
         elif isinstance(event, LogText):
             self._spinner.close()
             stream = sys.stderr if self.as_json else sys.stdout
@@ -39,6 +58,32 @@ class Output:
         elif not (self.as_json and isinstance(event, StackReaped)):
             stack = f"{event.stack}: " if self.name_stacks and event.stack else ""
             self.write(stack + event.line, "yellow" if isinstance(event, Warned) else "")
+
+    def _spin(self, text: str) -> None:
+        if self._status:
+            self._status.text = text
+        elif self._console.is_terminal:
+            self._status = _Status(text)
+            self._spinner.enter_context(self._console.status(self._status))
+            self._spinner.callback(setattr, self, "_status", None)
+
+    def watch(self, call: Callable[[], Record]) -> None:
+        """Shows a call's result again and again, until Ctrl-C. A terminal shows the latest alone."""
+        while True:
+            trouble = None
+            try:
+                result: Record | None = call()
+            except CloudError as error:
+                result, trouble = error.result, error
+            if self._console.is_terminal:
+                self._console.clear()
+            if not self.as_json:
+                self.write(time.strftime("%H:%M:%S"), "dim")
+            if result:
+                self.report(views.as_json(result), *views.as_text(result))
+            if trouble:
+                self.write(f"warning: {trouble}", "yellow")
+            time.sleep(_WATCH_SECONDS)
 
     def show(self, call: Callable[[], Record]) -> None:
         """Makes a call to the API, and prints its result. With --json, `failures.run` prints that of a failure."""
@@ -54,7 +99,7 @@ class Output:
     def report(self, data: object, *lines: views.Part) -> None:
         """Prints the data as JSON, or else the lines."""
         if self.as_json:
-            print(json.dumps(data, indent=2))
+            print(json.dumps(data, indent=2), flush=True)
         else:
             self._print_text(lines)
 

@@ -27,13 +27,17 @@ from gpuladder.cli.app import (
     Name,
     Order,
     Ref,
+    Set,
     Suffix,
+    Ttl,
     TtlDays,
     Volume,
     VolumeGb,
     WaitForCapacity,
+    assignments,
     on_project,
     on_stack,
+    open_project,
     output,
     stack_name,
     wanted_in,
@@ -85,14 +89,17 @@ def run(
     env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable for the command.")] = None,
     each: Annotated[list[str] | None, typer.Option(metavar="K=a,b,c", help="One run for each value.")] = None,
     parallel: Annotated[
-        int | None, typer.Option(min=1, max=64, help="How many of those at a time; 8, unless told.")
+        int | None, typer.Option(min=1, max=64, metavar="N", help="How many of those at a time; 8, unless told.")
     ] = None,
     max_hours: Annotated[str | None, typer.Option(metavar="H", help="Its time limit.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the machine afterwards.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")] = False,
     to: To = None,
+    sync: Annotated[bool, typer.Option("--sync", help="With this checkout's unpushed commits and edits.")] = False,
+    settings: Set = None,
     intent: Intent = None,
     ttl_days: TtlDays = None,
+    ttl: Ttl = None,
     gpu_type: GpuType = None,
     gpu_count: GpuCount = None,
     volume_gb: VolumeGb = None,
@@ -109,7 +116,9 @@ def run(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Run a command on a machine, bring back its results, and release the machine."""
+    """Run a command on a GPU, and bring back its results. Then release the machine.
+
+    A COMMAND of one word is a shell line."""
     # With --issue, the command's first word has been taken for NAME.
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
     stack, line = stack_name(name, issue, suffix), words[0] if len(words) == 1 else words
@@ -118,11 +127,12 @@ def run(
         "outputs": outputs,
         "checkpoints": checkpoints,
         "results": results,
-        "env": _assignments("--env", env),
+        "env": assignments("--env", env),
         "max_hours": max_hours,
         "keep": keep or None,
+        "sync": sync,
     }
-    values = {key: [value.strip() for value in text.split(",")] for key, text in _assignments("--each", each).items()}
+    values = {key: [value.strip() for value in text.split(",")] for key, text in assignments("--each", each).items()}
     if any("" in listed for listed in values.values()):
         raise SettingsError("--each has an empty value. Write --each K=a,b,c.")
     if parallel and not values:
@@ -131,15 +141,22 @@ def run(
     def call(it: "Stack") -> "RunStatus | RunStatuses":
         if values:
             return it.sweep(
-                line, values, parallel=parallel, detach=detach, to=to, wait_for_capacity=wait_for_capacity, **wanted
+                line,
+                values,
+                code=".",
+                parallel=parallel,
+                detach=detach,
+                to=to,
+                wait_for_capacity=wait_for_capacity,
+                **wanted,
             )
-        started = it.run(line, wait_for_capacity=wait_for_capacity, **wanted)
+        started = it.run(line, code=".", wait_for_capacity=wait_for_capacity, **wanted)
         return started.status() if detach else started.wait(to=to)
 
     if dry_run:
-        on_stack(lambda it: it.plan_run(line, **wanted), (stack, None, None), as_json)
+        on_stack(lambda it: it.plan_run(line, code=".", **wanted), (stack, None, None), as_json, may_create=True)
     else:
-        _follow(call, stack, as_json, many=bool(values), to_the_end=not detach)
+        _follow(call, stack, as_json, many=bool(values), to_the_end=not detach, may_create=True)
 
 
 def status(
@@ -160,7 +177,7 @@ def logs(
 ) -> None:
     """Print a run's log."""
     stack = stack_name(name, issue, suffix)
-    gpuladder.Project.open(on_event=output(events_on_stderr=True).on_event).stack(stack).last_run.logs(follow=follow)
+    open_project(output(events_on_stderr=True)).stack(stack).last_run.logs(follow=follow)
 
 
 def wait(
@@ -171,7 +188,7 @@ def wait(
     to: To = None,
     as_json: Json = False,
 ) -> None:
-    """Follow a run to its end, recover it if it is lost, and pull its results."""
+    """Follow a run to its end, and pull its results. A lost run is recovered."""
     stack = stack_name(name, issue, suffix)
     _follow(lambda it: (it.family if whole_family else it.last_run).wait(to=to), stack, as_json, many=whole_family)
 
@@ -185,14 +202,14 @@ def cancel(
 
 def pull(
     name: Name = None,
-    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Unless given, the outputs.")] = None,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="PATH", hidden=True)] = None,
     issue: Issue = None,
     suffix: Suffix = None,
     to: To = None,
     whole_family: All = False,
     as_json: Json = False,
 ) -> None:
-    """Fetch and verify a run's results, and release its machine."""
+    """Fetch and verify a run's results, and release its machine. With PATHs, fetch those instead."""
     name, wanted = (None, [name, *(paths or [])]) if name and issue else (name, paths or [])
     on_stack(
         lambda it: (it.family if whole_family else it.last_run).pull(*wanted, to=to), (name, issue, suffix), as_json
@@ -206,6 +223,7 @@ def _follow(
     *,
     many: bool,
     to_the_end: bool = True,
+    may_create: bool = False,
 ) -> None:
     from gpuladder.cli.run_table import RunTable
 
@@ -213,7 +231,7 @@ def _follow(
     which = short_name(stack) + (" --all" if many else "")
 
     def checked() -> "RunStatus | RunStatuses":
-        result = call(gpuladder.Project.open(on_event=out.on_event).stack(stack))
+        result = call(open_project(out, may_create=may_create).stack(stack))
         runs = result.runs if isinstance(result, gpuladder.RunStatuses) else (result,)
         if to_the_end and (failed := [run for run in runs if run.exit_status]):
             message = ", ".join(f"{run.name} is {run.state}" for run in failed)
@@ -232,13 +250,3 @@ def _follow(
         raise
     if not to_the_end and not as_json:
         out.write(f"`gpuladder wait {which}` follows it and pulls the results, and `gpuladder cancel {which}` ends it.")
-
-
-def _assignments(flag: str, given: list[str] | None) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for text in given or []:
-        name, equals, value = text.partition("=")
-        if not equals or name.strip() in values:
-            raise SettingsError(f"{flag} {name[:80]}: give each variable once, as NAME=VALUE.")
-        values[name.strip()] = value
-    return values

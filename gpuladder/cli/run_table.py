@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gpuladder.cli import run_views
 from gpuladder.cli.output import Output
-from gpuladder.core.events import Event, LogText, RunChanged, Started, Warned
+from gpuladder.core.events import Event, LogText, RunChanged, Started, Transferred, Warned
 from gpuladder.core.run_status import RunStatus
 
 
@@ -28,7 +28,9 @@ class RunTable(Output):
                 self._latest[event.stack] = event.status.detail or (event.text if event.text == "queued" else "")
             elif lines := event.text[-500:].strip().splitlines():
                 self._latest[event.stack] = "".join(filter(str.isprintable, lines[-1]))
-            if isinstance(event, Warned) or not (self._console.is_terminal or isinstance(event, LogText | Started)):
+            if isinstance(event, Warned) or not (
+                self._console.is_terminal or isinstance(event, LogText | Started | Transferred)
+            ):
                 detail = event.status.detail if isinstance(event, RunChanged) else ""
                 self.write(f"{event.stack}: {event.line}{detail and f' ({detail})'}", "yellow")
             if self._console.is_terminal and self._live is None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from gpuladder.api.results import AllPulled, Pulled, RunStatuses
-from gpuladder.cli.views import Part, Table, as_text
+from gpuladder.cli.views import Part, Table, as_text, gpu_use_text
 from gpuladder.core.names import short_name
 from gpuladder.core.run_status import RunStatus
 from gpuladder.core.tables import dollars, span
@@ -16,7 +16,8 @@ _LIVE = ("starting", "running", "saving")
 def cells(run: RunStatus) -> list[str]:
     exit_code = "-" if run.exit_code is None else str(run.exit_code)
     saved = "yes" if run.saved else "no"
-    return [run.stack, run.state, exit_code, str(run.attempt), saved, _time(run), f"~{dollars(run.cost)}", run.detail]
+    detail = run.detail or (f"GPU {gpu_use_text(run.gpu_use)}" if run.gpu_use else "")
+    return [run.stack, run.state, exit_code, str(run.attempt), saved, _time(run), f"~{dollars(run.cost)}", detail]
 
 
 @as_text.register
@@ -29,6 +30,8 @@ def _run(run: RunStatus) -> Iterator[Part]:
         f"about {dollars(run.cost)}",
     ]
     yield f"{run.name}: {run.state} ({', '.join(filter(None, facts))})"
+    if run.gpu_use:
+        yield f"GPU use: {', '.join(gpu_use_text([card]) for card in run.gpu_use)}"
     if run.detail:
         yield f"{run.detail[0].upper()}{run.detail[1:].rstrip('.')}."
     if run.pulled_to:

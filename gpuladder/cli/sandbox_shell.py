@@ -19,7 +19,7 @@ def run_in_sandbox(scenario: Path | None, command: list[str]) -> int:
             print(f"gpuladder: cannot run {error.filename}: {error.strerror}", file=sys.stderr)
             return 127
         # The terminal sends Ctrl-C to the command itself. The stand-ins must outlive it, and then be cleared away.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, lambda *_: None)
         for ending in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(ending, lambda number, _: child.send_signal(number))
         status = child.wait()

@@ -11,12 +11,15 @@ from gpuladder.cli.app import (
     GpuCount,
     GpuType,
     Intent,
+    Issue,
     Json,
     MaxPrice,
     MemoryGb,
     MinComputeCapability,
     Name,
     Order,
+    Set,
+    Ttl,
     TtlDays,
     Volume,
     VolumeGb,
@@ -28,7 +31,9 @@ from gpuladder.cli.app import (
 )
 
 volume_app = typer.Typer(
-    help="Network volumes, which keep the caches from one machine to the next.", no_args_is_help=True
+    help="Network volumes, which keep caches between machines.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 
@@ -40,6 +45,7 @@ def add_to(app: typer.Typer) -> None:
 
 def offers(
     name: Name = None,
+    issue: Issue = None,
     gpu: Gpu = None,
     cpus: Cpus = None,
     memory_gb: MemoryGb = None,
@@ -49,6 +55,8 @@ def offers(
     volume: Volume = None,
     intent: Intent = None,
     ttl_days: TtlDays = None,
+    ttl: Ttl = None,
+    settings: Set = None,
     gpu_type: GpuType = None,
     gpu_count: GpuCount = None,
     volume_gb: VolumeGb = None,
@@ -58,12 +66,14 @@ def offers(
 ) -> None:
     """Show what would be tried, in order, with prices and stock. With NAME, by that stack's settings."""
     wanted = wanted_in(locals())
-    on_stack_or_project(lambda target: target.offers(refresh=refresh, **wanted), (name, None, None), as_json)
+    on_stack_or_project(
+        lambda target: target.offers(refresh=refresh, **wanted), (name, issue, None), as_json, may_create=True
+    )
 
 
 def cost(
     since: Annotated[str | None, typer.Option(metavar="7d", help="90m, 12h, 7d or a date; unless told, ever.")] = None,
-    by: Annotated[str, typer.Option(help="owner, name or lane.")] = "name",
+    by: Annotated[str, typer.Option(metavar="WHAT", help="owner, name or lane.")] = "name",
     as_json: Json = False,
 ) -> None:
     """Say what our machines have cost, those that have ended too."""
@@ -72,11 +82,13 @@ def cost(
 
 @volume_app.command()
 def create(
-    name: str,
+    name: Annotated[str, typer.Argument(metavar="NAME", hidden=True)],
     size_gb: Annotated[int, typer.Option("--size-gb", "--size", metavar="GB", help="Its size.")] = 100,
     data_center: Annotated[
         str | None,
-        typer.Option("--data-center", "--data-centre", help="Unless told, the one with the most cards in stock."),
+        typer.Option(
+            "--data-center", "--data-centre", metavar="ID", help="Unless told, the one with the most cards in stock."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -92,9 +104,11 @@ def list_volumes(as_json: Json = False) -> None:
 
 @volume_app.command()
 def delete(
-    name: Annotated[str, typer.Argument(help="Its name or id.")], yes: Yes = False, as_json: Json = False
+    name: Annotated[str, typer.Argument(metavar="NAME", hidden=True)],
+    yes: Yes = False,
+    as_json: Json = False,
 ) -> None:
-    """Delete a volume that no machine has, and every file on it."""
+    """Delete a volume that no machine has, and every file on it. NAME may be its id."""
     from gpuladder.cli.output import asking_unless
 
     on_project(lambda project: project.delete_volume(name, confirm=asking_unless(yes)), output(as_json))

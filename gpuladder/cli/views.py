@@ -19,13 +19,15 @@ from gpuladder.api.results import (
     Plan,
     ReapReport,
     SshInclude,
+    Synced,
 )
 from gpuladder.core.expiry import rfc3339
 from gpuladder.core.gpus import gpus_text
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import DEFAULT_PREFIX, short_name
-from gpuladder.core.records import Record
-from gpuladder.core.tables import OFFERS_HEADER, dollars, offer_row, span
+from gpuladder.core.records import GpuUse, Record
+from gpuladder.core.tables import OFFERS_HEADER, dollars, expiry_notice, offer_row, span
+from gpuladder.local.shortcuts import NEAR_EXPIRY_SECONDS
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _machine(machine: MachineInfo) -> Iterator[Part]:
     yield f"{machine.name} is {status}: {gpus_text(machine.gpu_count, machine.gpu_type)} on {machine.lane}"
     if machine.ssh:
         yield machine.ssh
-        yield f"{dollars(machine.cost_per_hour)} an hour; {expiry}"
+        yield f"{f'{dollars(machine.cost_per_hour)} an hour' if machine.cost_per_hour else 'It is free'}; {expiry}"
     else:
         yield f"`gpuladder resume {short_name(machine.name.removeprefix(DEFAULT_PREFIX))}` starts it; {expiry}"
 
@@ -78,6 +80,8 @@ def _machine(machine: MachineInfo) -> Iterator[Part]:
 def _state(machine: MachineState) -> Iterator[Part]:
     if machine.ready is not None:
         yield f"{machine.name} is {machine.state}, and {'ready' if machine.ready else 'not ready'}."
+    elif machine.expires_at and machine.state == "running":
+        yield f"{machine.name} is running, and expires at {rfc3339(machine.expires_at.timestamp())}."
     elif machine.expires_at:
         expires = rfc3339(machine.expires_at.timestamp())
         yield f"{machine.name} is {machine.state}. Its disk is kept, and billed, until it expires at {expires}."
@@ -89,23 +93,41 @@ def _state(machine: MachineState) -> Iterator[Part]:
 def _states(ended: MachineStates) -> Iterator[Part]:
     for machine in ended.machines:
         yield from _state(machine)
+    if not ended.machines:
+        yield "No machine was changed."
+
+
+@as_text.register
+def _synced(synced: Synced) -> Iterator[Part]:
+    from gpuladder.remote.sync import Changes
+
+    yield Changes(synced.written, synced.deleted).text(synced.name)
 
 
 @as_text.register
 def _listing(listing: Listing) -> Iterator[Part]:
     if listing.machines:
-        header = ("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far", "owner")
-        yield Table(header, [_cells(row) for row in listing.machines])
+        header: tuple[str, ...] = ("name", "lane", "state", "GPUs", "age", "left", "$/hour", "so far", "owner")
+        rows = [_cells(row) for row in listing.machines]
+        if any(row.gpu_use for row in listing.machines):
+            header += ("GPU use",)
+            rows = [[*cells, gpu_use_text(row.gpu_use)] for cells, row in zip(rows, listing.machines, strict=True)]
+        yield Table(header, rows)
     elif not listing.errors:
         yield "No machines."
     yield from (f"{row.name} is {row.waiting}." for row in listing.machines if row.waiting)
+    for row in listing.machines:
+        if row.mine and not row.orphan and row.state != "gone" and (row.seconds_left or 0) <= NEAR_EXPIRY_SECONDS:
+            yield Styled(f"warning: {expiry_notice(row.name, row.stack, row.seconds_left or 0)}", "yellow")
     yield from (f"* {orphan_note(row)}" for row in listing.machines if row.orphan)
     if volumes := listing.volumes:
         cost = dollars(sum(volume.cost_per_month for volume in volumes))
         yield f"Network volumes: {len(volumes)}, costing {cost} a month. `gpuladder volume list` names them."
     if burn := listing.burn:
-        yield f"{burn.lane_title} burn: {dollars(burn.counted)} an hour of a {dollars(burn.cap)} cap ({burn.scope})"
-        yield f"Other people's {burn.noun}s: {burn.foreign_pods}, burning {dollars(burn.foreign)} an hour"
+        if burn.counted:
+            yield f"{burn.lane_title} burn: {dollars(burn.counted)} an hour of a {dollars(burn.cap)} cap ({burn.scope})"
+        if burn.foreign_pods:
+            yield f"Other people's {burn.noun}s: {burn.foreign_pods}, burning {dollars(burn.foreign)} an hour"
 
 
 @as_text.register
@@ -157,10 +179,17 @@ def _include(include: SshInclude) -> Iterator[Part]:
 
 
 def orphan_note(row: ListedMachine) -> str:
-    return (
-        f"{row.name} ({row.lane}, owner {row.owner or 'unknown'}) has no stack here and may be a teammate's. "
-        f"To delete it: gpuladder reap --delete {row.machine_id}"
-    )
+    whose = "is yours, perhaps from another backend" if row.mine else f"belongs to {row.owner or 'somebody unknown'}"
+    advice = f"To delete it: gpuladder reap --delete {row.machine_id}"
+    return f"{row.name} ({row.lane}) has no stack here, and {whose}. {advice}"
+
+
+def gpu_use_text(cards: Sequence[GpuUse]) -> str:
+    """Of all the cards together."""
+    if not cards:
+        return "-"
+    used, total = (sum(getattr(card, name) for card in cards) / 1024 for name in ("used_mib", "total_mib"))
+    return f"{sum(card.percent for card in cards) / len(cards):.0f}% {used:.0f}/{total:.0f}GB"
 
 
 def _cells(row: ListedMachine) -> list[str]:

@@ -51,6 +51,9 @@ class RunSettings(Policy):
     run: Command | None = Field(None, description="a shell line to [run](runs.md) in the checkout, with the `.env`")
     run_env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, description="more variables for it")
     run_tag: Line | None = Field(None, description="any text; change it to have `pulumi up` run the same command again")
+    sync: Annotated[str, StringConstraints(pattern=r"^s[0-9a-f]{20}$")] | None = Field(
+        None, description="set by `run --sync`: which snapshot of a checkout on this computer it runs"
+    )
     outputs: Paths = Field((), description="paths or globs below the checkout to bring back")
     checkpoints: Paths = Field((), description="folders that are saved while it runs, and put back for a new attempt")
     checkpoint_minutes: float = Field(10, gt=0, le=1440, description="how often they are saved")
@@ -67,7 +70,7 @@ class RunSettings(Policy):
         (), description="the command's exit codes that lead to another attempt"
     )
     keep: bool = Field(False, description="keep the machine after the run")
-    notify: Command | None = Field(None, description="a command to run when it has ended")
+    notify: Command | None = Field(None, description="a command to run when it has ended, and before a machine expires")
 
     @field_validator("results")
     @classmethod

@@ -89,12 +89,23 @@ def refuse_misread_values(model: type[Options], project: Path, stack: str | None
         config = next(value for key, value in document.value if key.value == "config")
         for key, value in config.value if isinstance(config, yaml.MappingNode) else ():
             namespace, _, name = str(key.value).rpartition(":")
+            if path.name == "Pulumi.yaml":
+                _refuse_a_bare_fraction(name, value)
             for inner, node in _unquoted(name, value) if namespace in namespaces else ():
                 if (read := misreading(model, inner, node.value)) is not None:
                     raise SettingsError(
                         f"{path.name}, line {node.start_mark.line + 1}: Pulumi reads `{inner}: {node.value}` as "
                         f'{read}. Put it in quotes: "{node.value}".'
                     )
+
+
+def _refuse_a_bare_fraction(name: str, node: yaml.Node) -> None:
+    """Pulumi takes one in a stack's file, but not in the project's."""
+    if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":float") and not re.fullmatch(r"\d+\.0*", node.value):
+        raise SettingsError(
+            f"Pulumi.yaml, line {node.start_mark.line + 1}: in this file Pulumi takes a fraction only in quotes. "
+            f'Write {name}: "{node.value}"'
+        )
 
 
 def _refuse_top_level_settings(path: Path, content: dict[str, Any], keys: list[str]) -> None:

@@ -39,6 +39,20 @@ class Started(Event):
     kind: Literal["started"] = "started"
 
 
+class Transferred(Event):
+    """How far a transfer has got, in bytes. It comes twice a second."""
+
+    kind: Literal["transferred"] = "transferred"
+    done: int
+    total: int
+    seconds: float
+
+    @property
+    def is_worth_a_line(self) -> bool:
+        """For a log, which gets one every ten seconds."""
+        return self.seconds >= 10 and self.seconds % 10 < 0.5
+
+
 class RungTried(Event):
     """The walk has an answer from one rung, in one zone."""
 

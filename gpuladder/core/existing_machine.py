@@ -1,5 +1,6 @@
 """Checks on a stack that has a machine already: do the settings still describe it, and is it this user's?"""
 
+import shlex
 from collections.abc import Sequence
 
 from gpuladder.core.errors import SettingsError
@@ -45,8 +46,10 @@ def check_owner(lease: LeaseRecord, owner: str, has_settings: bool = True) -> No
         )
     if owner != lease.owner:
         raise SettingsError(
-            f"{lease.stack} belongs to {lease.owner!r}, and you are {owner!r}. For a machine of your own, add a "
-            f"suffix, as in {lease.stack}-b. To act for its owner, set `owner` to {lease.owner!r}."
+            f"{lease.stack} belongs to {lease.owner!r}, but this acts as {owner!r}: that is the setting `owner`, or "
+            f"else your login name. For a machine of your own, use another name, such as {short_name(lease.stack)}-b. "
+            f"If you are {lease.owner!r}, or act for them, run `pulumi config set -s {lease.stack} owner "
+            f"{shlex.quote(lease.owner)}`."
         )
 
 

@@ -286,7 +286,7 @@ class Gate:
                 self.stack.delete_everything(left)
         self.clock.warn(
             f"{state.stack} was ended through its cloud, and its state still lists the machine, since "
-            f"`pulumi destroy` could not run: {destroy_error}\n"
+            f"Pulumi could not run: {destroy_error}\n"
             "Once that is fixed, `gpuladder terminate` clears the state."
         )
         return True

@@ -191,6 +191,14 @@ class Machine(Record):
         return f"{self.name} ({self.id})"
 
 
+class GpuUse(Record):
+    """Of one card, at one moment."""
+
+    percent: int
+    used_mib: int
+    total_mib: int
+
+
 class Address(Record):
     """How to run a command on a machine."""
 

@@ -32,6 +32,8 @@ class AttemptRecord:
     exit_code: int | None = None
     stop_reason: StopReason | None = None
     commit: str = ""
+    # What the bootstrap checked out, where a sync has then moved on from that.
+    base: str = ""
     # False where the checkout had edits of its own, so that no other machine could run the same code.
     repeatable: bool = True
     # When the run's first attempt started its command, and when this one's ended.

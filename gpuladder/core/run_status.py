@@ -4,7 +4,7 @@ import signal
 from datetime import datetime
 
 from gpuladder.core.errors import MachineError
-from gpuladder.core.records import Record
+from gpuladder.core.records import GpuUse, Record
 from gpuladder.core.recovery import Fate
 from gpuladder.core.run_record import RunState
 
@@ -35,6 +35,8 @@ class RunStatus(Record):
     # Its place in the store, and the folder that this call has pulled it to.
     results: str | None = None
     pulled_to: str | None = None
+    # From `status`, while it runs.
+    gpu_use: tuple[GpuUse, ...] = ()
 
     @property
     def exit_status(self) -> int:

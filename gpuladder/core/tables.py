@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from gpuladder.core.gpus import gpus_text, known_card
+from gpuladder.core.names import bare_stack, short_name
 from gpuladder.core.records import Attempt, Rung
 
 
@@ -47,6 +48,11 @@ def offer_row(rung: Rung, hours: float) -> tuple[str, ...]:
 def price_and_most(price: float, seconds_left: float) -> str:
     most = dollars(price * max(0, seconds_left) / 3600)
     return f"{dollars(price)} an hour with its disk, and at most {most} until it expires"
+
+
+def expiry_notice(machine: str, stack: str, seconds_left: float) -> str:
+    when = f"expires in {span(seconds_left)}" if seconds_left > 0 else "has expired"
+    return f"{machine} {when}. `gpuladder extend {short_name(bare_stack(stack))}` gives it another day."
 
 
 def span(seconds: float) -> str:

@@ -1,9 +1,10 @@
 """Reading stacks from the state backend, without loading Pulumi's SDK or taking a lock."""
 
 import errno
+import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -15,6 +16,7 @@ from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, l
 from gpuladder.core.locks import Lock
 from gpuladder.core.names import StackName, bare_stack
 from gpuladder.engine.binary import find_engine
+from gpuladder.engine.bucket import Bucket, BucketError, deployment_in
 from gpuladder.engine.login import backend_url, folder_of_backend, require_login
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import ask_pulumi
@@ -40,6 +42,10 @@ def _damage_as_error(stack: str) -> Iterator[None]:
         ) from None
 
 
+def _stacks_among(files: Iterable[str]) -> list[str]:
+    return sorted({name.removesuffix(end) for name in files for end in _STATE_FILES if name.endswith(end)})
+
+
 class Backend:
     def __init__(self, project: ProjectFolder, clock: Clock | None = None) -> None:
         self.project, self._clock = project, clock or CallbackClock()
@@ -51,6 +57,8 @@ class Backend:
         try:
             find_engine(self._clock)
             if url.startswith("file://") and (self._root(url) / ".pulumi" / "stacks" / self.project.name).is_dir():
+                return url
+            if self._files_in_bucket():
                 return url
             return str(self._pulumi("whoami", "--json")["url"])
         except SettingsError:
@@ -93,14 +101,33 @@ class Backend:
             raise SettingsError(f"There are several stacks: {', '.join(found)}. Choose with `pulumi org set-default`.")
         return stack if stack in found else next(iter(found), None)
 
-    def deployment(self, stack: str) -> dict[str, Any]:
-        """The stack's export, without secrets. A plain file is read directly, and any other form through the CLI."""
-        if (stored := self._plain_file(stack)) is not None:
-            # The CLI writes these keys in either case.
-            checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
-            if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
-                return checkpoint.get("latest") or {}
+    def deployment(self, stack: str, listed: Collection[str] = ()) -> dict[str, Any]:
+        """The stack's export, without secrets. A plain file is read directly, and any other form through the CLI.
+
+        `listed` has the files in a bucket, if the caller has just listed them."""
+        stored = self._plain_file(stack) or self._file_in_bucket(stack, listed)
+        if stored and (deployment := deployment_in(stored)) is not None:
+            return deployment
         return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
+
+    @cached_property
+    def _bucket(self) -> Bucket | None:
+        with suppress(BucketError):
+            return Bucket(backend_url(self.project.folder))
+        return None
+
+    def _files_in_bucket(self) -> list[str]:
+        """Empty where Pulumi must be asked, as for an older layout."""
+        with suppress(BucketError):
+            return self._bucket.files(self.project.name) if self._bucket else []
+        return []
+
+    def _file_in_bucket(self, stack: str, listed: Collection[str]) -> dict[str, Any] | None:
+        files = listed or self._files_in_bucket()
+        with suppress(BucketError, ValueError):
+            if self._bucket and [end for end in _STATE_FILES if f"{stack}{end}" in files] == [".json"]:
+                return dict(json.loads(self._bucket.read(self.project.name, [f"{stack}.json"])[0]))
+        return None
 
     def _plain_file(self, stack: str) -> dict[str, Any] | None:
         folder = self._stacks_folder()
@@ -121,7 +148,7 @@ class Backend:
     def names(self) -> list[str]:
         if folder := self._stacks_folder():
             return sorted({path.name.removesuffix(end) for end in _STATE_FILES for path in folder.glob(f"*{end}")})
-        return [row["name"] for row in self._listing()]
+        return _stacks_among(self._files_in_bucket()) or [row["name"] for row in self._listing()]
 
     def states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
         """Every stack that holds a lease, without secrets; and why any stack could not be read."""
@@ -129,16 +156,21 @@ class Backend:
         return [state for state in states if state.lease], failures
 
     def all_states(self) -> tuple[list[StackState], dict[str, GpuladderError]]:
-        folder, failures = self._stacks_folder(), {}
+        folder, files, failures = self._stacks_folder(), set(self._files_in_bucket()), {}
 
         def read(stack: str) -> StackState:
             try:
-                return self.plain_state(stack)
+                if not files:
+                    return self.plain_state(stack)
+                with _damage_as_error(stack):
+                    return parse_state(stack, self.deployment(stack, files))
             except GpuladderError as error:
                 failures[stack] = reported_class(error)(f"its state cannot be read: {error}")
                 return StackState(stack)
 
-        names = self.names() if folder else [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
+        names = self.names() if folder else _stacks_among(files)
+        if not (folder or names):
+            names = [row["name"] for row in self._listing() if row.get("resourceCount") != 0]
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(read, names)), failures
 

@@ -1,4 +1,4 @@
-"""Cost records in a backend that is no folder, such as a bucket or Pulumi Cloud. Only Pulumi's CLI can reach those.
+"""Cost records in a backend that is no folder, such as a bucket or Pulumi Cloud. Only Pulumi's CLI writes to those.
 
 They are the outputs of stacks in a project beside the user's. Each computer has a stack of its own for each month, and
 so no writer can overwrite another. The computer keeps what it has written, and sends all of it each time."""
@@ -10,7 +10,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from gpuladder.core.clock import Clock
 from gpuladder.core.costs import CostRecord
 from gpuladder.core.expiry import rfc3339, utc
 from gpuladder.core.records import Record
+from gpuladder.engine.bucket import Bucket, BucketError, deployment_in
 from gpuladder.engine.queries import run_pulumi
 from gpuladder.local.files import locked, state_path, write_private
 from gpuladder.local.journal import this_computer
@@ -54,11 +55,24 @@ class CostStacks:
     def read(self, machines: Collection[str] | None) -> Iterator[bytes]:
         with locked(f"costs-{self._place}", "another command's cost record", self._clock):
             self._send_what_is_left()
+        for deployment in self._deployments():
+            for resource in deployment.get("resources") or []:
+                yield from (text.encode() for text in resource.get("outputs", {}).get("records", []))
+
+    def _deployments(self) -> list[dict[str, Any]]:
+        with suppress(BucketError, ValueError):
+            bucket = Bucket(self._url)
+            files = [
+                name
+                for name in bucket.files(self._project)
+                if name.startswith(_PREFIX) and not name.endswith((".bak", ".attrs"))
+            ]
+            found = [deployment_in(json.loads(text)) for text in bucket.read(self._project, files)]
+            if None not in found and bucket.files(self._project.removesuffix("-costs")):
+                return [deployment for deployment in found if deployment]
         with self._pulumi() as pulumi, ThreadPoolExecutor(8) as pool:
             exports = pool.map(lambda stack: pulumi("stack", "export", "--stack", stack), self._stacks(pulumi))
-            for export in exports:
-                for resource in (json.loads(export)["deployment"] or {}).get("resources") or []:
-                    yield from (text.encode() for text in resource.get("outputs", {}).get("records", []))
+            return [json.loads(export)["deployment"] or {} for export in exports]
 
     def _send_what_is_left(self) -> None:
         for path in sorted(state_path("costs", self._place, "any").parent.glob("*.json")):

@@ -17,14 +17,14 @@ _FIX = "Run `pulumi login`, or `pulumi login --local`, or set PULUMI_BACKEND_URL
 
 def require_login(project: Path) -> None:
     """Call it before starting the CLI, since even `pulumi whoami` would sign up."""
-    if not _has_login(project):
+    if not has_login(project):
         raise SettingsError(f"Pulumi is not logged in to a state backend. {_FIX}")
 
 
 def refuse_temporary_account(project: Path) -> None:
     """Stops the program if plain `pulumi up` has already signed up for such an account."""
     folder = Path(os.environ.get("PULUMI_TEST_AGENT_PULUMI_DIR") or "/tmp/.pulumi")
-    if os.access(folder / "credentials.json", os.R_OK) and not _has_login(project):
+    if os.access(folder / "credentials.json", os.R_OK) and not has_login(project):
         raise SettingsError(
             "This stack is in a temporary Pulumi Cloud account, which will expire while its machine still bills. "
             f"{_FIX}"
@@ -50,7 +50,7 @@ def _stored() -> dict[str, Any]:
         return {}
 
 
-def _has_login(project: Path) -> bool:
+def has_login(project: Path) -> bool:
     stored = _stored()
     # The first is a login that Pulumi has encrypted.
     if "$pulumiSecureStore" in stored or os.environ.get("PULUMI_ACCESS_TOKEN"):

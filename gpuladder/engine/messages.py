@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 
 from gpuladder.config.instructions import document_in
 from gpuladder.core.errors import REPORTED, GpuladderError, reported_class
-from gpuladder.core.events import Event, Progress, RungTried, Warned
+from gpuladder.core.events import Event, Progress, RungTried, Transferred, Warned
 from gpuladder.core.records import Record
 
 PREFIX = "gpuladder: "
@@ -26,7 +26,7 @@ class Failure(Event):
 
 
 class _Document(Record):
-    event: Progress | Warned | RungTried | Failure = Field(discriminator="kind")
+    event: Progress | Transferred | Warned | RungTried | Failure = Field(discriminator="kind")
 
 
 def encode(event: Event, plain: str) -> str:

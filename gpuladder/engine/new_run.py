@@ -27,7 +27,8 @@ def key_of(settings: Settings) -> str:
 
 
 def definition_of(settings: Settings) -> str:
-    return _digest(settings.run, sorted(settings.run_env.items()), settings.outputs, settings.results, settings.ref)
+    code = settings.sync or settings.ref
+    return _digest(settings.run, sorted(settings.run_env.items()), settings.outputs, settings.results, code)
 
 
 def new_history(settings: Settings, earlier: RunHistory | None, now: float) -> RunHistory:
@@ -76,6 +77,7 @@ def job_for(run: RunHistory, settings: Settings, store: StoreAccess | None, clai
         checkpoints=list(run.checkpoints),
         checkpoint_seconds=settings.checkpoint_minutes * 60,
         store=store,
+        is_synced=bool(settings.sync),
         commit=first.commit if first else "",
         started_at=first.started_at if first else None,
         max_seconds=run.max_seconds,

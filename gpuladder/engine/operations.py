@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pulumi
@@ -16,16 +17,17 @@ from semver import VersionInfo
 from gpuladder.config.instructions import Instructions, RecordAction
 from gpuladder.config.settings_file import stack_path
 from gpuladder.core.clock import Clock
-from gpuladder.core.errors import GpuladderError, SettingsError
+from gpuladder.core.errors import CredentialsError, GpuladderError, SettingsError
 from gpuladder.core.locks import StackLockedError
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.saved_state import StateFingerprint
 from gpuladder.engine.binary import engine_environment, engine_version, find_engine
 from gpuladder.engine.progress import EventRelay
 from gpuladder.engine.project import ProjectFolder, Secret
-from gpuladder.engine.queries import WRONG_PASSPHRASE
+from gpuladder.engine.queries import WRONG_PASSPHRASE, is_refusal
 from gpuladder.engine.stack_locks import locks_in_message
 from gpuladder.local.files import restored_on_failure
+from gpuladder.local.projects import passphrase_variables
 
 
 class _Cli(automation.PulumiCommand):
@@ -41,7 +43,9 @@ class _Cli(automation.PulumiCommand):
     def run(
         self, args: list[str], cwd: str, additional_env: Mapping[str, str], *callbacks: Any, **more: Any
     ) -> automation.CommandResult:
-        return super().run(args, cwd, engine_environment() | dict(additional_env), *callbacks, **more)
+        return super().run(
+            args, cwd, engine_environment() | passphrase_variables(Path(cwd)) | dict(additional_env), *callbacks, **more
+        )
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -186,7 +190,8 @@ def _as_our_errors() -> Iterator[None]:
     try:
         yield
     except automation.CommandError as error:
-        raise _about_passphrase(error) or GpuladderError(_error_text(error)) from None
+        words = _error_text(error)
+        raise _about_passphrase(error) or (CredentialsError if is_refusal(words) else GpuladderError)(words) from None
 
 
 def _about_passphrase(error: automation.CommandError) -> SettingsError | None:

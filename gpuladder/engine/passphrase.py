@@ -15,6 +15,7 @@ from gpuladder.core.checks import CheckWarning
 from gpuladder.core.errors import CouldNotAskError, GpuladderError, SettingsError
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.queries import WRONG_PASSPHRASE
+from gpuladder.local.projects import passphrase_variables
 
 # Each takes a third of a second, by design.
 _MOST_STACKS = 8
@@ -29,7 +30,7 @@ def check_passphrase(backend: Backend, stack: str | None) -> str:
         another_provider = any("secretsprovider" in stack_file(backend.project.folder, name) for name in stacks)
         if not encrypted and (another_provider or backend.url.startswith("https://")):
             return "none is needed"
-        passphrase = _passphrase()
+        passphrase = _passphrase(backend.project.folder)
         opened = pool.map(lambda found: all(_opens(passphrase, salt) for salt in found), encrypted.values())
         not_opened = [name for name, opens in zip(encrypted, opened, strict=True) if not opens]
     if not_opened and len(not_opened) == len(encrypted):
@@ -55,8 +56,8 @@ def _salts(backend: Backend, stack: str) -> set[str]:
     return {str(salt) for salt in salts if salt}
 
 
-def _passphrase() -> str:
-    if (given := os.environ.get("PULUMI_CONFIG_PASSPHRASE")) is not None:
+def _passphrase(project: Path) -> str:
+    if (given := (os.environ | passphrase_variables(project)).get("PULUMI_CONFIG_PASSPHRASE")) is not None:
         return given
     if not (path := os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE")):
         raise SettingsError("This backend encrypts secrets with a passphrase. Export PULUMI_CONFIG_PASSPHRASE.")

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pulumi.automation import EngineEvent, OpType
 
 from gpuladder.core.clock import Clock
-from gpuladder.core.errors import BootstrapError, GpuladderError, local_failure
+from gpuladder.core.errors import BootstrapError, CredentialsError, GpuladderError, local_failure
 from gpuladder.core.events import Event, StepFinished, StepStarted
 from gpuladder.engine import messages
 from gpuladder.engine.messages import Failure
+from gpuladder.engine.queries import is_refusal
 from gpuladder.engine.state import STEP_TYPE, STEP_TYPES, step_of
 
 _RUNS_A_STEP = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
@@ -52,4 +53,5 @@ class EventRelay:
                 return BootstrapError(message.replace("BootstrapError: ", ""))
             if isinstance(failure := self._decode(message), Failure):
                 return failure.as_error()
-        return GpuladderError("\n".join(message for _, message in self._errors) or fallback)
+        words = "\n".join(message for _, message in self._errors) or fallback
+        return (CredentialsError if is_refusal(words) else GpuladderError)(words)

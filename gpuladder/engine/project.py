@@ -1,9 +1,8 @@
-"""The project folder: finding it, writing one, and reading its settings without the engine."""
+"""A project folder, and its settings as they are read without the engine."""
 
 import getpass
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -17,20 +16,26 @@ import yaml
 
 from gpuladder.config.parsing import bare_keys
 from gpuladder.config.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
-from gpuladder.core.clock import Clock
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN, StackName, parse_name, parse_stack
-from gpuladder.engine.binary import TOP_LEVEL_PACKAGES
 from gpuladder.engine.login import require_login
 from gpuladder.engine.queries import ask_pulumi
 from gpuladder.lanes.settings import Settings, parse_settings
-from gpuladder.local.clock import CallbackClock
-from gpuladder.local.files import replace_content
 
-# Teammates share a project folder, and every release knows one by this import.
-_PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
-_RUNTIME = {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}}
-_IGNORED = "/.venv\n/.env\n/results/\n__pycache__/\n"
+# The link to gpuladder's environment, in a folder whose .venv is the user's own.
+OTHER_ENVIRONMENT = ".gpuladder-venv"
+
+
+def runtime_in(environment: str) -> dict[str, Any]:
+    return {"name": "python", "options": {"toolchain": "pip", "virtualenv": environment}}
+
+
+def environment_of(folder: Path) -> Path:
+    """It is found even in a Pulumi.yaml that is broken."""
+    with suppress(OSError):
+        if OTHER_ENVIRONMENT.encode() in (folder / "Pulumi.yaml").read_bytes():
+            return folder / OTHER_ENVIRONMENT
+    return folder / ".venv"
 
 
 class Secret(str):
@@ -79,10 +84,10 @@ class ProjectFolder:
         prefix = str((team | self.own(stack)).get("namePrefix", "")).strip().lower()
         return prefix if PREFIX_PATTERN.fullmatch(prefix) else DEFAULT_PREFIX
 
-    def owner(self, stack: str) -> str:
+    def owner(self, stack: str | None) -> str:
         """The `owner` setting. It is read by itself, so that another setting's error cannot prevent ending a
         machine."""
-        owner = (self._team_defaults() | self.own(stack)).get("owner", "")
+        owner = (self._team_defaults() | (self.own(stack) if stack else {})).get("owner", "")
         return str(self._decrypted(stack)["owner"] if _is_encrypted(owner) else owner).strip() or getpass.getuser()
 
     def guards(self, stack: str) -> list[str]:
@@ -105,12 +110,14 @@ class ProjectFolder:
             for entry in self.folder.iterdir():
                 if not entry.name.startswith("Pulumi."):
                     (copy / entry.name).symlink_to(entry)
-            (copy / "Pulumi.yaml").write_text(yaml.safe_dump(outline | {"runtime": _RUNTIME}), "utf-8")
+            (copy / "Pulumi.yaml").write_text(
+                yaml.safe_dump(outline | {"runtime": runtime_in(environment_of(self.folder).name)}), "utf-8"
+            )
             yield ProjectFolder(copy, self.name)
 
     def require_matching_install(self) -> None:
         """Pulumi runs the gpuladder in .venv. One from before `Instructions` would ignore them, and could rent."""
-        venv = self.folder / ".venv"
+        venv = environment_of(self.folder)
         if not venv.exists() or venv.resolve() == Path(sys.prefix).resolve():
             return
         probe = [str(venv / "bin" / "python"), "-I", "-c", "import gpuladder.config.instructions"]
@@ -132,77 +139,6 @@ class ProjectFolder:
             shown = bare_keys(ask_pulumi(self.folder, "config", "--json", "--show-secrets", "-s", stack), self.name)
             own |= {key: shown[key].get("objectValue", shown[key].get("value")) for key in encrypted if key in shown}
         return own
-
-
-def find_project(start: Path | None = None, clock: Clock | None = None) -> ProjectFolder:
-    """The project in `start` or above it. With no `start`, GPULADDER_PROJECT or the current folder."""
-    start = (start or Path(os.environ.get("GPULADDER_PROJECT") or ".")).expanduser().resolve()
-    for folder in (start, *start.parents):
-        if (folder / "Pulumi.yaml").exists():
-            name = str(project_outline(folder).get("name", ""))
-            # Commands here destroy stacks, so another Pulumi project must never be taken for ours.
-            program = folder / "__main__.py"
-            if not program.exists() or not any(mark in program.read_bytes() for mark in (b"cli.program", b"Lease(")):
-                raise SettingsError(f"{folder} is a Pulumi project, but not gpuladder's. Run `gpuladder init DIR`.")
-            # Neither may stand in the way of ending a machine.
-            with suppress(OSError, SettingsError):
-                _link_environment(folder)
-                _pin_toolchain(folder, clock or CallbackClock())
-            return ProjectFolder(folder, name)
-    raise SettingsError(f"No project is in {start} or above it. Run `gpuladder init DIR`, or set GPULADDER_PROJECT.")
-
-
-def write_project(folder: Path, defaults: Mapping[str, Any], clock: Clock | None = None) -> list[str]:
-    """Writes only what is missing, so it also readies a fresh clone. Returns the names written."""
-    pulumi_yaml = {
-        "name": "gpuladder",
-        "description": "GPU machines and runs, one to a stack",
-        "runtime": _RUNTIME,
-        "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
-    }
-    files = {"Pulumi.yaml": yaml.safe_dump(pulumi_yaml, sort_keys=False), "__main__.py": _PROGRAM}
-    program = folder / "__main__.py"
-    ours = program.exists() and program.read_text("utf-8", "replace") == _PROGRAM
-    taken = [name for name in (*files, ".venv", *TOP_LEVEL_PACKAGES) if (folder / name).exists()]
-    if taken and not ours:
-        raise SettingsError(f"{folder} already has {', '.join(taken)}. Give the project a folder of its own.")
-    folder.mkdir(parents=True, exist_ok=True)
-    missing = {name: text for name, text in (files | {".gitignore": _IGNORED}).items() if not (folder / name).exists()}
-    for name, text in missing.items():
-        (folder / name).write_text(text, "utf-8")
-    _link_environment(folder)
-    _pin_toolchain(folder, clock or CallbackClock())
-    return list(missing)
-
-
-def _pin_toolchain(folder: Path, clock: Clock) -> None:
-    """Names pip as the toolchain. Otherwise Pulumi 3.227 and later would manage .venv by any lock file above it."""
-    runtime = project_file(folder).get("runtime")
-    if isinstance(runtime, dict) and "toolchain" in (runtime.get("options") or {}):
-        return
-    locks = (
-        place / name for place in (folder.resolve(), *folder.resolve().parents) for name in ("uv.lock", "poetry.lock")
-    )
-    if lock := next((path for path in locks if os.access(path, os.F_OK)), None):
-        path = folder / "Pulumi.yaml"
-        pinned, count = re.subn(
-            rb"(?m)^( +)virtualenv:.*?(\r?\n)", rb"\1toolchain: pip\2\g<0>", path.read_bytes(), count=1
-        )
-        if count:
-            with suppress(OSError):
-                replace_content(path, pinned)
-                clock.say(f"Added `toolchain: pip` to {path}, so that Pulumi leaves {lock} alone.")
-                return
-        clock.warn(f"Pulumi would take over .venv for {lock}. In {path}, set `toolchain: pip` beside `virtualenv`.")
-
-
-def _link_environment(folder: Path) -> None:
-    """Pulumi runs the program in .venv, which is here the environment that gpuladder is installed in."""
-    link = folder / ".venv"
-    if not link.exists():
-        link.unlink(missing_ok=True)
-        with suppress(FileExistsError):
-            link.symlink_to(sys.prefix)
 
 
 def _is_encrypted(value: Any) -> bool:

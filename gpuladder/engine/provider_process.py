@@ -7,7 +7,7 @@ import sys
 
 from gpuladder.config.instructions import document_in
 from gpuladder.core.errors import AbandonedError, LockedError
-from gpuladder.core.events import Event
+from gpuladder.core.events import Event, Transferred, Warned
 from gpuladder.engine.messages import PREFIX, encode
 from gpuladder.local.clock import WallClock
 
@@ -53,8 +53,24 @@ class EngineClock(WallClock):
             raise AbandonedError("The Pulumi engine has exited.") from None
 
     def emit(self, event: Event) -> None:
-        # One stream only, since Pulumi reorders the two.
         try:
-            print(encode(event, PREFIX + event.line), flush=True)
+            if isinstance(event, Warned) or document_in(os.environ).json_events:
+                # One stream only, since Pulumi reorders the two.
+                print(encode(event, PREFIX + event.line), flush=True)
+            elif not isinstance(event, Transferred) or event.is_worth_a_line:
+                _show_once(PREFIX + event.line)
         except BrokenPipeError:
             raise AbandonedError("The Pulumi engine has exited.") from None
+
+
+def _show_once(line: str) -> None:
+    """Pulumi repeats at the end whatever a provider prints, but not what it logs as passing."""
+    import grpc
+    from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
+
+    try:
+        with grpc.insecure_channel(sys.argv[-1]) as channel:
+            request = engine_pb2.LogRequest(severity=engine_pb2.INFO, message=line, ephemeral=True)
+            engine_pb2_grpc.EngineStub(channel).Log(request, timeout=10)
+    except grpc.RpcError:
+        print(line, flush=True)

@@ -1,15 +1,27 @@
 """Pulumi's CLI, for the commands that are no update."""
 
 import json
+import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuladder.core.errors import GpuladderError, SettingsError
+from gpuladder.core.errors import CredentialsError, GpuladderError, SettingsError
 from gpuladder.engine.binary import find_engine
+from gpuladder.local.projects import passphrase_variables
 
 WRONG_PASSPHRASE = "Export the PULUMI_CONFIG_PASSPHRASE that the stack was made with."
+# How a state backend, or a cloud's plugin, says that it does not take a credential.
+_REFUSAL = re.compile(
+    r"\b(Error|StatusCode:|status code:) 40[13]\b|\[40[13]\]|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch"
+    r"|ExpiredToken|code=PermissionDenied|invalid access token|invalid_grant"
+)
+
+
+def is_refusal(words: str) -> bool:
+    return bool(_REFUSAL.search(words))
 
 
 def ask_pulumi(project: Path, *args: str) -> Any:
@@ -24,7 +36,7 @@ def run_pulumi(
             [find_engine(), *args, "--non-interactive"],
             cwd=project,
             capture_output=True,
-            env=env,
+            env=env or os.environ | passphrase_variables(project),
             input=stdin,
             timeout=seconds,
             check=False,
@@ -36,5 +48,7 @@ def run_pulumi(
     if result.returncode:
         words = result.stderr.decode(errors="replace").strip()
         fix = f". {WRONG_PASSPHRASE}" if "incorrect passphrase" in words else ""
-        raise SettingsError(f"`pulumi {' '.join(args)}` failed: {words}{fix}")
+        raise (CredentialsError if is_refusal(words) else SettingsError)(
+            f"`pulumi {' '.join(args)}` failed: {words}{fix}"
+        )
     return result.stdout

@@ -128,7 +128,7 @@ class Planner:
         if local is None or (run.claim is None and run.life_start):
             settings = settings.model_copy(update=self._saved_terms(opened, run, settings))
         if run.claim is None and run.record and run.record.commit and run.has_started:
-            settings = _at_commit(settings, run.record.commit)
+            settings = _at_commit(settings, run.record.base or run.record.commit)
         if look.fate == "failed":
             settings = settings.model_copy(update={"stopped": False})
         if look.step == "hold":
@@ -182,7 +182,12 @@ class Planner:
             changes["life_start"] = run.life_start
         secrets = RunSecrets.of(request.settings, inputs.has_settings, inputs.payload, options)
         code = self._backend.run_copy(self._stack).code_folder(run.id)
-        plan = RunPlan(run, secrets.model_dump_json(by_alias=True), start, code if run.recoveries else None)
+        plan = RunPlan(
+            run,
+            secrets.model_dump_json(by_alias=True),
+            start,
+            code if run.recoveries or request.settings.sync else None,
+        )
         return Plan(replace(inputs, request=request.model_copy(update=changes)), plan, needs_machine=True)
 
     def _inputs(self, saved: RunSecrets, settings: Settings, from_here: bool) -> Inputs:

@@ -27,7 +27,7 @@ def tools_values(claim: Claim, settings: Settings, payload: Payload) -> dict[str
     }
 
 
-def credentials_values(settings: Settings, payload: Payload) -> dict[str, object]:
+def credentials_values(settings: Settings, payload: Payload, name: str = "") -> dict[str, object]:
     env = payload.env or {}
     return {
         "has_env": "" if payload.env is None else "yes",
@@ -37,6 +37,8 @@ def credentials_values(settings: Settings, payload: Payload) -> dict[str, object
         "auth": settings.repo_auth,
         "origin": settings.repo and parse_repo(settings.repo).origin,
         "token": payload.token,
+        "name": name,
+        "notify": settings.notify,
         "git_name": payload.git_name,
         "git_email": payload.git_email,
         "folder": payload.folder,

@@ -90,13 +90,10 @@ def submodules(run: Git, commit: str) -> list[Submodule]:
 
 
 def top_level(folder: str) -> Path:
-    result = git("-C", str(Path(folder).expanduser()), "rev-parse", "--show-toplevel", "--is-shallow-repository")
+    result = git("-C", str(Path(folder).expanduser()), "rev-parse", "--show-toplevel")
     if result.returncode:
         raise SettingsError(f"`repoAuth: upload` needs a git checkout, and `uploadFrom` ({folder}) is in none.")
-    top, shallow = result.stdout.splitlines()
-    if shallow == "true":
-        raise SettingsError(f"{top} is a shallow clone, which cannot be uploaded. Run `git fetch --unshallow` there.")
-    return Path(top)
+    return Path(result.stdout.removesuffix("\n"))
 
 
 def resolve(folder: str, ref: str | None) -> tuple[str, str]:

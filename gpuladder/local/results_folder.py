@@ -8,12 +8,14 @@ import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from gpuladder.core.clock import Clock
 from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.run_record import SavedFile
 from gpuladder.local.files import write_private
+from gpuladder.local.progress import reporting
 
 # It has a folder for each run that was pulled here, with that run's log and manifest.
 _OURS = ".gpuladder"
@@ -35,6 +37,12 @@ class ResultsFolder:
         self.own = self.path / _OURS / run_id
         (self.own / "partial").mkdir(parents=True, exist_ok=True)
         self._safe_folders = {self.path}
+        self._clock, self._received = clock, 0
+
+    def reporting(self, wanted: Sequence[tuple[SavedFile, int]]) -> AbstractContextManager[None]:
+        self._received = 0
+        total = sum(file.size - offset for file, offset in wanted)
+        return reporting(self._clock, "pulling", total, lambda: self._received)
 
     def still_wanted(self, files: Sequence[SavedFile]) -> list[tuple[SavedFile, int]]:
         """Those that are not here yet, each with how much of it is. It refuses before anything is overwritten."""
@@ -70,6 +78,7 @@ class ResultsFolder:
                     break
                 digest.update(data)
                 written.write(data)
+                self._received += len(data)
         if offset != file.size or digest.hexdigest() != file.sha256:
             partial.unlink()
             return False

@@ -51,6 +51,10 @@ def write_archive(folder: str, ref: str | None, env_file: str, into: IO[bytes]) 
                 local_git.write_pack(str(checkout), packed, file)
             _check_size(into.tell() + pack.stat().st_size, "The history at `ref`")
             archive.add(pack, f"{packed}.pack")
+            if (
+                ends := checkout / git("-C", str(checkout), "rev-parse", "--git-path", "shallow").stdout.strip()
+            ).is_file():
+                archive.add(ends, f"{packed}.shallow")
     return commit, branch
 
 

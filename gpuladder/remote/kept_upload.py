@@ -1,4 +1,4 @@
-"""The code that `repoAuth: upload` sent for a run, kept so that a later attempt gets the same from any client."""
+"""The code that was uploaded for a run, kept so that a later attempt gets the same from any client."""
 
 import hashlib
 import json
@@ -11,16 +11,23 @@ from gpuladder.core.records import Record
 from gpuladder.local.files import write_private
 from gpuladder.remote.supervisor.job import StoreAccess
 
-_ARCHIVE = "code.tar"
-# Written after the archive, which it describes.
-_ABOUT = "code.json"
-
 
 class KeptUpload(Record):
     # On this computer.
     folder: str
     store: StoreAccess | None
     prefix: str
+    # "code" for an upload, and "edits" for what `--sync` has sent on top.
+    name: str = "code"
+
+    @property
+    def _archive(self) -> str:
+        return f"{self.name}.tar"
+
+    @property
+    def _about(self) -> str:
+        """It is written after the archive, which it describes."""
+        return f"{self.name}.json"
 
     def write(self, archive: IO[bytes], commit: str, branch: str) -> None:
         from gpuladder.remote.results_store import open_store, store_errors_as_ours
@@ -28,29 +35,29 @@ class KeptUpload(Record):
         size, folder = archive.tell(), Path(self.folder)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         archive.seek(0)
-        with (folder / _ARCHIVE).open("w+b") as copy:
+        with (folder / self._archive).open("w+b") as copy:
             shutil.copyfileobj(archive, copy)
             about = json.dumps({"commit": commit, "branch": branch, "sha256": _sha256(copy)}).encode()
-            write_private(folder / _ABOUT, about)
+            write_private(folder / self._about, about)
             if self.store:
                 with store_errors_as_ours():
                     copy.seek(0)
-                    (store := open_store(self.store, self.prefix)).put_file(_ARCHIVE, copy, size)
-                    store.put(_ABOUT, about)
+                    (store := open_store(self.store, self.prefix)).put_file(self._archive, copy, size)
+                    store.put(self._about, about)
 
     def read(self, into: IO[bytes]) -> tuple[str, str] | None:
         """The commit and its branch, or None if nothing has been kept."""
         from gpuladder.remote.results_store import open_store, store_errors_as_ours
 
         folder, about = Path(self.folder), None
-        if (folder / _ABOUT).exists():
-            about = (folder / _ABOUT).read_bytes()
-            with (folder / _ARCHIVE).open("rb") as copy:
+        if (folder / self._about).exists():
+            about = (folder / self._about).read_bytes()
+            with (folder / self._archive).open("rb") as copy:
                 shutil.copyfileobj(copy, into)
         elif self.store:
             with store_errors_as_ours():
-                if about := (store := open_store(self.store, self.prefix)).get(_ABOUT):
-                    into.writelines(store.read(_ARCHIVE))
+                if about := (store := open_store(self.store, self.prefix)).get(self._about):
+                    into.writelines(store.read(self._archive))
         if about is None:
             return None
         described = json.loads(about)

@@ -21,7 +21,7 @@ from gpuladder.remote.openssh import (
     LoginRefusedError,
     find_ssh,
 )
-from gpuladder.remote.shell import SCRIPTS
+from gpuladder.remote.session import without_prompts
 
 # Printed before a command starts, since a login's start-up files may print first.
 _BEGINS = b"gpuladder-begins\n"
@@ -128,9 +128,7 @@ class OwnConnection(Connection):
         return False
 
     def _variables(self) -> dict[str, str]:
-        """Options do not reach the ssh that makes a jump, but these do. OpenSSH before 8.4 asks only with a DISPLAY."""
-        asker = {"SSH_ASKPASS": str(SCRIPTS / "no_prompt.sh"), "SSH_ASKPASS_REQUIRE": "force"}
-        return super()._variables() | asker | {"DISPLAY": os.environ.get("DISPLAY") or "none"}
+        return super()._variables() | without_prompts()
 
     def _login_seconds(self) -> float:
         return self.dial_seconds + self._spare_seconds

@@ -10,7 +10,7 @@ from gpuladder.remote.shell import SCRIPTS, assignments, script
 # The machine's own limit on a step comes first, and gives one that ignores TERM three more seconds.
 SLACK_SECONDS = 5
 STEPS_THAT_DOWNLOAD = ("tools", "checkout", "setup")
-_HELPERS = {"checkout": ("lfs", "submodules"), "preflight": ("our_gpus",)}
+_HELPERS = {"checkout": ("lfs", "submodules", "synced"), "preflight": ("our_gpus",)}
 
 
 def step_text(step: str) -> str:

@@ -4,9 +4,10 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 import termios
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import asyncssh
@@ -14,6 +15,10 @@ import asyncssh
 from sandbox.processes import exit_of
 
 Session = asyncssh.SSHServerProcess[bytes]
+_RESTORE = "import os, sys, signal as s; [s.signal(n, s.SIG_DFL) for n in (s.SIGINT, s.SIGQUIT, s.SIGPIPE)]"
+_LIKE_A_LOGIN = (sys.executable, "-IS", "-c", f"{_RESTORE}; os.execvp(sys.argv[1], sys.argv[1:])")
+# A session's leader that opens a terminal makes it its own, and only then does Ctrl-C there send a signal.
+_TAKE_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$SSH_TTY" >&0 2>&0', "sh")
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Launch:
 
     def start(self, stdin: int, stdout: int, stderr: int, **env: str) -> asyncio.Future[int]:
         process = subprocess.Popen(
-            self.argv,
+            [*_LIKE_A_LOGIN, *self.argv] if _ignores_interrupts() else self.argv,
             cwd=self.cwd,
             env=self.env | env,
             stdin=stdin,
@@ -33,6 +38,11 @@ class Launch:
             start_new_session=True,
         )
         return exit_of(process)
+
+
+def _ignores_interrupts() -> bool:
+    """A sandbox that was started as a background job does, and its machines would inherit that."""
+    return signal.getsignal(signal.SIGINT) == signal.SIG_IGN
 
 
 async def attach(session: Session, launch: Launch) -> int | None:
@@ -80,7 +90,8 @@ async def _on_terminal(session: Session, launch: Launch) -> int:
     feeding = asyncio.ensure_future(_feed(session, os.dup(master)))
     output = asyncio.ensure_future(_drain(master, session.stdout))
     try:
-        exited = launch.start(slave, slave, slave, TERM=session.term_type or "", SSH_TTY=os.ttyname(slave))
+        on_terminal = replace(launch, argv=[*_TAKE_TERMINAL, *launch.argv])
+        exited = on_terminal.start(slave, slave, slave, TERM=session.term_type or "", SSH_TTY=os.ttyname(slave))
     finally:
         os.close(slave)
     try:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import subprocess
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any, cast
 
 import asyncssh
 
+from sandbox.machines.image import BASH, SYSTEM_PATH
 from sandbox.machines.session import Session
 from sandbox.site import Site
 
@@ -123,6 +125,15 @@ class _Connection(asyncssh.SSHServer):
         self._connection.set_extra_info(client_key=key)
         return self._sshd.is_open and self._sshd.authorize(username, key)
 
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
+        """`ssh -L` and an editor's `ssh -D`. A machine's loopback is this computer's, and nothing else is reached."""
+        is_allowed = self._sshd.sftp_home and dest_host in ("localhost", LOOPBACK)
+        return self._connection.forward_connection(LOOPBACK, dest_port) if is_allowed else False
+
+    def unix_connection_requested(self, dest_path: str) -> bool:
+        home = self._sshd.sftp_home
+        return bool(home and Path(dest_path).resolve().is_relative_to(home.parent))
+
     def session_requested(self) -> Any:
         channel = self._connection.create_server_channel(encoding=None)
         # asyncssh accepts every variable and has no public hook; sshd without AcceptEnv accepts none.
@@ -133,14 +144,18 @@ class _Connection(asyncssh.SSHServer):
 
 
 class _HomeFiles(asyncssh.SFTPServer):
-    """SFTP that starts in the home and stays on the machine's own disks."""
+    """SFTP that stays on the machine's own disks. sshd starts its server through the shell, so .bashrc says where."""
 
     def __init__(self, channel: asyncssh.SSHServerChannel[bytes], home: Path) -> None:
         super().__init__(channel)
         self._home = home
+        where = [BASH, "--norc", "-c", ". ~/.bashrc >/dev/null; pwd"]
+        variables = {"HOME": str(home), "PATH": SYSTEM_PATH}
+        shown = subprocess.run(where, cwd=home, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
+        self._start = home / os.fsdecode(shown.stdout).strip()
 
     def map_path(self, path: bytes) -> bytes:
-        mapped = Path(os.path.normpath(self._home / os.fsdecode(path)))
+        mapped = Path(os.path.normpath(self._start / os.fsdecode(path)))
         if not mapped.is_relative_to(self._home.parent):
             raise asyncssh.SFTPPermissionDenied("Permission denied")
         return os.fsencode(mapped)

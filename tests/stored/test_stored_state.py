@@ -20,6 +20,7 @@ PICKLED = {
     "providers.upload": "UploadProvider",
     "providers.attempts": "AttemptsProvider",
     "providers.run": "RunProvider",
+    "providers.sync": "SyncProvider",
     "providers.step": "StepProvider",
     "providers.gce.vm": "VmProvider",
     "providers.runpod.pod": "PodProvider",

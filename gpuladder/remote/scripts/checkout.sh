@@ -6,10 +6,21 @@ uploads=$GPULADDER_WORKSPACE/.gpuladder/upload
 
 has() { git rev-parse --verify --quiet "$1^{commit}" >/dev/null; }
 
+# The pack of the commit $1. That of a shallow clone comes with the commits at which its history ends.
+unpack_upload() {
+  local id
+  if [[ -e $uploads/$1.shallow ]]; then
+    while read -r id; do
+      has "$id" || echo "$id" >>"$(git rev-parse --git-path shallow)"
+    done <"$uploads/$1.shallow"
+  fi
+  git index-pack --stdin <"$uploads/$1.pack" >/dev/null
+}
+
 # Sets `commit`, and `branch` where the ref names one.
 resolve() {
   if [[ $auth == upload ]]; then
-    git index-pack --stdin <"$uploads/$commit.pack" >/dev/null
+    unpack_upload "$commit"
     [[ -z $branch ]] || git update-ref --create-reflog "$(upstream)" "$commit"
     return
   fi
@@ -43,6 +54,7 @@ keep_reachable() {
 prepare_to_leave_for() {
   has HEAD || return 0
   ! uses_lfs || install_lfs
+  undo_sync || fail "$PWD has edits of its own on top of synced ones. Save them, and run \`gpuladder sync --force\`."
   keep_reachable HEAD
   next=$1 each_submodule retire_submodule
 }

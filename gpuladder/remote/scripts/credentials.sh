@@ -16,6 +16,8 @@ if [[ -n $has_env || ! -e env ]]; then
   put env "$dotenv"
   put exports "$exports"
 fi
+# For the watchdog, before the machine expires.
+if [[ -n ${notify-} ]]; then put notify "$(printf 'export GPULADDER_RUN_NAME=%q\neval -- %q' "${name-}" "$notify")"; else rm -f notify; fi
 [[ -z $git_name ]] || git config --global user.name "$git_name"
 [[ -z $git_email ]] || git config --global user.email "$git_email"
 # A network workspace shows its files as someone else's: the checkout, its submodules and uv's clones alike.

@@ -37,4 +37,9 @@ if [[ -z ${GPULADDER_SESSION-} ]]; then
   export GPULADDER_SESSION=$$
   { : >"$HOME/.gpuladder/sessions/$$"; } 2>/dev/null || true
   cd "$GPULADDER_CHECKOUT" 2>/dev/null || true
+  if [[ $- == *i* ]] && read -r _ gpuladder_left _ 2>/dev/null <"$GPULADDER_WORKSPACE/.gpuladder/terms"; then
+    gpuladder_left=$(((gpuladder_left - $(date +%s)) / 60))
+    ((gpuladder_left > 60)) || echo "This machine expires in $((gpuladder_left > 0 ? gpuladder_left : 0)) minutes. Run \`gpuladder extend\` on your computer." >&2
+    unset gpuladder_left
+  fi
 fi

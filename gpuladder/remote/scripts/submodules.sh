@@ -74,10 +74,11 @@ update_submodule() {
 }
 
 unpack_submodule() {
-  local path=$2
+  local path=$2 wanted
   git submodule --quiet init -- "$path" 2>/dev/null || true
   [[ -e $path/.git ]] || git -c init.defaultBranch=main init --quiet -- "$path"
-  git -C "$path" index-pack --stdin <"${uploads:?}/$(pinned_commit HEAD "$path").pack" >/dev/null
+  wanted=$(pinned_commit HEAD "$path")
+  (cd "./$path" && unpack_upload "$wanted")
 }
 
 check_out_submodule() {

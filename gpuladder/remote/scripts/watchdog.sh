@@ -14,6 +14,8 @@
 LEAST_SECONDS=120
 # A supervisor that has died this often will not finish.
 MOST_STARTS=20
+# `notify` is run this long before the expiry, or half way there if that is later.
+NOTICE_SECONDS=3600
 # Of one core. Shells, editors and notebooks that only wait take less.
 BUSY_PERCENT=5
 
@@ -145,6 +147,17 @@ tend_run() {
   (($(date +%s) < expires)) || supervisor expire
 }
 
+# Once for each expiry. It waits for the bootstrap to have brought the command.
+warn_of_expiry() {
+  local left=$((expires - $(date +%s)))
+  ((left > 0 && left <= NOTICE_SECONDS && 2 * left <= expires - booted)) && [[ ${warned_of-} != "$expires" ]] || return 0
+  as_login bash --norc -c '
+    cd && [[ -e .gpuladder/notify ]] || exit
+    export GPULADDER_SESSION=notify GPULADDER_RUN_STATE=expiring GPULADDER_EXPIRES_AT=$(date -ud "@$1" +%FT%TZ)
+    timeout -k 5 60 bash --norc -c ". ~/.gpuladder/session.sh && cd \"\$GPULADDER_CHECKOUT\"; . ~/.gpuladder/notify" &
+  ' warn_of_expiry "$expires" &>/dev/null && warned_of=$expires
+}
+
 # The supervisor cuts a pause short by writing to the pipe.
 pause() {
   as_login bash --norc -c '
@@ -233,6 +246,7 @@ main() {
     read_state
     ! declare -F each_turn >/dev/null || each_turn
     tend_run
+    warn_of_expiry
     if overdue; then
       gate overdue terminate
     elif run_is_saved; then

@@ -151,9 +151,16 @@ class Answers:
         commit, edited = _git(job, "rev-parse", "HEAD"), _git(job, "status", "--porcelain", "--untracked-files=no")
         if job.commit and commit != job.commit:
             raise RefusedError(f"its checkout is at {commit[:12]}, and the first attempt ran {job.commit[:12]}")
-        as_bootstrapped = not edited and commit == _git(job, "config", "gpuladder.commit")
+        base = _git(job, "config", "gpuladder.commit")
+        if _git(job, "config", "gpuladder.syncedHead") == f"at {commit}":
+            edited += _git(job, "diff-tree", "--name-only", "HEAD", "refs/gpuladder/synced")
         record = AttemptRecord(
-            job.run_id, job.attempt, commit=commit, repeatable=as_bootstrapped, started_at=job.started_at
+            job.run_id,
+            job.attempt,
+            commit=commit,
+            base=base if job.is_synced else "",
+            repeatable=job.is_synced or (not edited and commit == base),
+            started_at=job.started_at,
         )
         if job.store:
             _prove_writable(Store(job.store, f"{job.stack}/{job.run_id}", silent_seconds=20), record)

@@ -37,6 +37,8 @@ class Job:
     checkpoints: list[str] = field(default_factory=list)
     checkpoint_seconds: float = 600
     store: StoreAccess | None = None
+    # Whether the checkout has just been made equal to a snapshot that every attempt gets.
+    is_synced: bool = False
     # The first attempt's, for a later one.
     commit: str = ""
     started_at: float | None = None

@@ -1,0 +1,59 @@
+"""Where the command begins. What can be answered without loading Typer or the API is answered here."""
+
+import os
+import sys
+
+import gpuladder
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if shell := os.environ.get("_GPULADDER_COMPLETE", "").removeprefix("complete_"):
+        if shell in ("bash", "zsh", "fish"):
+            from gpuladder.cli.completion import complete
+
+            sys.exit(complete(shell))
+    elif words == ["--version"]:
+        print(f"gpuladder {gpuladder.__version__}")
+        return
+    elif words[-1:] == ["--help"]:
+        from gpuladder.cli.reference import help_texts
+
+        if text := help_texts().get(" ".join(words[:-1])):
+            print(text)
+            return
+    elif (status := _by_a_shortcut(words)) is not None:
+        sys.exit(status)
+    from gpuladder.cli import main as whole
+
+    whole.main()
+
+
+def _by_a_shortcut(words: list[str]) -> int | None:
+    """`ssh NAME [-- COMMAND]` and `sync NAME`. After any trouble, the whole command tries again and reports it."""
+    is_ssh, is_sync = words[:1] == ["ssh"] and words[2:3] in ([], ["--"]), words[:1] == ["sync"] and len(words) == 2
+    if len(words) < 2 or not (is_ssh or is_sync):
+        return None
+    from pathlib import Path
+
+    from gpuladder.api.quick import ssh_by, sync_by
+    from gpuladder.core.errors import GpuladderError
+    from gpuladder.local.projects import locate_project
+    from gpuladder.local.shortcuts import find_shortcut
+
+    try:
+        shortcut = find_shortcut(project, words[1]) if (project := locate_project()) else None
+        if is_ssh:
+            return ssh_by(shortcut, words[3:])
+        if shortcut and (changes := sync_by(shortcut, Path(), force=False)):
+            print(changes.text(shortcut.ssh[-1]))
+            return 0
+    except (GpuladderError, FileNotFoundError):
+        pass
+    except KeyboardInterrupt:
+        return 130
+    return None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A state backend on S3, read without Pulumi, which would start once for each stack."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+_KEY = {"access_key_id": "AWS_ACCESS_KEY_ID", "secret_access_key": "AWS_SECRET_ACCESS_KEY"}
+# The options of Pulumi's address whose meaning we follow, in lower case.
+_KNOWN = {"endpoint", "region", "disablessl", "disable_https", "s3forcepathstyle", "use_path_style", "awssdk"}
+
+
+class BucketError(Exception):
+    """Whoever gets this asks Pulumi instead, whose word counts."""
+
+
+class Bucket:
+    """Only for a key in the environment. Pulumi alone knows profiles, roles and single sign-on."""
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        options = {name.lower(): value for name, value in parse_qsl(parts.query)}
+        config: Any = {name: os.environ.get(variable) for name, variable in _KEY.items()}
+        if parts.scheme != "s3" or not all(config.values()) or options.keys() - _KNOWN or os.environ.get("AWS_PROFILE"):
+            raise BucketError(url)
+        from obstore.store import S3Store
+
+        endpoint = (
+            options.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        )
+        if endpoint and "://" not in endpoint:
+            is_plain = "true" in (options.get("disablessl"), options.get("disable_https"))
+            endpoint = f"{'http' if is_plain else 'https'}://{endpoint}"
+        given = {"endpoint": endpoint, "region": options.get("region")}
+        config |= {name: value for name, value in given.items() if value}
+        self._prefix = f"{parts.path.strip('/')}/.pulumi/stacks".lstrip("/")
+        client: Any = {"allow_http": True, "timeout": timedelta(seconds=20), "proxy_excludes": "127.0.0.1,localhost"}
+        retries: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=5)}
+        try:
+            self._store = S3Store(parts.netloc, config=config, client_options=client, retry_config=retries)
+        except Exception as error:
+            raise BucketError(url) from error
+
+    def files(self, project: str) -> list[str]:
+        """The names of the files in the project's folder of stacks."""
+        try:
+            listed = self._store.list_with_delimiter(f"{self._prefix}/{project}")["objects"]
+        # obstore's errors have no one base class.
+        except Exception as error:
+            raise BucketError(project) from error
+        return [entry["path"].rpartition("/")[2] for entry in listed]
+
+    def read(self, project: str, names: Iterable[str]) -> list[bytes]:
+        try:
+            with ThreadPoolExecutor(16) as pool:
+                return list(
+                    pool.map(lambda name: bytes(self._store.get(f"{self._prefix}/{project}/{name}").bytes()), names)
+                )
+        except Exception as error:
+            raise BucketError(project) from error
+
+
+def deployment_in(stored: dict[str, Any]) -> dict[str, Any] | None:
+    """What `pulumi stack export` would give for a state file. None for a file of a form that only Pulumi can read."""
+    # The CLI writes these keys in either case.
+    checkpoint = {key.lower(): value for key, value in stored.get("checkpoint", {}).items()}
+    if stored.get("version") == 3 and checkpoint.keys() <= {"stack", "config", "latest"}:
+        return checkpoint.get("latest") or {}
+    return None

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# Signals the process group of one `gpuladder ssh` command, as Ctrl-C in a terminal would. What has left for a group of
+# its own, such as tmux, goes on.
+: "${call:?}" "${signal:?}"
+# The command's shell leads the group. It has put its id in the variable, or else has the variable in its own line.
+for _ in {1..20}; do
+  entry=$(grep -hszoE -- "^$call/[0-9]+$" /proc/[0-9]*/environ | tr '\0' '\n' | head -n 1)
+  [[ -n $entry ]] || entry=$(grep -lszE -- "^export $call/" /proc/[0-9]*/cmdline | sort -V | head -n 1)
+  entry=${entry%/cmdline}
+  [[ -z $entry ]] || break
+  sleep 0.1
+done
+kill -s "$signal" -- "-${entry##*/}"
