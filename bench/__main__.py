@@ -2,13 +2,16 @@
 
 import sys
 
-from bench import engine_runs, fleet, own_hosts, runs, spending, transfers, waits
+from bench import daily, engine_runs, fleet, own_hosts, runs, spending, transfers, waits
 
 PARTS = {
     "floor": engine_runs.against_the_floor,
     "first-step": waits.first_step,
     "dry-gcp": waits.dry_gcp,
     "list": fleet.listing,
+    "list-s3": daily.on_s3,
+    "start": daily.starting,
+    "ssh": daily.reaching,
     "reap": fleet.reaping,
     "memory": engine_runs.peak_memory,
     "offers": spending.offers,

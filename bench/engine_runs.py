@@ -11,7 +11,8 @@ from bench.rig import DESTROY, ROUNDS, UP, Figure, memory_figure, new_stack, run
 from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
 
-PHASES = {"up to ready": (UP, 1.5), "up with no change": (UP, 1.25), "destroy": (DESTROY, 1.25)}
+PHASES = {"up to ready": UP, "up with no change": UP, "destroy": DESTROY}
+TO_READY = {"runpod": 1.3, "gcp": 1.2}
 
 
 def against_the_floor() -> Iterator[Figure]:
@@ -23,10 +24,11 @@ def against_the_floor() -> Iterator[Figure]:
                 stack = f"issue-{turn}"
                 new_stack(box, stack, lanes=lane)
                 run(box, "pulumi", "stack", "init", stack, cwd=floor)
-                for phase, (command, _) in PHASES.items():
+                for phase, command in PHASES.items():
                     for folder in (floor, box.project):
                         seconds[phase, folder].append(timed(box, *command, stack, cwd=folder))
-            for phase, (_, target) in PHASES.items():
+            for phase in PHASES:
+                target = TO_READY[lane] if phase == "up to ready" else 1.25
                 ours, bare = median(seconds[phase, box.project]), median(seconds[phase, floor])
                 yield Figure(f"{phase}, {lane}", ours / bare, target, f"{ours:.2f} s against {bare:.2f} s")
 

@@ -17,7 +17,8 @@ MACHINE_MARKER = "SANDBOX_MACHINE_MARKER"
 
 def end_marked(variable: str, value: str) -> None:
     deadline = time.monotonic() + 10
-    while (found := _marked(variable, value)) and time.monotonic() < deadline:
+    # In the middle of an exec, a process shows no environment. So finding none takes a second look.
+    while (found := _marked(variable, value) or _marked(variable, value)) and time.monotonic() < deadline:
         # Frozen first, so that none lives to see another die, as in a loss of power.
         for send in (psutil.Process.suspend, psutil.Process.kill):
             for process in found:

@@ -64,7 +64,6 @@ class Sandbox:
             self._services = self._server.serve(site, listener)
             self.repository = repository.location(site)
             self.defaults = {
-                "repo": f"{self.url}/git/{repository.FULL_NAME}.git",
                 "workspace": "workspace",
                 "podStartCommand": "start.sh",
                 "uvInstallerUrl": f"{self.url}/uv/install.sh",
@@ -72,6 +71,8 @@ class Sandbox:
                 "settleSeconds": 3,
                 "gcpSshPort": self._services.gcp_ssh_port,
             }
+            self.env["GPULADDER_NEW_PROJECT"] = json.dumps(self.defaults)
+            self.defaults = {"repo": f"{self.url}/git/{repository.FULL_NAME}.git", **self.defaults}
             self._cleanup = cleanup.pop_all()
         return self
 

@@ -28,12 +28,10 @@ from gpuladder.api.run import Family
 from gpuladder.api.stack import Stack
 from gpuladder.api.wanted import Wanted, changes_for
 from gpuladder.engine.project import ProjectFolder
-from gpuladder.engine.project_setup import find_project, make_own_project, write_project
+from gpuladder.engine.project_setup import find_project, make_own_project, new_project_settings, write_project
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.clock import CallbackClock
 from gpuladder.local.projects import is_chosen, remember_project, remembered_project
-
-_DEFAULTS = {"intent": "eval", "ttlDays": 3}
 
 
 class Project:
@@ -57,14 +55,14 @@ class Project:
         With `create`, a user who has no project at all gets one in their own folders."""
         start, clock = None if folder is None else Path(folder), CallbackClock(on_event)
         if create and not (start or is_chosen() or remembered_project()):
-            start = make_own_project(_DEFAULTS, clock)
+            start = make_own_project(new_project_settings(), clock)
         return cls(find_project(start, clock), on_event)
 
     @classmethod
     @api_call
     def init(cls, folder: str | PathLike[str], *, repo: str | None = None, on_event: OnEvent | None = None) -> Self:
         """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out."""
-        defaults = _DEFAULTS | ({"repo": repo} if repo else {})
+        defaults = new_project_settings() | ({"repo": repo} if repo else {})
         parse_settings(defaults, {}, "anyone")
         clock, path = CallbackClock(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, clock)

@@ -23,7 +23,9 @@ def main() -> None:
             print(text)
             return
     elif (status := _by_a_shortcut(words)) is not None:
-        sys.exit(status)
+        # Taking the interpreter down in order would be a tenth of the command's time.
+        sys.stdout.flush()
+        os._exit(status)
     from gpuladder.cli import main as whole
 
     whole.main()

@@ -89,14 +89,14 @@ def refuse_misread_values(model: type[Options], project: Path, stack: str | None
         config = next(value for key, value in document.value if key.value == "config")
         for key, value in config.value if isinstance(config, yaml.MappingNode) else ():
             namespace, _, name = str(key.value).rpartition(":")
-            if path.name == "Pulumi.yaml":
-                _refuse_a_bare_fraction(name, value)
             for inner, node in _unquoted(name, value) if namespace in namespaces else ():
                 if (read := misreading(model, inner, node.value)) is not None:
                     raise SettingsError(
                         f"{path.name}, line {node.start_mark.line + 1}: Pulumi reads `{inner}: {node.value}` as "
                         f'{read}. Put it in quotes: "{node.value}".'
                     )
+            if path.name == "Pulumi.yaml":
+                _refuse_a_bare_fraction(name, value)
 
 
 def _refuse_a_bare_fraction(name: str, node: yaml.Node) -> None:

@@ -1,5 +1,6 @@
 """Finding a project folder, and writing one."""
 
+import json
 import os
 import re
 import secrets
@@ -47,6 +48,11 @@ def find_project(start: Path | None = None, clock: Clock | None = None) -> Proje
         _link_environment(folder, clock or CallbackClock())
         _pin_toolchain(folder, clock or CallbackClock())
     return ProjectFolder(folder, name)
+
+
+def new_project_settings() -> dict[str, Any]:
+    """By the variable, a project that is made inside the sandbox leads to its stand-ins."""
+    return {"intent": "eval", "ttlDays": 3, **json.loads(os.environ.get("GPULADDER_NEW_PROJECT") or "{}")}
 
 
 def write_project(

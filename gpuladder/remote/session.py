@@ -60,7 +60,7 @@ def run_session(
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
         log, proof = Path(folder, "log"), Path(folder, "logged-in")
         # ssh exits 255 both for itself and for a command, which must never be run twice.
-        local = f"-oLocalCommand=touch {shlex.quote(str(proof)).replace('%', '%%')}"
+        local = f"-oLocalCommand=: >{shlex.quote(str(proof)).replace('%', '%%')}"
         first_try = [*FIRST_TRY, "-E", str(log), "-oPermitLocalCommand=yes", local] if is_first_try else []
         status = _wait([*ssh, *first_try, *options, "--", *line], ssh, call if line else None)
         if is_first_try and status == _SSH_FAILED and not proof.exists():

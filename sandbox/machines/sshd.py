@@ -159,3 +159,7 @@ class _HomeFiles(asyncssh.SFTPServer):
         if not mapped.is_relative_to(self._home.parent):
             raise asyncssh.SFTPPermissionDenied("Permission denied")
         return os.fsencode(mapped)
+
+    def exit(self) -> None:
+        """scp fails unless it is told a status."""
+        self.channel.exit(0)

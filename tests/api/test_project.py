@@ -21,7 +21,7 @@ def test_a_project_is_opened_from_any_folder_and_a_mistake_is_an_error_of_ours(t
     Project.init("~/gpus", repo="acme/sample", on_event=events.append)
     project = Project.open("~/gpus")
     assert (project.folder, project.stack(156, "b").name) == (tmp_path.resolve() / "gpus", "issue-156-b")
-    assert "Pulumi.yaml" in events[-1].text
+    assert "Pulumi.yaml" in " ".join(event.line for event in events)
     with pytest.raises(gpuladder.SettingsError):
         project.stack("no such name")
     with pytest.raises(TypeError, match="ttlDays"):

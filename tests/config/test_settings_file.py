@@ -34,6 +34,11 @@ def test_a_value_that_would_change_is_refused_with_its_line(tmp_path, file, line
         read(tmp_path, line, file)
 
 
+def test_a_fraction_in_the_projects_file_is_refused_with_what_to_write(tmp_path):
+    with pytest.raises(SettingsError, match=r'line 3: .*Write ttlDays: "0\.5"'):
+        read(tmp_path, "ttlDays: 0.5", "Pulumi.yaml")
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -228,6 +228,7 @@ def install(monkeypatch):
     simulation.install(monkeypatch)
     nothing, clock = lambda *_, **__: None, simulation.Current("clock")
     patches = {
+        ("gpuladder.api.run_status",): {"gpu_use_on": lambda _: ()},
         ("gpuladder.api.context", "gpuladder.engine.run_plan", "gpuladder.engine.backend"): {"Backend": Backend},
         ("gpuladder.api.owned_stack", "gpuladder.api.gated_stack", "gpuladder.api.run_tending"): {
             "PulumiRunner": PulumiRunner

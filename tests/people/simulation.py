@@ -1,5 +1,6 @@
 """The real commands, gate, providers and rules, over a cloud, an engine, files and a clock that live in memory."""
 
+import dataclasses
 import os
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -279,15 +280,12 @@ class Backend:
 
     def plain_state(self, stack):
         self._world._call()
-        return self._world.engine.state.parsed(False)
+        return dataclasses.replace(self._world.engine.state.parsed(False), last_outputs=self._world.outputs)
 
     def state(self, stack):
         if self._world.handicap == "no passphrase":
             raise SettingsError("incorrect passphrase")
         return self._world.engine.state.parsed(True)
-
-    def outputs(self, stack):
-        return self._world.outputs
 
     def existing(self, name):
         return self.state(STACK)
@@ -377,6 +375,9 @@ class Lanes:
     def __init__(self, clock=None, project=None, keep_record=None):
         self.clock = clock
 
+    def dial(self, sites):
+        pass
+
     def from_here(self, claim, saved):
         return saved
 
@@ -436,7 +437,7 @@ def install(monkeypatch):
         ("gpuladder.api.context",): {"Backend": Backend, "Lanes": Lanes},
         ("providers.deadline", "providers.attempts"): {"COSTS": SimpleNamespace(add=nothing)},
         ("gpuladder.api.owned_stack", "gpuladder.api.gated_stack"): {"PulumiRunner": PulumiRunner},
-        ("gpuladder.api.owned_stack",): {"inputs_for": nothing},
+        ("gpuladder.api.owned_stack",): {"inputs_for": nothing, "leave_shortcut_to": nothing},
         ("gpuladder.api.lifecycle",): {"read_payload": nothing},
         ("gpuladder.api.gated_stack",): {"run_guard": run_guard},
         ("gpuladder.api.reap", "gpuladder.api.inventory", "gpuladder.core.checks", "gpuladder.lanes.offers"): {
