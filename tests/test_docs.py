@@ -2,21 +2,25 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import typer.main
+import yaml
 
 import gpuladder
 from gpuladder.cli import reference
 from gpuladder.cli.main import app
+from gpuladder.config.parsing import bare_keys
 from gpuladder.core import errors
+from gpuladder.core.options import keys_of
 from gpuladder.engine.outputs import NAMES
-from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.lanes.slurm.settings import Cluster
+from tests.support.manual import PAGES, blocks_of
 from tests.support.world import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SETTINGS = ROOT / "docs" / "settings.md"
 COMMANDS = (ROOT / "docs" / "commands.md").read_text()
 
@@ -64,6 +68,28 @@ def test_every_command_flag_and_output_is_in_the_manual():
     flags = {flag for command in commands.values() for param in command.params for flag in param.opts if "--" in flag}
     assert {*commands, *NAMES} - set(re.findall(r"`(?:gpuladder )?([\w-]+)", COMMANDS)) == set()
     assert flags - set(re.findall(r"--[\w-]+", COMMANDS)) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_line_in_the_manual_has_only_flags_and_settings_that_exist(page):
+    blocks = [block.text.replace("\\\n", "") for block in blocks_of(page) if block.language in ("sh", "console")]
+    lines = [line for text in blocks for line in re.findall(r"(?m)^(?:\$ )?gpuladder (.*)", text)]
+    for line in [*lines, *re.findall(r"`gpuladder ([a-z][^`]*)`", page.read_text())]:
+        command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0], comments=True)
+        while words and hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        flags = {flag for param in command.params for flag in param.opts}
+        assert {word for word in words if word.startswith("-")} <= flags, line
+    for key in re.findall(r"(?:--set '?|pulumi config set )([a-z]\w+)", page.read_text()):
+        assert key in keys_of(Settings)
+
+
+def test_the_manuals_examples_of_settings_are_taken():
+    examples = [yaml.safe_load(it.text) for page in PAGES for it in blocks_of(page) if it.language == "yaml"]
+    configs = [bare_keys(it["config"], "gpuladder") for it in examples if "config" in it]
+    assert len(configs) >= 3
+    for config in configs:
+        parse_settings(config, {}, "anyone")
 
 
 def test_every_name_of_the_python_api_is_in_the_manual():

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuladder.api.context import Context
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import StackName
+from gpuladder.engine.project import ProjectFolder
 from gpuladder.local.snapshot import Checkout, find_checkout, keep_snapshot, take_snapshot
 
 # In the stack's settings file: which of its settings the checkout gave, and so gives anew each time.
@@ -21,17 +22,10 @@ def with_code(
         if sync:
             raise SettingsError(f"--sync needs a git checkout, and {folder.absolute()} is in none.")
         return changes
-    project, own = context.project, context.project.own(name.stack)
-    earlier: dict[str, str] = {}
-    with suppress(ValueError, TypeError):
-        earlier = dict(json.loads(own.get(_SAVED, "{}")))
-    result = dict.fromkeys([_SAVED, *(key for key in earlier if own.get(key) == earlier[key])]) | changes
-    config = project.config(name.stack, result)
-    names_its_code = config.get("repo") or str(config.get("repoAuth")).strip().lower() == "upload"
-    if not names_its_code and (sync or not project.folder.is_relative_to(checkout.top)):
-        given = _as_settings(checkout, config, project.folder)
-        result |= given | {_SAVED: json.dumps(given)}
-        context.clock.say(f"The code is {str(config.get('ref') or checkout.commit)[:12]} of {checkout.top}.")
+    result = with_checkout(context.project, name.stack, changes, checkout, sync)
+    if result[_SAVED]:
+        ref = context.project.config(name.stack, result)["ref"]
+        context.clock.say(f"The code is {str(ref)[:12]} of {checkout.top}.")
     if sync:
         result["sync"] = keep_snapshot(take_snapshot(checkout.top))
     elif _is_code(context, checkout) and (edits := _edits(context, checkout)):
@@ -41,6 +35,23 @@ def with_code(
             + ("--sync sends them." if "run" in changes else f"`gpuladder sync {name.short}` sends them.")
         )
     return result
+
+
+def with_checkout(
+    project: ProjectFolder, stack: str | None, changes: dict[str, str | None], checkout: Checkout, sync: bool = False
+) -> dict[str, str | None]:
+    """Adds the settings that make the checkout the machine's code, unless the settings name other code."""
+    own = project.own(stack) if stack else {}
+    earlier: dict[str, str] = {}
+    with suppress(ValueError, TypeError):
+        earlier = dict(json.loads(own.get(_SAVED, "{}")))
+    result = dict.fromkeys([_SAVED, *(key for key in earlier if own.get(key) == earlier[key])]) | changes
+    config = project.config(stack, result)
+    names_its_code = config.get("repo") or str(config.get("repoAuth")).strip().lower() == "upload"
+    if names_its_code or (project.folder.is_relative_to(checkout.top) and not sync):
+        return result
+    given = _as_settings(checkout, config, project.folder)
+    return result | given | {_SAVED: json.dumps(given)}
 
 
 def warn_of_other_code(context: Context, name: StackName, folder: Path) -> None:

@@ -5,12 +5,15 @@ import re
 import shutil
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
+from gpuladder.api.code_folder import with_checkout
 from gpuladder.api.context import Context
 from gpuladder.api.results import DoctorCheck, DoctorReport
 from gpuladder.config.envfile import for_machine
 from gpuladder.config.settings_file import refuse_misread_values
 from gpuladder.core.checks import Check, CheckWarning, Finding, run_checks
+from gpuladder.core.clock import Clock
 from gpuladder.core.errors import (
     CloudError,
     CouldNotAskError,
@@ -21,6 +24,7 @@ from gpuladder.core.errors import (
 )
 from gpuladder.core.names import StackName
 from gpuladder.core.records import Rung, Site
+from gpuladder.core.tables import counted
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.binary import engine_version, find_engine
 from gpuladder.engine.open_run import local_access
@@ -32,16 +36,22 @@ from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import check_agent, read_env, read_payload, source_of
+from gpuladder.local.snapshot import find_checkout
 from gpuladder.remote.openssh import find_ssh
 from gpuladder.remote.results_store import check_store
 
 OLDEST_ENGINE = (3, 125)
 
 
-def doctor(context: Context, name: StackName | None) -> DoctorReport:
+def doctor(context: Context, name: StackName | None, code: Path | None = None) -> DoctorReport:
     project, backend, lanes, stack = context.project, context.backend, context.lanes, name.stack if name else None
+    read_settings = cache(partial(_settings, project, stack, code))
     findings = run_checks(
-        [Check("engine", _engine), Check("ssh", _ssh), Check("settings", partial(_settings, project, stack))]
+        [
+            Check("engine", partial(_engine, context.clock)),
+            Check("ssh", _ssh),
+            Check("settings", lambda: f"intent {read_settings().intent}"),
+        ]
     )
     passed = {finding.check.name for finding in findings if not finding.refusal}
     checks = []
@@ -51,7 +61,7 @@ def doctor(context: Context, name: StackName | None) -> DoctorReport:
             Check("passphrase", partial(check_passphrase, backend, stack), "backend"),
         ]
     if "settings" in passed:
-        settings = project.settings(stack)
+        settings = read_settings()
         checks += _checks_of(project, settings, lanes)
         if url := settings.results:
             checks.append(Check("results", lambda: check_store(local_access(backend, settings, url))))
@@ -110,20 +120,22 @@ def _refuse(error: GpuladderError) -> str:
     raise error
 
 
-def _engine() -> str:
-    version = engine_version()
+def _engine(clock: Clock) -> str:
+    engine, version = find_engine(clock), engine_version()
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_ENGINE:
         raise SettingsError(f"Pulumi {version} is too old. Install 3.125 or later.")
-    return f"Pulumi {version}" + ("" if shutil.which("pulumi") else f"; for plain `pulumi`, link {find_engine()}")
+    return f"Pulumi {version}" + ("" if shutil.which("pulumi") else f"; for plain `pulumi`, link {engine}")
 
 
-def _settings(project: ProjectFolder, stack: str | None) -> str:
+def _settings(project: ProjectFolder, stack: str | None, code: Path | None) -> Settings:
+    """Those that `run` would have, if it were typed in the folder `code`."""
     refuse_misread_values(Settings, project.folder, stack)
-    return f"intent {project.settings(stack).intent}"
+    checkout = find_checkout(code) if code else None
+    return project.settings(stack, with_checkout(project, stack, {}, checkout) if checkout else {})
 
 
 def _backend(backend: Backend) -> str:
-    return f"{backend.url}, {len(backend.names())} stacks"
+    return f"{backend.url}, {counted(len(backend.names()), 'stack')}"
 
 
 def _ssh() -> str:
@@ -159,4 +171,4 @@ def _env(project: ProjectFolder, settings: Settings) -> str:
     if written is None:
         return "there is none, and none is required"
     held = sorted(written.keys() - sent.keys())
-    return f"{len(sent)} variables" + (f"; kept from the machine: {', '.join(held)}" if held else "")
+    return counted(len(sent), "variable") + (f"; kept from the machine: {', '.join(held)}" if held else "")

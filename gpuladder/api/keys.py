@@ -7,6 +7,7 @@ from gpuladder.api.results import MachineChecks
 from gpuladder.config.envfile import parse_env
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import StackName
+from gpuladder.core.tables import counted
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.opened import Lanes
 from gpuladder.local.payload import read_payload
@@ -38,4 +39,4 @@ def _compare(ours: dict[str, str], state: StackState, lanes: Lanes) -> tuple[boo
         "only on the machine": sorted(theirs.keys() - ours.keys()),
     }
     detail = "; ".join(f"{kind}: {', '.join(names)}" for kind, names in faults.items() if names)
-    return not detail, detail or f"all {len(ours)} variables match"
+    return not detail, detail or f"the .env matches, with {counted(len(ours), 'variable')}"

@@ -170,11 +170,13 @@ class Project:
         return keys(self._context(), None, push)
 
     @api_call
-    def doctor(self) -> DoctorReport:
-        """Checks the engine, the backend, credentials, quota, the repository and the .env. It rents nothing."""
+    def doctor(self, *, code: str | PathLike[str] | None = None) -> DoctorReport:
+        """Checks the engine, the backend, credentials, quota, the repository and the .env. It rents nothing.
+
+        `code` is a checkout, as for `Stack.run`."""
         from gpuladder.api.doctor import doctor
 
-        return doctor(self._context(), None)
+        return doctor(self._context(), None, None if code is None else Path(code))
 
     def _context(self) -> Context:
         return Context(self._folder, CallbackClock(self._on_event))

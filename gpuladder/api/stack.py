@@ -218,11 +218,11 @@ class Stack:
         return keys(self._context(), self._name, push)
 
     @api_call
-    def doctor(self) -> DoctorReport:
+    def doctor(self, *, code: Folder = None) -> DoctorReport:
         """As `Project.doctor`, with this stack's settings."""
         from gpuladder.api.doctor import doctor
 
-        return doctor(self._context(), self._name)
+        return doctor(self._context(), self._name, None if code is None else Path(code))
 
     def _with_code(
         self, changes: dict[str, str | None], code: Folder, sync: bool | None = None

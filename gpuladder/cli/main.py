@@ -250,7 +250,7 @@ def init(
 @app.command()
 def doctor(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
     """Check the engine, credentials, quota, repository and .env. Rents nothing."""
-    on_stack_or_project(lambda target: target.doctor(), (name, issue, suffix), as_json, may_create=True)
+    on_stack_or_project(lambda target: target.doctor(code="."), (name, issue, suffix), as_json, may_create=True)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -65,3 +65,7 @@ def _gpus(rung: Rung) -> str:
     card = known_card(rung.gpu_type)
     name = card.typed_as[0] if card.typed_as and rung.gpu_type == card.full_name else rung.gpu_type
     return gpus_text(rung.gpu_count, name) if name else "-"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

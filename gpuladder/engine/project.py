@@ -65,8 +65,8 @@ class ProjectFolder:
             key: Secret(texts[key]) if _is_encrypted(value) else texts[key] for key, value in self.own(stack).items()
         }
 
-    def settings(self, stack: str | None = None) -> Settings:
-        return parse_settings(self.config(stack), os.environ, getpass.getuser())
+    def settings(self, stack: str | None = None, changes: Mapping[str, str | None] = {}) -> Settings:
+        return parse_settings(self.config(stack, changes), os.environ, getpass.getuser())
 
     def stack_named(self, text: str, suffix: str | None = None) -> StackName:
         """The stack that a person means, by its own name or its machine's. Broken settings do not stand in the way."""
