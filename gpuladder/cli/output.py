@@ -14,7 +14,7 @@ from gpuladder.cli import run_views, spending_views, views  # noqa: F401 (the fi
 from gpuladder.core.errors import CloudError, GpuladderError
 from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Transferred, Warned
 from gpuladder.core.records import Record
-from gpuladder.core.tables import table
+from gpuladder.core.tables import table_within
 
 _WATCH_SECONDS = 5
 
@@ -111,22 +111,11 @@ class Output:
             print(line, file=sys.stderr if self._on_stderr else sys.stdout, flush=True)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        lines = list(rows)
-        heading, *rest = table(header, lines).splitlines()
-        if not self._console.is_terminal or max(map(len, [heading, *rest])) <= self._console.width:
-            self.write(heading, "bold")
-            for line in rest:
-                self.write(line)
-            return
-        from rich.table import Table
-
-        grid = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
-        widest = max(range(len(header)), key=lambda column: max(len(line[column]) for line in lines))
-        for column, title in enumerate(header):
-            grid.add_column(title, no_wrap=column != widest, overflow="fold")
-        for cells in lines:
-            grid.add_row(*map(Text, cells))
-        self._console.print(grid)
+        width = self._console.width if self._console.is_terminal else sys.maxsize
+        heading, *rest = table_within(width, header, list(rows))
+        self.write(heading, "bold")
+        for line in rest:
+            self.write(line)
 
     def _print_text(self, parts: Iterable[views.Part]) -> None:
         for part in parts:

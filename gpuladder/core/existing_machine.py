@@ -49,7 +49,7 @@ def check_owner(lease: LeaseRecord, owner: str, has_settings: bool = True) -> No
             f"{lease.stack} belongs to {lease.owner!r}, but this acts as {owner!r}: that is the setting `owner`, or "
             f"else your login name. For a machine of your own, use another name, such as {short_name(lease.stack)}-b. "
             f"If you are {lease.owner!r}, or act for them, run `pulumi config set -s {lease.stack} owner "
-            f"{shlex.quote(lease.owner)}`."
+            f"{shlex.quote(lease.owner)}` in the project folder."
         )
 
 

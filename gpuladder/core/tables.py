@@ -1,16 +1,40 @@
 """Plain-text tables, for error messages and Pulumi's log."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from gpuladder.core.gpus import gpus_text, known_card
 from gpuladder.core.names import bare_stack, short_name
 from gpuladder.core.records import Attempt, Rung
 
+# Columns whose cells need no title.
+_PROSE = ("note", "detail")
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, *rows]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def table_within(width: int, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table. Nothing is cut off: the columns that do not fit go below each row."""
+    rows = [[cell.replace("\n", " ") for cell in row] for row in rows]
+    for kept in range(len(header), 0, -1):
+        heading, *lines = table(header[:kept], [row[:kept] for row in rows]).split("\n")
+        if max(map(len, [heading, *lines])) <= width:
+            break
+    result = [heading]
+    for line, row in zip(lines, rows, strict=True):
+        rest = zip(header[kept:], row[kept:], strict=True)
+        below = [cell if title in _PROSE else f"{title}: {cell}" for title, cell in rest if cell not in ("", "-")]
+        result += [
+            line,
+            *textwrap.wrap(
+                "; ".join(below), width, break_on_hyphens=False, initial_indent="    ", subsequent_indent="    "
+            ),
+        ]
+    return result
 
 
 def attempts_table(attempts: Iterable[Attempt]) -> str:
