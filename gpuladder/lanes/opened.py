@@ -32,7 +32,8 @@ class Lanes:
             lane = spec.open(spec.local_site(site, self._project.absolute()), self.clock)
             if self._keep_record:
                 lane = cast("Lane", MeteredLane(lane, site, self.clock, self._keep_record))
-            self._open[key] = lane
+            # Another thread may have been first.
+            self._open.setdefault(key, lane)
         return self._open[key]
 
     def dial(self, sites: Iterable[Site]) -> None:

@@ -38,7 +38,7 @@ CALLS = {
     },
     "hosts": {
         "up": {"greet": 2, "look": 4, "cards": 2, "claim": 1},
-        "refresh": {"greet": 2, "look": 4},
+        "refresh": {"greet": 1, "look": 4},
         "destroy": {"greet": 1, "look": 3, "release": 1},
     },
 }

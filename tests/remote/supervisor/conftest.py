@@ -33,7 +33,7 @@ class Machine:
 
     def __init__(self, root):
         self.root, self.home, self.marker, self.connection = root, root / "my home", secrets.token_hex(8), self
-        self.workspace = self.home / "work space"
+        self.workspace, self.for_installing = self.home / "work space", self
         self.checkout, self.ours = self.workspace / "code", self.workspace / ".gpuladder"
         self.library = self.ours / f"obstore-{obstore.__version__}"
         for folder in (self.home / ".gpuladder" / "sessions", self.checkout, self.library, root / "shelf"):
@@ -59,7 +59,8 @@ class Machine:
         start = WatchdogStart(terms, "", terms.expires, 1, await_run_seconds=await_run)
         script = watchdog(start, part, "work space", login="", can_stop=True, values={})
         self.watchdog = subprocess.Popen(["bash", "-c", script], env=self.env, start_new_session=True)
-        wait_until((self.home / ".gpuladder" / "wake").exists, lambda: "no watchdog")
+        # One that ends the machine on its first turn never pauses.
+        wait_until(lambda: any((self.home / it).exists() for it in (".gpuladder/wake", "ends")), lambda: "no watchdog")
 
     def start(self, command, keep=False, **fields):
         if not self.watchdog:
