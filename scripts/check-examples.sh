@@ -8,7 +8,7 @@ scripts/conda-install.sh actionlint 1.7 actionlint
 # The service names a program in its user's home, which systemd looks for.
 home=$(mktemp -d)
 trap 'rm -rf "$home"' EXIT
-mkdir -p "$home/.local/bin" "$home/gpus"
+mkdir -p "$home/.local/bin"
 ln -s "$PWD/.venv/bin/gpuladder" "$home/.local/bin"
 # It exits 0 after a warning, such as that of a key that it does not know.
 if ! said=$(HOME=$home XDG_RUNTIME_DIR=$home systemd-analyze --user verify examples/gpuladder-reap.{service,timer} 2>&1) ||

@@ -25,7 +25,7 @@ def with_code(
     result = with_checkout(context.project, name.stack, changes, checkout, sync)
     if result[_SAVED]:
         ref = context.project.config(name.stack, result)["ref"]
-        context.clock.say(f"The code is {str(ref)[:12]} of {checkout.top}.")
+        context.clock.say(f"The code is {ref[:12] if ref == checkout.commit else ref} of {checkout.top}.")
     if sync:
         result["sync"] = keep_snapshot(take_snapshot(checkout.top))
     elif _is_code(context, checkout) and (edits := _edits(context, checkout)):

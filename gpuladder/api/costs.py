@@ -1,6 +1,5 @@
 """`cost`: the records in the backend, brought up to date with the clouds, and their own bills where they have any."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -10,12 +9,12 @@ from gpuladder.api.context import Context
 from gpuladder.api.inventory import Entry, Inventory, take_inventory
 from gpuladder.api.results import CostKey, CostReport, CostRow
 from gpuladder.core.costs import Bill, Cost, CostRecord, Usage, key_of, usage_of
+from gpuladder.core.durations import duration_in
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import as_label
 
 Since = str | datetime | timedelta | None
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def cost_report(context: Context, since: Since, by: str) -> CostReport:
@@ -96,8 +95,8 @@ def start_of(since: Since, now: float) -> float:
     if isinstance(since, timedelta):
         return max(0, now - since.total_seconds())
     if isinstance(since, str):
-        if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", since.strip().lower()):
-            return max(0, now - float(ago[1]) * _SECONDS[ago[2]])
+        if (ago := duration_in(since)) is not None:
+            return max(0, now - ago)
         try:
             since = datetime.fromisoformat(since.strip().upper())
         except ValueError:

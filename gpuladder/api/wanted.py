@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, cast
@@ -10,18 +9,10 @@ from typing import Any, TypedDict, cast
 from pydantic.alias_generators import to_camel
 
 from gpuladder.config.parsing import nearest
+from gpuladder.core.durations import duration_in
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.options import keys_of
 from gpuladder.lanes.settings import Settings
-
-_UNITS = {
-    1: "s sec secs seconds",
-    60: "m min mins minutes",
-    3600: "h hr hrs hour hours",
-    86400: "d day days",
-    604800: "w",
-}
-_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 
 
 class Wanted(TypedDict, total=False):
@@ -93,10 +84,9 @@ def changes_for(wanted: Wanted, bootstrap: bool = True) -> dict[str, str | None]
 
 
 def days_in(ttl: str) -> float:
-    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?|\.[0-9]+) ?([a-z]+) ?|(.)", str(ttl).strip().lower())
-    if not parts or any(other or unit not in _SECONDS for _, unit, other in parts):
+    if (seconds := duration_in(str(ttl))) is None:
         raise SettingsError(f"--ttl is {ttl!r:.80}. Write a number with its unit: 90m, 4h, 2d or 1d12h.")
-    return sum(float(number) * _SECONDS[unit] for number, unit, _ in parts) / 86400
+    return seconds / 86400
 
 
 def _as_changes(settings: Mapping[str, object]) -> dict[str, str | None]:

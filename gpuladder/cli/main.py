@@ -71,6 +71,11 @@ def show_intents(out: "Output") -> None:
     out.show(lambda: gpuladder.list_intents(project))
 
 
+def _code_folder() -> Path | None:
+    """Where the user has named a project, or is in one, it alone says what a machine gets."""
+    return None if is_chosen() else Path()
+
+
 @app.command()
 def provision(
     name: Name = None,
@@ -104,8 +109,7 @@ def provision(
         show_intents(output(as_json))
         return
     wanted = wanted_in(locals())
-    # Where the user has named a project, or is in one, it alone says what a machine gets.
-    code = None if is_chosen() else Path()
+    code = _code_folder()
 
     def call(stack: "Stack") -> "Record":
         if dry_run:
@@ -250,7 +254,9 @@ def init(
 @app.command()
 def doctor(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
     """Check the engine, credentials, quota, repository and .env. Rents nothing."""
-    on_stack_or_project(lambda target: target.doctor(code="."), (name, issue, suffix), as_json, may_create=True)
+    on_stack_or_project(
+        lambda target: target.doctor(code=_code_folder()), (name, issue, suffix), as_json, may_create=True
+    )
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

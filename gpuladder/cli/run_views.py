@@ -7,7 +7,7 @@ from gpuladder.api.results import AllPulled, Pulled, RunStatuses
 from gpuladder.cli.views import Part, Table, as_text, gpu_use_text
 from gpuladder.core.names import short_name
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import dollars, span
+from gpuladder.core.tables import counted, dollars, span
 
 HEADER = ("name", "state", "exit", "attempt", "saved", "time", "cost", "detail")
 _LIVE = ("starting", "running", "saving")
@@ -58,8 +58,7 @@ def _runs(found: RunStatuses) -> Iterator[Part]:
 
 @as_text.register
 def _pulled(pulled: Pulled) -> Iterator[Part]:
-    noun = "file" if pulled.files == 1 else "files"
-    yield f"{pulled.folder} has {pulled.files} verified {noun} ({pulled.bytes / 1e6:,.1f} MB)."
+    yield f"{pulled.folder} has {counted(pulled.files, 'verified file')} ({pulled.bytes / 1e6:,.1f} MB)."
     if pulled.run:
         yield from _run(pulled.run.model_copy(update={"pulled_to": None, "results": None}))
 

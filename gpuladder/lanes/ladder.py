@@ -33,7 +33,10 @@ def request_for(
     if (instructions or instructions_in(environ)).keep_machine:
         settings_error = f"{name} is gone. `gpuladder provision {short_name(stack)}` claims a new machine."
     elif settings.stopped:
-        settings_error = f"`stopped` is true, but {stack} has no machine. Run `pulumi config rm stopped` to claim one."
+        settings_error = (
+            f"`stopped` is true, but {stack} has no machine. To claim one, remove it with `--set stopped=` or "
+            "`pulumi config rm stopped`."
+        )
     specs = [spec_of(lane) for lane in dict.fromkeys(site.lane for site in sites)]
     return Request(
         stack=stack,

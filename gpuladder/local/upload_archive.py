@@ -51,9 +51,8 @@ def write_archive(folder: str, ref: str | None, env_file: str, into: IO[bytes]) 
                 local_git.write_pack(str(checkout), packed, file)
             _check_size(into.tell() + pack.stat().st_size, "The history at `ref`")
             archive.add(pack, f"{packed}.pack")
-            if (
-                ends := checkout / git("-C", str(checkout), "rev-parse", "--git-path", "shallow").stdout.strip()
-            ).is_file():
+            ends = checkout / git("-C", str(checkout), "rev-parse", "--git-path", "shallow").stdout.strip()
+            if ends.is_file():
                 archive.add(ends, f"{packed}.shallow")
     return commit, branch
 

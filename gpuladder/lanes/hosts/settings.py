@@ -13,14 +13,10 @@ MOST_HOSTS = 64
 
 def _listed(value: Any) -> Any:
     """As `lanes` is read, except that brackets within an item are an IPv6 address's."""
+    if isinstance(value, list):
+        return [str(item) if type(item) is int else item for item in value]
     if not isinstance(value, str):
-        return (
-            [str(item) if type(item) is int else item for item in value]
-            if isinstance(value, list)
-            else [str(value)]
-            if type(value) is int
-            else value
-        )
+        return [str(value)] if type(value) is int else value
     return re.findall(r"""[^,\s"']+""", re.sub(r"(?s)^\[(.*)\]$", r"\1", value.strip()))
 
 

@@ -246,7 +246,7 @@ class RunPodLane(Lane):
         burn = Burn.of(pods, cap)
         if burn.warning and not self._warned:
             self._warned = True
-            self._clock.warn(f"{burn.warning}")
+            self._clock.warn(burn.warning)
         burn.admit(price)
 
     def _price(self, rung: Rung, settings: Policy) -> float:
