@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean
 
 from obstore.store import S3Store
 
@@ -18,8 +18,9 @@ FILES = 10_000
 
 
 def _ratio(measure: str, ours: Callable[[], float], theirs: Callable[[], float], target: float, rounds: int) -> Figure:
+    """By means: a login takes 40 ms longer whenever TCP delays an acknowledgement, so a median jumps between two."""
     _, *pairs = [(ours(), theirs()) for _ in range(rounds + 1)]
-    one, other = (median(times) for times in zip(*pairs, strict=True))
+    one, other = (mean(times) for times in zip(*pairs, strict=True))
     return Figure(measure, one / other, target, f"{one * 1000:.0f} ms against {other * 1000:.0f} ms")
 
 
@@ -40,7 +41,7 @@ def reaching() -> Iterator[Figure]:
         run(box, "gpuladder", "ssh-config", "--install")
         ours = partial(timed, box, "gpuladder", "ssh", "156", "--", "true")
         yield _ratio(
-            "`ssh NAME -- true` against `ssh`", ours, partial(timed, box, "ssh", "epm-issue-156", "true"), 2, 21
+            "`ssh NAME -- true` against `ssh`", ours, partial(timed, box, "ssh", "epm-issue-156", "true"), 2, 61
         )
 
         code = box.home / "code"
@@ -70,7 +71,7 @@ def reaching() -> Iterator[Figure]:
 
         rsync = partial(after_an_edit, "rsync", "-a", "--delete", "--exclude=.git", "./", "epm-issue-156:../by-rsync")
         measure = "`sync` of one edit in 10,000 files against `rsync`"
-        yield _ratio(measure, partial(after_an_edit, "gpuladder", "sync", "156"), rsync, 1.5, 11)
+        yield _ratio(measure, partial(after_an_edit, "gpuladder", "sync", "156"), rsync, 1.5, 31)
 
 
 def on_s3() -> Iterator[Figure]:

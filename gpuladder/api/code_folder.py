@@ -8,7 +8,7 @@ from gpuladder.api.context import Context
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import StackName
 from gpuladder.engine.project import ProjectFolder
-from gpuladder.local.snapshot import Checkout, find_checkout, keep_snapshot, take_snapshot
+from gpuladder.local.snapshot import Checkout, find_checkout, keep_snapshot, snapshot_of
 
 # In the stack's settings file: which of its settings the checkout gave, and so gives anew each time.
 _SAVED = "gpuladder-flags:checkout"
@@ -27,7 +27,7 @@ def with_code(
         ref = context.project.config(name.stack, result)["ref"]
         context.clock.say(f"The code is {ref[:12] if ref == checkout.commit else ref} of {checkout.top}.")
     if sync:
-        result["sync"] = keep_snapshot(take_snapshot(checkout.top))
+        result["sync"] = keep_snapshot(snapshot_of(checkout))
     elif _is_code(context, checkout) and (edits := _edits(context, checkout)):
         more = f" and {len(edits) - _NAMED} more" if len(edits) > _NAMED else ""
         context.clock.warn(

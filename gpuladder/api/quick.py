@@ -3,7 +3,7 @@
 The command calls these before anything else is loaded."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,6 @@ from gpuladder.local.shortcuts import Shortcut
 from gpuladder.remote.session import FIRST_TRY, run_session, start_script
 
 if TYPE_CHECKING:
-    from gpuladder.local.snapshot import Part
     from gpuladder.remote.sync import Changes
 
 
@@ -22,14 +21,22 @@ def ssh_by(shortcut: Shortcut | None, command: Sequence[str], options: Sequence[
 def sync_by(shortcut: Shortcut | None, code: Path, force: bool, *, is_first_try: bool = True) -> "Changes | None":
     if shortcut is None:
         return None
-    from gpuladder.local.snapshot import take_snapshot
+    from gpuladder.local.snapshot import checkout_to_sync, snapshot_of
     from gpuladder.remote.sync import NotReachedError, send, write_bundle
 
-    parts: list[Part] = take_snapshot(code)
+    checkout = checkout_to_sync(code)
+    parts = cache(partial(snapshot_of, checkout))
+    # Without submodules to ask the machine about, the snapshot is taken while ssh logs in.
+    paths = [part.path for part in parts()] if (checkout.top / ".gitmodules").exists() else ["."]
     start = partial(start_script, [*shortcut.ssh, *(FIRST_TRY if is_first_try else ())])
     try:
         return send(
-            start, [part.path for part in parts], partial(write_bundle, parts), shortcut.short_name, force=force
+            start,
+            paths,
+            lambda haves, into: write_bundle(parts(), haves, into),
+            shortcut.short_name,
+            force=force,
+            meanwhile=parts,
         )
     except NotReachedError:
         if is_first_try:

@@ -73,10 +73,14 @@ def find_checkout(folder: Path) -> Checkout | None:
     return Checkout(Path(top), (folder / rest[0]).resolve(), (folder / rest[1]).resolve(), commit, branch)
 
 
-def take_snapshot(folder: Path, path: str = ".") -> list[Part]:
-    """A repository comes before its submodules."""
+def checkout_to_sync(folder: Path) -> Checkout:
     if (checkout := find_checkout(folder)) is None:
         raise SettingsError(f"`sync` sends a git checkout, and {folder.absolute()} is in none. Run it in your code.")
+    return checkout
+
+
+def snapshot_of(checkout: Checkout, path: str = ".") -> list[Part]:
+    """A repository comes before its submodules."""
     top = checkout.top
     with tempfile.TemporaryDirectory() as scratch:
         variables = {"GIT_OBJECT_DIRECTORY": str(_own_objects(checkout))}
@@ -94,7 +98,7 @@ def take_snapshot(folder: Path, path: str = ".") -> list[Part]:
     inner = [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
     parts = [Part(path, str(top), checkout.commit, checkout.branch, tree, variables)]
     for name in (name for name in inner if (top / name / ".git").exists()):
-        parts += take_snapshot(top / name, f"{path}/{name}")
+        parts += snapshot_of(checkout_to_sync(top / name), f"{path}/{name}")
     return parts
 
 

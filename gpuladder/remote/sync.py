@@ -45,14 +45,18 @@ def send(
     *,
     force: bool = False,
     for_a_run: bool = False,
+    meanwhile: Callable[[], object] = bool,
 ) -> Changes:
-    """`write` is given what the machine has of those paths' repositories. For a run, only what any machine would."""
+    """`write` is given what the machine has of those paths' repositories. For a run, only what any machine would.
+
+    `meanwhile` is called while the connection is made."""
     values = {"paths": shlex.join(paths), "force": "yes" * force, "for_a_run": "yes" * for_a_run}
     script = (SCRIPTS / "synced.sh").read_text("utf-8") + remote_script("sync", values)
     with tempfile.TemporaryFile() as errors, start(script, errors) as process:
         assert process.stdin is not None
         assert process.stdout is not None
         try:
+            meanwhile()
             if (haves := _read_haves(process.stdout)) is not None:
                 with suppress(BrokenPipeError), process.stdin:
                     write(haves, process.stdin)

@@ -101,8 +101,12 @@ look() {
   [[ -e $index || -z $head ]] || cp -p "$(git rev-parse --git-path index)" "$index"
   rm -f "$index.lock"
   GIT_INDEX_FILE=$index git read-tree --reset "$old"
-  GIT_INDEX_FILE=$index git update-index -q --refresh || true
+  # By their times first. Only where any differs are they read, and listed again.
   GIT_INDEX_FILE=$index git diff-files -z --name-only --ignore-submodules >"$1/differing"
+  if [[ -s $1/differing ]]; then
+    GIT_INDEX_FILE=$index git update-index -q --refresh || true
+    GIT_INDEX_FILE=$index git diff-files -z --name-only --ignore-submodules >"$1/differing"
+  fi
   [[ -n $force ]] || find_edits "$1"
 }
 

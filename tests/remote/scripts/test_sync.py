@@ -27,7 +27,7 @@ class Pair:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
             return subprocess.Popen(["bash", "--norc", "-c", script], env=self.machine.env, **pipes)
 
-        parts = snapshot.take_snapshot(folder or self.folder)
+        parts = snapshot.snapshot_of(snapshot.checkout_to_sync(folder or self.folder))
         return send(start, [part.path for part in parts], partial(write_bundle, parts), "156", **options)
 
     def assert_equal(self, *but):
