@@ -5,7 +5,8 @@ from datetime import datetime
 import pytest
 
 
-@pytest.mark.parametrize("lane", [pytest.param("gcp", marks=pytest.mark.slow), "runpod"])
+@pytest.mark.slow
+@pytest.mark.parametrize("lane", ["gcp", "runpod"])
 def test_a_working_day(world, lane):
     world.scenario(gcp={"stock": ["*"] if lane == "gcp" else []})
     own_config = world.box.home / ".ssh" / "config"

@@ -19,6 +19,7 @@ def dotfiles(cluster):
     return {path: path.read_bytes() for path in cluster.home.rglob("*") if path.is_file()}
 
 
+@slow
 def test_dry_gcp_lands_inside_an_allocation_at_the_feature_branch(world, cluster, on_cluster):
     world.scenario("gcp-exhausted")
     before = dotfiles(cluster)
