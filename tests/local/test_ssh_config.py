@@ -11,9 +11,10 @@ from gpuladder.core.records import Address
 from gpuladder.local import ssh_config
 from tests.support.fakes import TOKEN, claim_for
 
-pytestmark = pytest.mark.usefixtures("own_home")
-
-pytestmark = pytest.mark.skipif(not shutil.which("ssh"), reason="install the OpenSSH client")
+pytestmark = [
+    pytest.mark.usefixtures("own_home"),
+    pytest.mark.skipif(not shutil.which("ssh"), reason="install the OpenSSH client"),
+]
 
 ADDRESS = Address(host="127.0.0.1", port=40022, user="root", host_key="ssh-ed25519 AAAA")
 
@@ -56,7 +57,7 @@ def test_a_new_port_replaces_the_old_and_only_this_machines_end_removes_it(tmp_p
     ssh_config.remember(claim, ADDRESS, "private key")
     ssh_config.remember(claim, ADDRESS.model_copy(update={"port": 40023}), "private key")
     ssh_config.forget(TOKEN, "its-predecessor")
-    assert resolved()["port"] == "40023"
+    assert (resolved()["port"], len(list(tmp_path.rglob("key")))) == ("40023", 1)
     ssh_config.forget(TOKEN, claim.machine.id)
     assert resolved()["hostname"] == "epm-issue-156"
     assert list(tmp_path.rglob("key")) == []

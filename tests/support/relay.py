@@ -12,8 +12,8 @@ class Relay:
     def __init__(self, target_port):
         self._target, self._listener = (HOST, target_port), socket.create_server((HOST, 0), backlog=128)
         self.port = self._listener.getsockname()[1]
-        # Bytes towards the server, and from it.
-        self.sent = self.received = 0
+        # Bytes towards the server.
+        self.sent = 0
         self.is_holding = threading.Event()
         self._is_cut, self._hold, self._swap, self._open, self._go = False, None, None, set(), threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -73,7 +73,6 @@ class Relay:
                     self.is_holding.set()
                     self._go.wait()
                 self.sent += len(data) * is_request
-                self.received += len(data) * (not is_request)
                 target.sendall(data.replace(*self._swap) if self._swap else data)
         _shut(source)
         _shut(target)

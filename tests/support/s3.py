@@ -84,7 +84,3 @@ class Bucket:
     def read(self, pattern):
         (key,) = self.keys(pattern)
         return bytes(self.store.get(key).bytes())
-
-    def overwrite(self, pattern, content):
-        (key,) = self.keys(pattern)
-        self.store.put(key, content)
