@@ -167,9 +167,11 @@ def _waiting_for_the_engine_on_interrupt(clock: Clock) -> Iterator[None]:
 
     def note(*_: object) -> None:
         pressed.append(True)
-        clock.say(
-            "Pulumi finishes its current step, which may still rent a machine. Press Ctrl-C again to stop at once."
-        )
+        # Only once: a second press can come while this line is being written, and a stream cannot be entered twice.
+        if len(pressed) == 1:
+            clock.say(
+                "Pulumi finishes its current step, which may still rent a machine. Press Ctrl-C again to stop at once."
+            )
 
     usual = signal.signal(signal.SIGINT, note)
     try:

@@ -52,10 +52,11 @@ def test_after_ctrl_c_destroy_leaves_nothing(world, presses):
     world.configure(**ON["runpod"])
     process = world.start("gpuladder", "provision", "156")
     world.until(world.machines)
-    for _ in range(presses):
+    os.killpg(process.pid, signal.SIGINT)
+    while "Ctrl-C" not in (line := process.stdout.readline()):
+        assert line, world.finish(process).text
+    if presses == 2:
         os.killpg(process.pid, signal.SIGINT)
-        while "Ctrl-C" not in (line := process.stdout.readline()):
-            assert line
     world.finish(process).failed("may be billing", code=130)
     world.cli("terminate", "156", "--yes").ok()
     world.assert_nothing_left()
