@@ -103,12 +103,17 @@ class _Handler(BaseHTTPRequestHandler):
         return self._reply(206, headers | {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"}, part)
 
     def _reply(self, status, headers=None, body=b""):
+        # Before the headers, after which the client may go on at once.
+        cut = (
+            self.web.breaks.pop()
+            if self.command == "GET" and self.web.breaks and len(body) > self.web.breaks[-1]
+            else None
+        )
+        self.web.sent += len(body[:cut]) * (self.command == "GET")
         self.send_response(status)
         for name, value in ((headers or {}) | ({"Content-Length": len(body)} if self.web.has_lengths else {})).items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            body = body[: self.web.breaks.pop()] if self.web.breaks and len(body) > self.web.breaks[-1] else body
-            self.web.sent += len(body)
             with suppress(ConnectionError):
-                self.wfile.write(body)
+                self.wfile.write(body[:cut])
