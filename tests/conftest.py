@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -17,6 +18,13 @@ from tests.support.relay import Relay
 from tests.support.runs import Flags
 from tests.support.sshd import REMEDY, require, which
 from tests.support.world import open_world
+
+# Collecting the tests makes many objects and frees few.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -21,7 +21,7 @@ from gpuladder.engine.internals.locks import lock_folder, lock_in_folder, locks_
 from gpuladder.engine.internals.state_files import STATE_SUFFIXES, deployment_in, read_state_file, stacks_folder
 from gpuladder.engine.login import backend_url, folder_of_backend, require_login
 from gpuladder.engine.project import ProjectFolder
-from gpuladder.engine.queries import ask_pulumi
+from gpuladder.engine.queries import ask_pulumi, passphrase_of
 from gpuladder.engine.state import StackState, parse_state
 
 _LOCK_BYTES = 16384
@@ -72,8 +72,17 @@ class Backend:
     def state(self, stack: str) -> StackState:
         """The state with its secrets, which needs the passphrase."""
         with _damage_as_error(stack):
-            self._plain_file(stack)
-            return parse_state(stack, self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"])
+            return parse_state(stack, self._deployment_with_secrets(stack))
+
+    def _deployment_with_secrets(self, stack: str) -> Any:
+        """A plain file under a passphrase is decrypted here. Pulumi is asked for any other, and says what is wrong."""
+        from gpuladder.engine.internals.secrets import with_secrets_shown
+
+        if deployment := self._read_directly(stack):
+            with suppress(SettingsError):
+                if shown := with_secrets_shown(deployment, passphrase_of(self.project.folder)):
+                    return shown
+        return self._pulumi("stack", "export", "--show-secrets", "--stack", stack)["deployment"]
 
     def plain_state(self, stack: str) -> StackState:
         """The state without its secrets, which needs no passphrase."""
@@ -103,10 +112,13 @@ class Backend:
         """The stack's export, without secrets. A plain file is read directly, and any other form through the CLI.
 
         `listed` has the files in a bucket, if the caller has just listed them."""
-        stored = self._plain_file(stack) or self._file_in_bucket(stack, listed)
-        if stored and (deployment := deployment_in(stored)) is not None:
+        if (deployment := self._read_directly(stack, listed)) is not None:
             return deployment
         return self._pulumi("stack", "export", "--stack", stack)["deployment"] or {}
+
+    def _read_directly(self, stack: str, listed: Collection[str] = ()) -> dict[str, Any] | None:
+        stored = self._plain_file(stack) or self._file_in_bucket(stack, listed)
+        return deployment_in(stored) if stored else None
 
     @cached_property
     def _bucket(self) -> Bucket | None:

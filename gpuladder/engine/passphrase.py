@@ -1,23 +1,16 @@
 """Whether the passphrase opens a stack. On `up` the engine checks this itself, before the program starts."""
 
-import base64
-import hashlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gpuladder.config.settings_file import stack_file, stack_path
 from gpuladder.core.checks import CheckWarning
 from gpuladder.core.errors import CouldNotAskError, GpuladderError, SettingsError
 from gpuladder.engine.backend import Backend
-from gpuladder.engine.queries import WRONG_PASSPHRASE
-from gpuladder.local.projects import passphrase_variables
+from gpuladder.engine.internals.secrets import cipher_for, salt_of
+from gpuladder.engine.queries import WRONG_PASSPHRASE, passphrase_of
 
-# Each takes a third of a second, by design.
+# Trying a passphrase is slow by design.
 _MOST_STACKS = 8
 
 
@@ -30,7 +23,7 @@ def check_passphrase(backend: Backend, stack: str | None) -> str:
         another_provider = any("secretsprovider" in stack_file(backend.project.folder, name) for name in stacks)
         if not encrypted and (another_provider or backend.url.startswith("https://")):
             return "none is needed"
-        passphrase = _passphrase(backend.project.folder)
+        passphrase = passphrase_of(backend.project.folder)
         opened = pool.map(lambda found: all(_opens(passphrase, salt) for salt in found), encrypted.values())
         not_opened = [name for name, opens in zip(encrypted, opened, strict=True) if not opens]
     if not_opened and len(not_opened) == len(encrypted):
@@ -51,32 +44,12 @@ def _salts(backend: Backend, stack: str) -> set[str]:
     salts = {stack_file(backend.project.folder, stack).get("encryptionsalt")}
     with suppress(GpuladderError, OSError, ValueError, AttributeError):
         if listed := stack if "/" in stack else backend.find(stack):
-            provider = backend.deployment(listed).get("secrets_providers") or {}
-            salts.add((provider.get("state") or {}).get("salt"))
+            salts.add(salt_of(backend.deployment(listed)))
     return {str(salt) for salt in salts if salt}
 
 
-def _passphrase(project: Path) -> str:
-    if (given := (os.environ | passphrase_variables(project)).get("PULUMI_CONFIG_PASSPHRASE")) is not None:
-        return given
-    if not (path := os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE")):
-        raise SettingsError("This backend encrypts secrets with a passphrase. Export PULUMI_CONFIG_PASSPHRASE.")
+def _opens(passphrase: str, salt: str) -> bool:
     try:
-        return os.fsdecode(Path(path).read_bytes()).strip()
-    except OSError as error:
-        raise SettingsError(f"PULUMI_CONFIG_PASSPHRASE_FILE ({path}) cannot be read: {error.strerror}.") from None
-
-
-def _opens(passphrase: str, state: str) -> bool:
-    """Pulumi stores v1:SALT:v1:NONCE:CIPHERTEXT, the last being a known word under the key that the two give."""
-    try:
-        version, salt, _, nonce, encrypted = state.split(":")
-        if version != "v1":
-            raise ValueError(version)
-        key = hashlib.pbkdf2_hmac("sha256", os.fsencode(passphrase), base64.b64decode(salt), 1_000_000)
-        AESGCM(key).decrypt(base64.b64decode(nonce), base64.b64decode(encrypted), None)
-    except InvalidTag:
-        return False
+        return cipher_for(passphrase, salt) is not None
     except ValueError:
         raise CouldNotAskError("the stack's `encryptionsalt` is not in a form that we know") from None
-    return True

@@ -52,3 +52,15 @@ def run_pulumi(
             f"`pulumi {' '.join(args)}` failed: {words}{fix}"
         )
     return result.stdout
+
+
+def passphrase_of(project: Path) -> str:
+    """The one that Pulumi would use."""
+    if (given := (os.environ | passphrase_variables(project)).get("PULUMI_CONFIG_PASSPHRASE")) is not None:
+        return given
+    if not (path := os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE")):
+        raise SettingsError("This backend encrypts secrets with a passphrase. Export PULUMI_CONFIG_PASSPHRASE.")
+    try:
+        return os.fsdecode(Path(path).read_bytes()).strip()
+    except OSError as error:
+        raise SettingsError(f"PULUMI_CONFIG_PASSPHRASE_FILE ({path}) cannot be read: {error.strerror}.") from None

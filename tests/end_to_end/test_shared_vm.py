@@ -1,12 +1,16 @@
 """Checks that destroy nothing, on one VM that was rented in awkward circumstances. They may run in any order."""
 
 import base64
+import json
 
 import pytest
 
+from gpuladder.engine.internals.secrets import with_secrets_shown
+from gpuladder.engine.internals.state_files import deployment_in
+from gpuladder.engine.state import parse_state
 from sandbox.credentials import GOOGLE_HOST_PROJECT
 from tests.support.lifetimes import expires
-from tests.support.world import open_world
+from tests.support.world import STACK, open_world
 
 pytestmark = pytest.mark.slow
 SECRET_GUARD = "true upload --token hunter2hunter2"
@@ -60,3 +64,11 @@ def test_a_secret_guard_is_nowhere_in_the_plain_state(world):
         states.append(world.checkpoint().read_text())
     forms = (SECRET_GUARD, base64.b64encode(SECRET_GUARD.encode()).decode())
     assert [form for form in forms for state in states if form in state] == []
+
+
+def test_the_states_secrets_are_read_without_the_engine_as_the_engine_shows_them(world):
+    stored = deployment_in(json.loads(world.checkpoint().read_text()))
+    exported = world.pulumi("stack", "export", "--show-secrets").ok().json()["deployment"]
+    ours = parse_state(STACK, with_secrets_shown(stored, world.env["PULUMI_CONFIG_PASSPHRASE"]))
+    assert (ours, ours.guard) == (parse_state(STACK, exported), SECRET_GUARD)
+    assert with_secrets_shown(stored, "another passphrase") is None

@@ -8,6 +8,7 @@ that starts its command with `real`. With REAL_STARTS set, every test does."""
 
 import atexit
 import gc
+import hashlib
 import importlib
 import io
 import marshal
@@ -25,6 +26,7 @@ import traceback
 import warnings
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -48,7 +50,7 @@ def variables():
         listener.listen(64)
         # It ends when its input does, however this process ends.
         server = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(listener.fileno())],
+            [sys.executable, "-P", __file__, str(listener.fileno()), folder.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env={"GRPC_ENABLE_FORK_SUPPORT": "0"},
@@ -60,6 +62,7 @@ def variables():
 
 
 def _import_all():
+    gc.disable()
     me = psutil.Process()
     before = me.num_fds()
     with warnings.catch_warnings():
@@ -76,6 +79,25 @@ def _import_all():
     _build_validators(importlib.import_module("pydantic").BaseModel)
     assert (me.num_fds(), me.num_threads()) == (before, 1), "the forks would share what an import has opened"
     gc.freeze()
+    gc.enable()
+
+
+def _remember_derived_keys(folder):
+    """Deriving a passphrase's key is slow by design, and gives the same for every test that has that salt."""
+    secrets = importlib.import_module("gpuladder.engine.internals.secrets")
+    derive = secrets.derived_key
+
+    def remembered(passphrase, salt):
+        path = Path(folder, hashlib.sha256(salt + passphrase).hexdigest())
+        with suppress(OSError):
+            return bytes.fromhex(str(path.readlink()))
+        key = derive(passphrase, salt)
+        # A link is made whole or not at all.
+        with suppress(OSError):
+            path.symlink_to(key.hex())
+        return key
+
+    secrets.derived_key = remembered
 
 
 def _build_validators(base):
@@ -176,6 +198,7 @@ def _run(target):
 
 if __name__ == "__main__":
     _import_all()
+    _remember_derived_keys(sys.argv[2])
     request, streams = _serve(socket.socket(fileno=int(sys.argv[1])))
     _take_the_clients_place(request, streams)
     _run(request["target"])
