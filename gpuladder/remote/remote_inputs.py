@@ -64,6 +64,11 @@ class RemoteInputs:
             is_wanted.clear()
             running.exception()
 
+    def listing_at(self, path: str) -> str:
+        """That of the input which the checkout has there, unchanged. Otherwise it is empty."""
+        ((header, _),) = self._ask("look", path=path)
+        return str(header["listing"])
+
     def place(self, *, force: bool) -> None:
         list(self._ask("place", force=force))
 

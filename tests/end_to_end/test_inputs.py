@@ -47,6 +47,9 @@ print(Project.open().run(Job(name="b", run="ls; cp w/w seen", inputs={"w": "run:
 
     pushed = [desk.cli("push", "a", it, "more", "--json").ok().json() for it in ("data", "train.py")]
     assert [it["bytesMoved"] for it in pushed] == [0, (desk.code / "train.py").stat().st_size]
+    assert desk.cli("push", "a", "train.py", "more", "--json").ok().json()["bytesMoved"] == 0
+    (world.checkout() / "more").unlink()
+    desk.cli("push", "a", "train.py", "more").ok()
     assert (world.checkout() / "more").read_bytes() == (desk.code / "train.py").read_bytes()
     assert "are saved" not in desk.cli("terminate", "a", "--yes").ok().text, "an input is nobody's work"
     world.assert_nothing_left()

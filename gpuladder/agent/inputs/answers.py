@@ -11,7 +11,8 @@ from gpuladder.agent.input_order import InputError, InputOrder
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.drafts import Check, draft_of, resumes_at
 from gpuladder.agent.inputs.fetching import Fetching, bytes_lacking, require_room
-from gpuladder.agent.inputs.placing import Place
+from gpuladder.agent.inputs.placed import Placed
+from gpuladder.agent.inputs.placing import Place, root_of
 from gpuladder.agent.queue import Queue, count_as_a_session
 from gpuladder.core.pinned_inputs import ListedFile
 from gpuladder.core.run_record import to_json
@@ -69,6 +70,13 @@ class InputAnswers:
         while not fetching.wait(_REPORT_SECONDS):
             self._stay()
             self._frame(fetched=fetching.done_bytes)
+
+    def look(self, _: IO[bytes], path: str) -> None:
+        """Answers with the list of the input that is at that path of the checkout, if none of its files has changed."""
+        count_as_a_session()
+        root = root_of(Path(os.environ["GPULADDER_CHECKOUT"]).resolve(), path)
+        placed = Placed.at(self._queue.workspace, root)
+        self._frame(listing=placed.listing if all(placed.are_untouched(root)) else "")
 
     def place(self, _: IO[bytes], force: bool) -> None:
         """In the machine's checkout."""

@@ -4,6 +4,7 @@ import hashlib
 import marshal
 import os
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,15 @@ class Placed:
         self.contents.append(content)
         self.written.append(as_written(info))
         self.untouched.append(as_untouched(info))
+
+    def are_untouched(self, root: Path) -> Iterator[bool]:
+        """For each file, whether it is as it was placed."""
+        top = str(root)
+        for name, version in zip(self.names, self.untouched, strict=True):
+            try:
+                yield as_untouched(os.lstat(f"{top}/{name}" if name else top)) == version
+            except OSError:
+                yield False
 
     def save(self, workspace: Path, root: Path) -> None:
         (link := _note(workspace, root, "root")).parent.mkdir(exist_ok=True)

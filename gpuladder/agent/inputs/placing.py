@@ -11,12 +11,13 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
-from gpuladder.agent.inputs.placed import Placed, as_untouched
+from gpuladder.agent.inputs.placed import Placed
 from gpuladder.core.pinned_inputs import ListedFile, PinnedInput, code_covered_by, is_a_safe_name
 from gpuladder.store.workers import for_each
 
@@ -26,13 +27,17 @@ _AT_ONCE = 4
 _END_SLACK_SECONDS = 1
 
 
+def root_of(folder: Path, path: str) -> Path:
+    typed = folder / (Path.home() / path[2:] if path.startswith("~") else path)
+    return typed.parent.resolve() / typed.name
+
+
 class Place:
     """One input's path, for a command that runs in `folder`."""
 
     def __init__(self, workspace: Path, folder: Path, pin: PinnedInput) -> None:
         self._workspace, self._folder, self._pin = workspace, folder.resolve(), pin
-        typed = self._folder / (Path.home() / pin.path[2:] if pin.path.startswith("~") else pin.path)
-        self._root = typed.parent.resolve() / typed.name
+        self._root = root_of(self._folder, pin.path)
         self._placed = Placed.at(workspace, self._root)
         self._is_inside = self._root.is_relative_to(self._folder)
 
@@ -80,14 +85,8 @@ class Place:
     @cached_property
     def _untouched(self) -> dict[str, int]:
         """By name, the content of each file that is as it was placed."""
-        placed, found, root = self._placed, {}, str(self._root)
-        for name, content, version in zip(placed.names, placed.contents, placed.untouched, strict=True):
-            try:
-                if as_untouched(os.lstat(f"{root}/{name}" if name else root)) == version:
-                    found[name] = content
-            except OSError:
-                continue
-        return found
+        placed = self._placed
+        return dict(compress(zip(placed.names, placed.contents, strict=True), placed.are_untouched(self._root)))
 
     @property
     def _below_the_folder(self) -> str:

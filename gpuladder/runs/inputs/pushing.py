@@ -1,8 +1,10 @@
 """`push`: puts an input on a machine that is up, by the same road as a run's."""
 
 import secrets
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gpuladder.core.errors import GpuladderError, MachineError, SettingsError
@@ -35,9 +37,12 @@ def push(context: Context, name: StackName, source: str, path: str | None, *, fo
         if here and not path.startswith(("/", "~")) and Path.cwd() != context.project.folder.resolve():
             path = str(Path.cwd().relative_to(here.top) / path)
         keys = Keys({}, None, Path()) if is_local else keys_for(context, context.project.settings(name.stack))
+        login.look_at(path)
         pin, fetched_from = pin_one(context, path, source, keys)
         pin = replace(pin, is_in_place=bool(here and is_in_place(source, here.top, path)))
         claim, holder = login.take()[0], f"push-{secrets.token_hex(4)}"
+        if login.listing_there == pin.listing:
+            return Pushed(name=claim.name, input=pin, bytes_moved=0)
         order = order_for([pin], {path: fetched_from} if fetched_from else {}, claim, None, keys.variables)
         delivery = Delivery(order, holder, context.stores.folder, None, context.caller)
         context.started(f"pushing to {name.machine}")
@@ -59,6 +64,8 @@ class _Login:
     def __init__(self, context: Context, name: StackName) -> None:
         self._context, self._name = context, name
         self._taken: tuple[Claim, AgentSession] | None = None
+        # That of the input which is already in place and unchanged, once the login is taken.
+        self.listing_there = ""
         known = next((it for it in known_machines(context.stores.project_id) if it.stack == name.stack), None)
         is_usable = known and known.expires > context.clock.now() and not may_ask_its_user(known.presence)
         self._early = (
@@ -66,6 +73,18 @@ class _Login:
             if known and is_usable and known.owner == context.project.owner(name.stack)
             else None
         )
+
+    def look_at(self, path: str) -> None:
+        """Has the machine look at its files there, while this computer looks at its own."""
+
+        def look(early: Future[tuple[Claim, AgentSession]]) -> tuple[Claim, AgentSession]:
+            claim, session = early.result()
+            with suppress(GpuladderError):
+                self.listing_there = RemoteInputs(session, "push", order_for([], {}, claim, None, {})).listing_at(path)
+            return claim, session
+
+        if self._early:
+            self._early = in_background(partial(look, self._early))
 
     def take(self, *, anew: bool = False) -> tuple[Claim, AgentSession]:
         if anew:
