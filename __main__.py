@@ -24,5 +24,5 @@ if inputs and lease and plan.needs_machine:
     preview_ladder(inputs, placement)
     export(run_and_bootstrap(inputs, placement, plan=plan), with_run=bool(run))
 else:
-    # The run has ended, and nothing is rented for it again.
+    # Its run has ended, and nothing is rented for it again. Or it has a `job`, whose machines have their own stacks.
     export_as_they_are(plan.outputs)

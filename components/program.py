@@ -22,6 +22,10 @@ def read_plan() -> UpPlan:
     folder, stack, instructions = Path.cwd(), pulumi.get_stack(), instructions_in(os.environ)
     refuse_temporary_account(folder)
     project, config = ProjectFolder(folder, pulumi.get_project()), stack_config_now()
+    if str(config.get("job") or "").strip() and instructions.run_action is None and not instructions.json_events:
+        from components.make import declare_make
+
+        return UpPlan(None, outputs=declare_make(project, stack, config))
     if not (
         instructions.run_history or _may_have_runs(project, stack, instructions.run_action, bool(config.get("run")))
     ):

@@ -14,10 +14,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from gpuladder.api.make import Make
     from gpuladder.api.project import Project, list_intents
     from gpuladder.api.run import Family, Run
     from gpuladder.api.ssh_include import ssh_include
     from gpuladder.api.stack import Stack
+    from gpuladder.api.timer import Timer
     from gpuladder.core.errors import (
         BootstrapError,
         BurnCapError,
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     )
     from gpuladder.core.events import (
         Event,
+        JobChanged,
         LogText,
         Progress,
         RunChanged,
@@ -45,6 +48,7 @@ if TYPE_CHECKING:
     )
     from gpuladder.core.job import Job
     from gpuladder.core.machine_info import MachineInfo
+    from gpuladder.core.make_report import BillingMachine, JobStatus, MakeReport
     from gpuladder.core.records import Attempt, GpuUse, Selection
     from gpuladder.core.reports import (
         AccountBurn,
@@ -76,6 +80,7 @@ if TYPE_CHECKING:
         RunStatuses,
         SshInclude,
         Synced,
+        TimerStatus,
         VolumeDeleted,
         VolumeListing,
     )
@@ -89,6 +94,7 @@ __all__ = [
     "AccountBurn",
     "AllPulled",
     "Attempt",
+    "BillingMachine",
     "BootstrapError",
     "BurnCapError",
     "CloudError",
@@ -108,6 +114,8 @@ __all__ = [
     "IntentInfo",
     "Intents",
     "Job",
+    "JobChanged",
+    "JobStatus",
     "ListedMachine",
     "ListedVolume",
     "Listing",
@@ -119,6 +127,8 @@ __all__ = [
     "MachineInfo",
     "MachineState",
     "MachineStates",
+    "Make",
+    "MakeReport",
     "NewBranch",
     "NoComputeAvailableError",
     "Offer",
@@ -149,6 +159,8 @@ __all__ = [
     "StepFinished",
     "StepStarted",
     "Synced",
+    "Timer",
+    "TimerStatus",
     "Transferred",
     "VolumeDeleted",
     "VolumeListing",
@@ -163,12 +175,22 @@ _MODULES = (
         "core.run_record",
         "core.records",
         "core.job",
+        "core.make_report",
         "core.events",
         "core.machine_info",
         "core.reports",
         "remote.openssh",
     ),
-    *("remote.host", "lanes.settings", "api.ssh_include", "api.run", "api.stack", "api.project"),
+    *(
+        "remote.host",
+        "lanes.settings",
+        "api.ssh_include",
+        "api.timer",
+        "api.make",
+        "api.run",
+        "api.stack",
+        "api.project",
+    ),
 )
 
 

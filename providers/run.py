@@ -9,7 +9,7 @@ import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
 from gpuladder.core.errors import BootstrapError, CouldNotAskError, MachineError, SettingsError
-from gpuladder.core.expiry import expiry_of
+from gpuladder.core.expiry import terms_of
 from gpuladder.core.names import advice_about
 from gpuladder.core.records import Address, Claim, Presence
 from gpuladder.core.run_record import AttemptRecord, EndReason, to_json
@@ -84,9 +84,7 @@ def start_of(plan: RunPlan, inputs: Inputs, claim: Claim, presence: Presence) ->
     from gpuladder.runs.starting import Start
 
     run, settings = plan.history, inputs.request.settings
-    placed = run.placed_on(claim, run.expires or expiry_of(claim.marker.life_start, settings)).replace(
-        presence=presence
-    )
+    placed = run.placed_on(claim, run.expires or terms_of(claim.marker, settings).expires).replace(presence=presence)
     return Start(assignment_for(placed, settings, inputs.payload, inputs.store), run, placed).to_json()
 
 

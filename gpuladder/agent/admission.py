@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import time
 from dataclasses import replace
@@ -66,6 +67,20 @@ def decline(folder: RunFolder, attempt: int, why: str) -> None:
     folder.write("record.json", to_json(declined(folder.run_id, attempt, why, time.time())))
 
 
+def take_back(queue: Queue, run_ids: list[str]) -> list[str]:
+    """Declines those of these runs that still wait for their turn, and returns their ids."""
+    with queue.locked():
+        folders = (RunFolder(queue.workspace, run_id) for run_id in run_ids)
+        waiting = {it: record for it in folders if (record := it.record()) and record.state == RunState.QUEUED}
+        for folder, record in waiting.items():
+            queue.remove(folder.run_id)
+            decline(folder, record.attempt, "it was taken out of the queue")
+            shutil.rmtree(private_folder(folder.run_id), ignore_errors=True)
+            folder.drop_what_is_spent()
+    queue.wake_agent()
+    return [folder.run_id for folder in waiting]
+
+
 def _enter(queue: Queue, folder: RunFolder, job: Assignment, entry: Entry, has_room: bool) -> bool:
     """Returns False if the machine is ending."""
     earlier = folder.record()
@@ -103,7 +118,8 @@ def _is_known(folder: RunFolder, job: Assignment) -> bool:
 def _entry_for(job: Assignment) -> Entry:
     capacity = job.machine_gpus or 1
     # A path outside the working folder is the same for every run, so a run that has an input there runs alone.
-    alone = job.run_id * any(pin.is_outside for pin in job.inputs.pins)
+    # So does one that needs the outputs of those before it.
+    alone = job.run_id * (bool(job.awaited) or any(pin.is_outside for pin in job.inputs.pins))
     return Entry(
         job.run_id,
         share=(job.gpus or capacity) if job.has_own_folder else capacity,

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from gpuladder.agent.admission import IS_ENDING, NO_LONGER_LINGERS, RefusedError, admit, decline, prospects
+from gpuladder.agent.admission import IS_ENDING, NO_LONGER_LINGERS, RefusedError, admit, decline, prospects, take_back
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.carried import CarriedStore
 from gpuladder.agent.code import CodePool
@@ -150,6 +150,9 @@ class Answers:
             if self._folder.record() is None:
                 decline(self._folder, attempt, "it never arrived")
         self.status()
+
+    def take_back(self, run_ids: list[str]) -> None:
+        _frame(taken=take_back(self._queue, run_ids))
 
     def keep(self) -> None:
         self._queue.keep_machine()

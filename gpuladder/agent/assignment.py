@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuladder.agent.input_order import InputOrder
+from gpuladder.core.job_keys import Awaited
 from gpuladder.core.run_record import from_document
 from gpuladder.store.access import StoreAccess
 
@@ -58,6 +59,9 @@ class Assignment:
     # Variables too, whose values are among the masks and are never put on record.
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     inputs: InputOrder = field(default_factory=InputOrder)
+    # The paths of those inputs whose changes are written back to their buckets.
+    mounts: list[str] = field(default_factory=list)
+    awaited: Awaited | None = None
     outputs: list[str] = field(default_factory=list)
     # Whether, with none named, the outputs are what the command writes in the checkout.
     default_outputs: bool = False
@@ -71,7 +75,12 @@ class Assignment:
     # The first attempt's, for a later one.
     commit: str = ""
     started_at: float | None = None
+    # The runs of the same job that this one continues, oldest first: by id, each one's last attempt.
+    earlier_runs: dict[str, int] = field(default_factory=dict)
     max_seconds: float | None = None
+    # How far `maxCost` goes: to a time, and for so long after the run has been given its folder.
+    paid_until: float | None = None
+    paid_seconds: float | None = None
     stall_seconds: float | None = None
     kill_after_seconds: float = 15
     # For how long saving may go without progress.
@@ -96,6 +105,7 @@ class Assignment:
     def from_document(cls, given: dict[str, Any]) -> "Assignment":
         store = given["store"] and from_document(StoreAccess, given["store"])
         parts = {"preparation": from_document(Preparation, given["preparation"]), "store": store}
+        parts["awaited"] = given.get("awaited") and Awaited.from_document(given["awaited"])
         return from_document(cls, given | parts | {"inputs": InputOrder.from_document(given.get("inputs", {}))})
 
     @classmethod

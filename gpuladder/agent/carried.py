@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuladder.agent.folder import RunFolder
+from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
 
 # A client that copies asks more often than this.
@@ -31,7 +32,8 @@ class CarriedStore:
         with suppress(OSError):
             self._asked.touch()
         files = (Path(top, name) for top, _, names in os.walk(self._path) for name in names if "#" not in name)
-        return [str(path.relative_to(self._path)) for path in files]
+        keys = (str(path.relative_to(self._path)) for path in files)
+        return [key for key in keys if not key.startswith(f"{layout.CARRIED_FROM}/")]
 
     def open(self, key: str) -> IO[bytes]:
         return (self._path / key).open("rb")

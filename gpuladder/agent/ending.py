@@ -20,6 +20,7 @@ NOTIFY_SECONDS = 60
 ENDED_FOR = {
     EndReason.CANCEL: (RunState.CANCELLED, ""),
     EndReason.MAX_HOURS: (RunState.TIMED_OUT, "it reached `maxHours`"),
+    EndReason.MAX_COST: (RunState.TIMED_OUT, "it reached `maxCost`"),
     EndReason.EXPIRY: (RunState.TIMED_OUT, "its machine expired"),
     EndReason.STALL: (RunState.STALLED, "its log, files, GPUs and processes were all quiet for `stallMinutes`"),
     EndReason.NOTICE: (RunState.LOST, "its machine was given notice that it is about to end"),

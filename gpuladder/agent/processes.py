@@ -135,7 +135,11 @@ def _command_script(job: Assignment, attempt: int) -> str:
     place = shlex.quote(f"./{job.subfolder}")
     first = f"set -eo pipefail\n[[ -d {place} ]] || mkdir -p {place}\ncd {place}\n"
     enter = f'[[ ${_MARKER_IN_THE_IMAGE} ]] || GPULADDER_SESSION=run exec ~/.gpuladder/in-image bash --norc "$0"\n'
-    return enter * job.is_in_an_image + session_script(job, job.command, {"GPULADDER_ATTEMPT": str(attempt)}, first)
+    variables = {"GPULADDER_ATTEMPT": str(sum(job.earlier_runs.values()) + attempt)}
+    if job.machine_gpus and not job.gpus:
+        # A job that asks for no GPU must give the same result on a machine that has some.
+        first += f"export {_VISIBLE}=\n"
+    return enter * job.is_in_an_image + session_script(job, job.command, variables, first)
 
 
 def session_script(job: Assignment, command: str, variables: Mapping[str, str], first: str = "") -> str:

@@ -36,6 +36,7 @@ _DOWNLOADS = ("huggingface", "torch", "pip", "uv", "triton", "wandb", "vllm")
 _LEAST_HIDDEN_BYTES = 1 << 20
 _MOST_LISTED = 10
 _WANTED, _START, _VERSIONS, _END = "wanted.json", "start.json", "start.versions", "end.json"
+_LEFT_OUT = "left-out.json"
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,10 @@ class RunOutputs:
             self._folder.write(_START, to_json(self.start))
             self._folder.write(_VERSIONS, self._versions_at_start.dump())
 
+    def leave_out(self, path: str) -> None:
+        """What the command has written there is safe elsewhere."""
+        self._folder.write(_LEFT_OUT, to_json([*json.loads(self._folder.read(_LEFT_OUT) or "[]"), path]))
+
     def now(self) -> Outputs:
         return self.written() if self._wanted.default_outputs else self._collector().collect(self._wanted.outputs)
 
@@ -117,7 +122,8 @@ class RunOutputs:
         """What the command has written or changed in the checkout, less environments, caches and secrets."""
         listing, roots = list_work(self._checkout, _SKIPPED, self._store_folders), self._wanted.checkpoints
         names = Versions.of(self._checkout, listing).changed_since(self._versions_at_start)
-        names = [name for name in (*names, *self._written_through(listing.links)) if not is_below(name, roots)]
+        apart = [*roots, *json.loads(self._folder.read(_LEFT_OUT) or "[]")]
+        names = [name for name in (*names, *self._written_through(listing.links)) if not is_below(name, apart)]
         # Saving a checkpoint links to its files, which moves their change times. It may also lie in a cache.
         names += [name for name, it in self._checkpoint_versions().items() if it != self.start.checkpoints.get(name)]
         found = self._collector().files_among(sorted(names))

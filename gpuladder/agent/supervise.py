@@ -21,6 +21,7 @@ from gpuladder.agent.folder import RunFolder
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.log import LogWriter
+from gpuladder.agent.mounts import Mount
 from gpuladder.agent.outputs import Collector, Outputs, remember_secrets
 from gpuladder.agent.preparing import NotPreparedError, Preparer
 from gpuladder.agent.processes import ProcessTree, use_only
@@ -30,10 +31,12 @@ from gpuladder.agent.saving import Saver, persist
 from gpuladder.agent.stall import watch_for_stall
 from gpuladder.agent.stopping import Stopping
 from gpuladder.agent.traffic import TrafficMeter
+from gpuladder.agent.upstream import with_upstream_outputs
 from gpuladder.agent.while_running import QUIET_SECONDS, PeriodicSaves
 from gpuladder.core.run_record import AttemptRecord, EndReason, RunState
+from gpuladder.store import layout
 from gpuladder.store.checkpoints import ChangedError, Checkpoints, Snapshot, snapshot
-from gpuladder.store.objects import Store
+from gpuladder.store.objects import Store, StoreError
 from gpuladder.store.workers import in_background
 
 _POLL_SECONDS = 0.05
@@ -52,11 +55,11 @@ def supervise(queue: Queue, folder: RunFolder, booted: float, got_term: Callable
         checkout, restarted = Path(job.checkout), booted > (record.accepted_at or 0)
         job = replace(job, checkout=str(checkout.with_name(record.folder or checkout.name)))
         with (cache := InputCache(folder.workspace, job.inputs, job.run_id)).giving_way():
-            is_prepared = folder.read("prepared") or _prepare(folder, job, checkout, restarted)
+            prepared = job if folder.read("prepared") else _prepare(folder, job, checkout, restarted)
             cache.release()
-            if is_prepared:
-                use_only(job, folder.gpu_positions())
-                Supervisor(job, folder, restarted, got_term).run()
+            if prepared:
+                use_only(prepared, folder.gpu_positions())
+                Supervisor(prepared, folder, restarted, got_term).run()
     elif not record.final:
         _end_without_assignment(folder, record)
     folder.drop_what_is_spent()
@@ -68,8 +71,8 @@ def supervise(queue: Queue, folder: RunFolder, booted: float, got_term: Callable
     wake_watchdog()
 
 
-def _prepare(folder: RunFolder, job: Assignment, checkout: Path, restarted: bool) -> bool:
-    """Returns False where that has ended the attempt."""
+def _prepare(folder: RunFolder, job: Assignment, checkout: Path, restarted: bool) -> Assignment | None:
+    """Returns the job with all its inputs, or None where the attempt has ended."""
     try:
         if (record := folder.known_record()).ended:
             raise NotPreparedError(record.end_reason or EndReason.SETUP_FAILED, record.detail)
@@ -80,6 +83,7 @@ def _prepare(folder: RunFolder, job: Assignment, checkout: Path, restarted: bool
         if reason and not job.is_bootstrapped:
             raise NotPreparedError(reason, "")
         folder.reserve_room()
+        job = with_upstream_outputs(folder, job)
         Preparer(folder, job, checkout).prepare()
         remember_secrets(folder, [*job.secrets.values(), *job.masks])
         folder.write("prepared", b"yes")
@@ -90,7 +94,7 @@ def _prepare(folder: RunFolder, job: Assignment, checkout: Path, restarted: bool
     except (OSError, subprocess.SubprocessError) as error:
         failure = NotPreparedError(EndReason.SETUP_FAILED, f"its working folder could not be made ready: {error}")
         end_before_the_command(folder, job, failure)
-    return not folder.known_record().ended
+    return None if folder.known_record().ended else job
 
 
 def _end_without_assignment(folder: RunFolder, record: AttemptRecord) -> None:
@@ -116,9 +120,8 @@ class Supervisor:
             self._store.on_sent = TrafficMeter(folder, job.traffic_price).add
         # What a later attempt needs goes here.
         self._checkpoint_store = self._store or (Store(CarriedStore(folder).access(), "") if job.checkpoints else None)
-        self._checkpoints = self._checkpoint_store and Checkpoints(
-            self._checkpoint_store, self._checkout, job.checkpoints, folder.path / "saving", self._collector.is_secret
-        )
+        self._checkpoints = self._checkpoint_store and self._checkpoints_in(self._checkpoint_store)
+        self._mounts = [Mount(folder.workspace, job, path) for path in job.mounts]
         self._so_far: OutputsSoFar | None = None
         # Whether the checkpoint on the disk is known to be whole, now that the command has ended.
         self._checkpoint_is_whole = False
@@ -128,25 +131,56 @@ class Supervisor:
     def _record(self) -> AttemptRecord:
         return self._folder.known_record()
 
+    def _checkpoints_in(self, store: Store) -> Checkpoints:
+        scratch = self._folder.path / "saving"
+        return Checkpoints(store, self._checkout, self._job.checkpoints, scratch, self._collector.is_secret)
+
+    def _earlier_runs(self) -> list[tuple[Store, int]]:
+        """Oldest first: each one's folder in a store, and its last attempt."""
+        access, place = self._job.store, layout.run_folder if self._job.store else layout.carried_from
+        return [
+            (Store(access or CarriedStore(self._folder).access(), place(run_id)), last)
+            for run_id, last in self._job.earlier_runs.items()
+            if self._job.checkpoints
+        ]
+
     def run(self) -> None:
         while not self._record.ended:
             self._attempt()
+        self._write_the_mounts_back()
         error = self._put_back_earlier_outputs()
         outputs, changes = self._outputs.at_end(self._record)
         record = self._folder.update(**changes)
         if self._store and not error:
             saver = Saver(self._job, self._folder, self._store, record.attempt)
             error = self._persist(lambda: self._save(saver, record, outputs))
-        elif self._checkpoints and not self._store and record.state == RunState.LOST:
+        elif self._checkpoints and not self._store and record.may_be_continued:
             self._persist(self._save_for_the_client)
         if saved := bool(self._store) and not error and not record.missing_outputs:
             self._folder.note_saved_outputs(outputs.files)
         elif self._job.has_own_folder and record.state != RunState.LOST:
             self._outputs.set_aside(outputs)
-        if record.state != RunState.LOST:
+        if not record.may_be_continued:
             CarriedStore(self._folder).drop()
+        if record.state != RunState.LOST:
             notify(self._folder, self._job, replace(record, saving=False, saved=saved, store_error=error))
         self._folder.update(saving=False, saved=saved, store_error=error)
+
+    def _write_the_mounts_back(self) -> None:
+        """Where that fails the run has failed, and what it wrote there is among its outputs."""
+        patience = self._job.patience_seconds
+        for path, mount in zip(self._job.mounts, self._mounts, strict=True):
+            if error := persist(mount.store, partial(mount.write_back, lambda *_: ()), patience, lambda _: None):
+                state = RunState.FAILED if self._record.state == RunState.SUCCEEDED else self._record.state
+                self._folder.update(state=state, detail=f"{mount.store.url} could not be written: {error}")
+            else:
+                self._outputs.leave_out(path)
+
+    def _keep_writing_back(self, tree: ProcessTree, stop: threading.Event) -> None:
+        while not stop.wait(self._job.checkpoint_seconds):
+            for mount in self._mounts:
+                with suppress(StoreError, OSError):
+                    mount.write_back(tree.files_being_written)
 
     def _save_for_the_client(self) -> None:
         self._save_last_checkpoint()
@@ -156,11 +190,13 @@ class Supervisor:
     def _put_back_earlier_outputs(self) -> str:
         """Returns why the store could not be read, or nothing. A lost attempt leaves this to the one that follows."""
         store, last = self._checkpoint_store, self._outputs.start.attempt - 1
-        if not (store and last) or self._record.state == RunState.LOST:
+        earlier = [*self._earlier_runs(), *([(store, last)] if store and last else [])]
+        if not earlier or self._record.state == RunState.LOST:
             return ""
+        written_here = self._outputs.written_here()
 
         def work() -> None:
-            notes = put_back(self._job, self._folder.workspace, store, last, self._outputs.written_here())
+            notes = [note for it in earlier for note in put_back(self._job, self._folder.workspace, *it, written_here)]
             self._folder.update(detail="; ".join(filter(None, [self._record.detail, *notes[:5]])))
 
         return self._persist(work)
@@ -181,7 +217,8 @@ class Supervisor:
     def _start(self, tree: ProcessTree, pipe: Path) -> bool:
         record, failure = self._record, _RESTARTED if self._restarted else ""
         self._outputs.note_start(record.attempt)
-        if not failure and self._checkpoints and record.attempt > 1 and not self._checkpoint_is_whole:
+        goes_on = record.attempt > 1 or self._job.earlier_runs
+        if not failure and self._checkpoints and goes_on and not self._checkpoint_is_whole:
             error = self._persist(self._restore_checkpoint)
             failure = error and f"the checkpoint could not be restored: {error}"
         if (reason := self._limit_reached(record)) or failure:
@@ -194,7 +231,8 @@ class Supervisor:
         return True
 
     def _restore_checkpoint(self) -> None:
-        if self._checkpoints and not self._checkpoints.restore() and self._job.checkpoints:
+        newest_first = [self._checkpoints, *(self._checkpoints_in(it) for it, _ in reversed(self._earlier_runs()))]
+        if self._job.checkpoints and not any(it and it.restore() for it in newest_first):
             with suppress(OSError), self._folder.log(self._record.attempt).open("a") as log:
                 log.write("gpuladder: no earlier attempt had saved a checkpoint, so none was restored.\n")
 
@@ -209,6 +247,8 @@ class Supervisor:
                 in_background(partial(saves.save_checkpoints, self._checkpoints))
                 self._so_far = OutputsSoFar(job, record.attempt, self._checkpoint_store, tree, self._outputs.now)
                 in_background(partial(self._so_far.follow_checkpoints, self._folder, stop))
+        if self._mounts:
+            in_background(partial(self._keep_writing_back, tree, stop))
         if job.stall_seconds:
             in_background(partial(watch_for_stall, job.stall_seconds, partial(self._written, log), tree, stop, stalled))
         try:
@@ -234,9 +274,11 @@ class Supervisor:
         limit = self._job.max_seconds
         overdue = limit and record.started_at and time.time() >= record.started_at + limit
         has_expired = self._job.expires and time.time() >= self._job.expires
-        return self._folder.requested() or (
-            EndReason.MAX_HOURS if overdue else EndReason.EXPIRY if has_expired else None
-        )
+        paid, requested = self._job.paid_seconds, self._folder.requested()
+        ends = self._job.paid_until, paid and (record.taken_at or 0) + paid
+        if requested in (None, EndReason.EXPIRY) and any(end and time.time() >= end for end in ends):
+            return EndReason.MAX_COST
+        return requested or (EndReason.MAX_HOURS if overdue else EndReason.EXPIRY if has_expired else None)
 
     def _written(self, log: LogWriter) -> object:
         files = self._outputs.now().files

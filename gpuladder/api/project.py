@@ -2,7 +2,7 @@
 
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from os import PathLike
@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
+from gpuladder.api.make import Make
 from gpuladder.api.run import Family, Folder, Run, as_path, submit_job
 from gpuladder.api.stack import Stack
-from gpuladder.api.wanted import Wanted, changes_for
+from gpuladder.api.timer import Timer
+from gpuladder.api.wanted import RunWanted, Wanted, changes_for, job_from, texts_of
 from gpuladder.core.job import Job
+from gpuladder.core.make_report import MakeReport
 from gpuladder.core.names import is_run_id
 from gpuladder.core.reports import (
     CostReport,
@@ -66,12 +69,17 @@ class Project:
     @classmethod
     @api_call
     def init(cls, folder: str | PathLike[str], *, repo: str | None = None, on_event: OnEvent | None = None) -> Self:
-        """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out."""
+        """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out.
+
+        A checkout that it is in, or else the current one, gets a gpuladder.yaml to start from if it has none."""
+        from gpuladder.runs.make.starting import write_starting_file
+
         defaults = new_project_settings() | ({"repo": repo} if repo else {})
         parse_settings(defaults, {}, "anyone")
         caller, path = caller_here(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, caller.reporter)
         caller.reporter.say(f"Wrote {', '.join(written) or 'nothing new'} in {path}.")
+        write_starting_file(path, caller.reporter)
         before = remembered_project()
         remember_project(path)
         instead = f", and no longer {before}" if before and before != path.resolve() else ""
@@ -103,6 +111,64 @@ class Project:
             from gpuladder.runs.waiting import wait
 
             return wait(opened, as_path(to))
+
+    @api_call
+    def make(
+        self,
+        *jobs: str,
+        code: Folder = None,
+        file: Folder = None,
+        force: bool = False,
+        accept: bool = False,
+        dry_run: bool = False,
+        detach: bool = False,
+        each: Mapping[str, Sequence[object]] | None = None,
+        parallel: int | None = None,
+        to: Folder = None,
+        allow_mounts: Sequence[str | PathLike[str]] = (),
+        wait_for_capacity: bool = False,
+        **wanted: Unpack[RunWanted],
+    ) -> MakeReport:
+        """Brings these jobs of the gpuladder.yaml in `code`, or all, up to date. `wanted` overrides the file.
+
+        `file` may be a SkyPilot task. A job that has failed is no error: see the result's `exit_status`."""
+        from gpuladder.runs.make import control
+        from gpuladder.runs.make.planning import plan_file
+        from gpuladder.runs.make.reading import MakeRequest, read_jobs
+
+        request = MakeRequest(
+            Path(code or "."),
+            as_path(file),
+            jobs,
+            flags=job_from("flags", "true", code, wanted),
+            each=texts_of(each or {}),
+            machines=parallel,
+            force=force,
+            accept=accept,
+            allowed_mounts=[Path(it) for it in allow_mounts],
+            to=as_path(to),
+            wait_for_capacity=wait_for_capacity,
+        )
+        context = self._context()
+        plan = plan_file(context, read_jobs(request, context.reporter), request)
+        return control.dry_run(context, plan) if dry_run else control.make(context, plan, detach=detach)
+
+    @api_call
+    def find_make(self, name: str | None = None, *, code: Folder = None) -> Make | None:
+        """One of this computer's makes: by its id, its stack, or a job that is a sweep or has yet to end.
+
+        With no name it is the latest of the job file in `code`, or else the one that is unfinished."""
+        from gpuladder.runs.make.finding import latest_make, make_named
+
+        if name is None:
+            journal = latest_make(self._context(), Path(code or ".").expanduser().resolve())
+            return Make(journal, (), self._context) if journal else None
+        found = make_named(self._context(), name.strip().lower().replace("_", "-"))
+        return Make(*found, self._context) if found else None
+
+    @property
+    def timer(self) -> Timer:
+        return Timer(self.folder, self._on_event)
 
     def find_run(self, id_or_name: str | int) -> Run:
         """The run with that id, or whichever is that name's latest. Nothing is read until it is used."""
@@ -170,10 +236,10 @@ class Project:
     def reap(self, *, dry_run: bool = False, parallel: int = 10) -> ReapReport:
         """Recovers lost runs, and destroys every expired stack whose results are saved and whose guard passes.
 
-        It raises if anything that has expired still bills."""
-        from gpuladder.machines.reap import reap
+        It then starts the jobs of detached makes that are due. It raises if anything that has expired still bills."""
+        from gpuladder.runs.make.reaping import reap_and_advance
 
-        return reap(self._context(), dry_run, parallel)
+        return reap_and_advance(self._context(), dry_run, parallel)
 
     @api_call
     def delete_orphan(

@@ -13,6 +13,7 @@ from gpuladder.core.job import Job
 from gpuladder.core.names import StackName
 from gpuladder.core.reports import AllPulled, MachineState, MachineStates, Pulled, RunStatuses
 from gpuladder.core.run_status import RunStatus
+from gpuladder.local.make_journal import Journal
 from gpuladder.machines.context import Context
 
 if TYPE_CHECKING:
@@ -87,10 +88,12 @@ class Family:
     @api_call
     def wait(self, *, to: Folder = None, pull: bool = True) -> RunStatuses:
         """Each member's results go to a folder of its name, below `to` or results/."""
-        return self._statuses(lambda worker, member: _wait(worker, member, _below(to, member), pull), None)
+        self._finish_its_sweep(as_path(to), cancels=False)
+        return self._statuses(lambda worker, member: _wait(worker, member, _below(to, member), pull), _AT_ONCE * 8)
 
     @api_call
     def cancel(self) -> RunStatuses:
+        self._finish_its_sweep(None, cancels=True)
         return self._statuses(_cancel, _AT_ONCE)
 
     @api_call
@@ -146,6 +149,15 @@ class Family:
 
         return self._states(members_with_machines(self._context(), self._name), one)
 
+    def _finish_its_sweep(self, to: Path | None, *, cancels: bool) -> None:
+        """Some of its members may have no run yet."""
+        from gpuladder.runs.make.finding import unfinished_sweep
+
+        if self._name and (found := unfinished_sweep(context := self._context(), self._name.stack)):
+            from gpuladder.runs.sweeps import finish_sweep
+
+            finish_sweep(context, found[0], to, found[1] * cancels)
+
     def _states(self, members: list[StackName], act: Callable[[Context, StackName], MachineState]) -> MachineStates:
         from gpuladder.runs.family import for_each_member, unless_any_failed
 
@@ -153,11 +165,11 @@ class Family:
         ended = tuple(it for it in results.values() if isinstance(it, MachineState))
         return unless_any_failed(MachineStates(machines=ended), results)
 
-    def _statuses(self, act: Callable[[Context, StackName], RunStatus], at_once: int | None) -> RunStatuses:
+    def _statuses(self, act: Callable[[Context, StackName], RunStatus], at_once: int) -> RunStatuses:
         from gpuladder.runs.family import for_each_member, members_of, statuses
 
         members = members_of(context := self._context(), self._name, with_runs=True)
-        return statuses(for_each_member(context, members, act, at_once or len(members)))
+        return statuses(for_each_member(context, members, act, at_once))
 
 
 @contextmanager
@@ -184,6 +196,13 @@ def _wait(context: Context, ref: str | StackName, to: Path | None, pull: bool) -
     from gpuladder.runs.waiting import wait
 
     with _opened(context, ref) as opened:
+        status, run = wait(opened, to, pull=pull), opened.run
+    if not (run.is_replaced and run.make and (journal := Journal(run.project, run.make.id)).is_unfinished):
+        return status
+    from gpuladder.runs.sweeps import finish_sweep
+
+    finish_sweep(context, journal, None)
+    with _opened(context, context.project.stack_named(run.name)) as opened:
         return wait(opened, to, pull=pull)
 
 

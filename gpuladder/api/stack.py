@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.run import Family, Folder, Run, as_path, submit_job
-from gpuladder.api.wanted import RunWanted, Wanted, changes_for, job_from
+from gpuladder.api.wanted import RunWanted, Wanted, changes_for, job_from, texts_of
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import StackName
 from gpuladder.core.reports import (
@@ -119,14 +119,14 @@ class Stack:
         wait_for_capacity: bool = False,
         **wanted: Unpack[RunWanted],
     ) -> RunStatuses:
-        """Runs the command once for each combination of values, on the stacks NAME-1, NAME-2 and so on.
+        """Runs the command once for each combination of values, as the runs NAME-1, NAME-2 and so on.
 
-        It waits for them all, unless `detach`. A member that has succeeded is run again only if something that went
-        into it has changed."""
+        They share at most `parallel` machines. It waits for them all, unless `detach`. A member that has succeeded
+        is run again only if something that went into it has changed."""
         from gpuladder.runs.sweeps import sweep
 
         how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
-        return sweep(self._context(), job_from(self.name, command, code, wanted), each, **how)
+        return sweep(self._context(), job_from(self.name, command, code, wanted), texts_of(each), **how)
 
     @property
     def last_run(self) -> Run:

@@ -43,7 +43,7 @@ class Wanted(TypedDict, total=False):
 
 
 class RunWanted(Wanted, total=False):
-    """The settings that `run` and `sweep` take as arguments as well."""
+    """The settings that `run`, `sweep` and `make` take as arguments as well."""
 
     # A map from paths to sources, or a list of `[PATH=]SOURCE`.
     inputs: Mapping[str, str | PathLike[str]] | Sequence[str | PathLike[str]] | None
@@ -54,6 +54,8 @@ class RunWanted(Wanted, total=False):
     # The names of secrets that the environment or the .env has, or a map to their values, where None looks one up.
     secrets: Sequence[str] | Mapping[str, str | None] | None
     max_hours: float | str | None
+    # In dollars, for the whole run, sweep or make.
+    max_cost: float | str | None
     keep: bool | None
     # For how long the machine then waits for another run, such as 10m.
     linger: str | None
@@ -123,3 +125,8 @@ def _merged(settings: Mapping[str, str | None], flags: Mapping[str, str]) -> dic
     if twice := [key for key in flags if settings.get(key) not in (None, flags[key])]:
         raise SettingsError(f"`{twice[0]}` is given twice, by --set and by a flag of its own.")
     return {**settings, **flags}
+
+
+def texts_of(each: Mapping[str, Sequence[object]]) -> dict[str, Sequence[str]]:
+    """A text in place of a list stays one, and is refused with the rest of the sweep's faults."""
+    return {name: it if isinstance(it, str) else [str(value) for value in it] for name, it in each.items()}

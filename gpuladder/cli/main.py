@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gpuladder
-from gpuladder.cli import access_commands, failures, run_commands, spending_commands
+from gpuladder.cli import access_commands, failures, make_command, run_commands, spending_commands, timer_commands
 from gpuladder.cli.app import (
     AllOrMine,
     Command,
@@ -58,9 +58,11 @@ if TYPE_CHECKING:
     from gpuladder.core.records import Record
 
 
+app.command()(make_command.make)
 run_commands.add_to(app)
 access_commands.add_to(app)
 spending_commands.add_to(app)
+timer_commands.add_to(app)
 
 
 def show_intents(out: "Output") -> None:
@@ -231,10 +233,17 @@ def reap(
     delete: Annotated[str | None, typer.Option(metavar="MACHINE-ID", help="Delete this orphan instead.")] = None,
     yes: Yes = False,
     as_json: Json = False,
+    timer: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Destroy expired stacks, and recover lost runs. Report machines that have no stack."""
+    """Destroy expired stacks, recover lost runs and start the jobs that are due.
+
+    It also reports machines that have no stack."""
     from gpuladder.cli.output import asking_unless
 
+    if timer:
+        from gpuladder.local.timer import one_pass
+
+        raise typer.Exit(one_pass(timer, lambda: on_project(lambda it: it.reap(), output(name_stacks=True))))
     out, confirm = output(as_json, name_stacks=True), asking_unless(yes)
     if delete is None:
         on_project(lambda project: project.reap(dry_run=dry_run, parallel=parallel), out)
@@ -249,7 +258,7 @@ def init(
         str | None, typer.Option(metavar="OWNER/NAME", help="The repository that machines check out.")
     ] = None,
 ) -> None:
-    """Write a project folder, here or in DIR, and remember it."""
+    """Write a project folder, here or in DIR, and a first job file."""
     gpuladder.Project.init(folder, repo=repo, on_event=output().on_event)
 
 

@@ -34,7 +34,6 @@ from gpuladder.cli.app import (
     Volume,
     VolumeGb,
     WaitForCapacity,
-    assignments,
     on_project,
     on_runs,
     on_stack,
@@ -43,16 +42,33 @@ from gpuladder.cli.app import (
     run_name,
     runs_in,
     stack_name,
-    wanted_in,
 )
 from gpuladder.cli.failures import RunsFailed
+from gpuladder.cli.make_command import follow_make, make_meant, status_of_all
 from gpuladder.cli.pull_command import To, pull
+from gpuladder.cli.run_flags import (
+    Checkpoints,
+    Detach,
+    Each,
+    Env,
+    Inputs,
+    Keep,
+    Linger,
+    MaxCost,
+    MaxHours,
+    Outputs,
+    Parallel,
+    Results,
+    Secret,
+    Sync,
+    run_wanted_in,
+    values_in,
+)
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.names import parse_name, short_name
 
 if TYPE_CHECKING:
     from gpuladder import Project, Run, RunStatus, RunStatuses
-    from gpuladder.api.wanted import RunWanted
     from gpuladder.cli.output import Output
 
 
@@ -82,34 +98,21 @@ def run(
     command: Command = None,
     issue: Issue = None,
     suffix: Suffix = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="[PATH=]SOURCE", help="Data for it: a path, s3, gs, https, hf or run://."),
-    ] = None,
-    outputs: Annotated[
-        list[str] | None,
-        typer.Option("--output", metavar="PATH", help="A path or glob to bring back; unless told, all that it wrote."),
-    ] = None,
-    checkpoints: Annotated[
-        list[str] | None, typer.Option("--checkpoint", metavar="PATH", help="A folder to save as it runs.")
-    ] = None,
-    results: Annotated[str | None, typer.Option(metavar="URL", help="Where to save: s3://, gs:// or file://.")] = None,
-    env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable for the command.")] = None,
-    secret: Annotated[
-        list[str] | None, typer.Option(metavar="K", help="A secret variable, from your environment or the .env.")
-    ] = None,
-    each: Annotated[list[str] | None, typer.Option(metavar="K=a,b,c", help="One run for each value.")] = None,
-    parallel: Annotated[
-        int | None, typer.Option(min=1, max=64, metavar="N", help="How many of those at a time; 8, unless told.")
-    ] = None,
-    max_hours: Annotated[str | None, typer.Option(metavar="H", help="Its time limit.")] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Keep the machine afterwards.")] = False,
-    linger: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Keep it so long for your next run, such as 10m.")
-    ] = None,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")] = False,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    checkpoints: Checkpoints = None,
+    results: Results = None,
+    env: Env = None,
+    secret: Secret = None,
+    each: Each = None,
+    parallel: Parallel = None,
+    max_hours: MaxHours = None,
+    max_cost: MaxCost = None,
+    keep: Keep = False,
+    linger: Linger = None,
+    detach: Detach = False,
     to: To = None,
-    sync: Annotated[bool, typer.Option("--sync", help="Send this checkout as it is on the disk: the default.")] = False,
+    sync: Sync = False,
     settings: Set = None,
     intent: Intent = None,
     ttl_days: TtlDays = None,
@@ -137,25 +140,7 @@ def run(
     # With --issue, the command's first word has been taken for NAME.
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
     stack, line = stack_name(name, issue, suffix), words[0] if len(words) == 1 else words
-    wanted: RunWanted = {
-        **wanted_in(locals()),
-        "inputs": inputs,
-        "outputs": outputs,
-        "checkpoints": checkpoints,
-        "results": results,
-        "env": assignments("--env", env),
-        "secrets": {
-            key.strip(): value if has_value else None
-            for key, has_value, value in (it.partition("=") for it in secret or ())
-        },
-        "max_hours": max_hours,
-        "keep": keep or None,
-        "linger": linger,
-        "sync": sync or None,
-    }
-    values = {key: [value.strip() for value in text.split(",")] for key, text in assignments("--each", each).items()}
-    if any("" in listed for listed in values.values()):
-        raise SettingsError("--each has an empty value. Write --each K=a,b,c.")
+    wanted, values = run_wanted_in(locals()), values_in(each)
     if parallel and not values:
         raise SettingsError("--parallel is for a sweep. Give --each too.")
 
@@ -187,9 +172,11 @@ def run(
 def status(
     name: Name = None, issue: Issue = None, suffix: Suffix = None, whole_family: All = False, as_json: Json = False
 ) -> None:
-    """Say how a run stands, or every run. NAME may be a run's id."""
+    """Say how a run or a make stands, or all of them. NAME may be an id."""
     if (name, issue, suffix) == (None, None, None):
-        on_project(lambda project: project.runs(), output(as_json))
+        on_project(status_of_all, output(as_json))
+    elif make := make_meant((name, issue, suffix), whole_family):
+        on_project(lambda project: make(project).status(), output(as_json))
     else:
         on_runs(lambda it: it.status(), (name, issue, suffix), whole_family, as_json)
 
@@ -213,16 +200,25 @@ def wait(
     to: To = None,
     as_json: Json = False,
 ) -> None:
-    """Follow a run to its end, and pull its results. A lost run is recovered."""
+    """Follow a run or a make to its end, and pull its results. A lost run is recovered.
+
+    With no NAME, it is this folder's make."""
+    if make := make_meant((name, issue, suffix), whole_family):
+        if to:
+            raise SettingsError("A make keeps the results folder that it began with. Leave out --to.")
+        return follow_make(lambda project: make(project).wait(), as_json)
     which = run_name(name, issue, suffix, whole_family)
-    _follow(lambda it: runs_in(it, which, whole_family).wait(to=to), which, as_json, many=whole_family)
+    return _follow(lambda it: runs_in(it, which, whole_family).wait(to=to), which, as_json, many=whole_family)
 
 
 def cancel(
     name: Name = None, issue: Issue = None, suffix: Suffix = None, whole_family: All = False, as_json: Json = False
 ) -> None:
-    """End a run's processes, and save what it has."""
-    on_runs(lambda it: it.cancel(), (name, issue, suffix), whole_family, as_json)
+    """End a run's processes, and save what it has. With no NAME, this folder's make."""
+    if make := make_meant((name, issue, suffix), whole_family):
+        follow_make(lambda project: make(project).cancel(), as_json, must_succeed=False)
+    else:
+        on_runs(lambda it: it.cancel(), (name, issue, suffix), whole_family, as_json)
 
 
 def _status_after_the_start(started: "Run") -> "RunStatus":

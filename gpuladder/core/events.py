@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from gpuladder.core.make_report import JobStatus
 from gpuladder.core.records import Attempt, Record
 from gpuladder.core.run_status import RunStatus
 
@@ -85,6 +86,13 @@ class LogText(Event):
     kind: Literal["log"] = "log"
     attempt: int
     data: bytes
+
+
+class JobChanged(Event):
+    """A job of a make, or a member of its sweep, has got further or has printed a line."""
+
+    kind: Literal["job-changed"] = "job-changed"
+    job: JobStatus
 
 
 class RunChanged(Event):

@@ -20,10 +20,13 @@ def ceiling_of(marker: Marker, settings: Policy) -> int:
 
 
 def terms_of(marker: Marker, settings: Policy, machine_id: str = "") -> Terms:
+    expires, grace = expiry_of(marker.life_start, settings), math.ceil(settings.grace_minutes * 60)
+    if marker.cutoff:
+        expires, grace = min(expires, marker.expires), min(grace, marker.cutoff - marker.expires)
     return Terms(
         machine_id=machine_id,
-        expires=expiry_of(marker.life_start, settings),
-        grace_seconds=math.ceil(settings.grace_minutes * 60),
+        expires=expires,
+        grace_seconds=grace,
         idle_seconds=math.ceil((settings.idle_minutes or 0) * 60),
         guard_seconds=math.ceil(settings.guard_minutes * 60),
     )

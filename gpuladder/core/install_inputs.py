@@ -13,6 +13,10 @@ _ALWAYS = re.compile(
     r"|package(-lock)?\.json|Makefile|CMakeLists\.txt|meson\.build|\.gitmodules"
     r"|[^/]*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|proto|whl))$"
 )
+_DECLARES = re.compile(
+    r"(requirements|constraints)([^/]*|/.*)\.(txt|in)|[^/]*[-_]requirements\.txt|(env|conda)[^/]*\.ya?ml"
+    r"|pyproject\.toml|setup\.(py|cfg)|MANIFEST\.in|Pipfile(\.lock)?|(uv|pixi|poetry)\.(toml|lock)|\.python-version"
+)
 _LISTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 # Programs that read only the files that their arguments name, and those above.
 _PLAIN_PROGRAMS = {
@@ -54,6 +58,31 @@ def install_inputs(setup: str, files: Collection[str], read: Callable[[str], str
 
     `setup` is the user's shell line, and `named` the setting `install`. `read` gives a file."""
     found = {path for path in files if _ALWAYS.search(path) or path == named}
+    return sorted(found) if _add_what_those_name(setup, files, read, named, found) else None
+
+
+def environment_files(
+    setup: str, files: Collection[str], read: Callable[[str], str], named: str, subfolder: str
+) -> set[str]:
+    """The lists of dependencies for a command that starts in that folder, and the files that those and `setup` name."""
+    folders = {"", *(subfolder.rsplit("/", up)[0] for up in range(subfolder.count("/") + 1))}
+    found = {
+        path
+        for path in files
+        if path == named or any(_DECLARES.fullmatch(path.removeprefix(f"{folder}/")) for folder in folders)
+    }
+    for path in [it for it in found if it.endswith("pyproject.toml")]:
+        # A package is not built without these.
+        texts = re.findall(r"(?m)^ *(?:readme|license) *=.*?[\"']([^\"']+)", read(path))
+        found |= {posixpath.join(posixpath.dirname(path), it) for it in texts} & set(files)
+    _add_what_those_name(setup, files, read, named, found)
+    return found
+
+
+def _add_what_those_name(
+    setup: str, files: Collection[str], read: Callable[[str], str], named: str, found: set[str]
+) -> bool:
+    """Returns False if any file at all may be read."""
     try:
         for path in sorted(found):
             if (
@@ -68,8 +97,8 @@ def install_inputs(setup: str, files: Collection[str], read: Callable[[str], str
                 _add_named(_local_sources_in(read(path)), posixpath.dirname(path), files, read, found)
         _add_script(setup, files, read, found)
     except _ReadsAnythingError:
-        return None
-    return sorted(found)
+        return False
+    return True
 
 
 def _add_script(script: str, files: Collection[str], read: Callable[[str], str], found: set[str]) -> None:

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.images import parse_image
 from gpuladder.core.job_settings import MOST_PATHS, AptPackages, InstallFile, JobSettings, PythonVersion, parse_paths
-from gpuladder.core.options import AsText, Command, GpuCount, Line, keys_of
+from gpuladder.core.options import AsText, Command, GpuCount, Line, Script, keys_of
 from gpuladder.core.validation import explain
 
 # They may lead up from the folder that the job starts in, so they are held to the checkout once that is known.
@@ -28,7 +28,7 @@ class Job(JobSettings):
     project's settings. A value that is not valid raises SettingsError."""
 
     name: Annotated[Line, AsText]
-    run: Command
+    run: Script
     # A folder in a git checkout. The run gets that checkout as it is on the disk, and starts in this folder.
     code: Path = Path()
     ref: Line | None = None
@@ -39,6 +39,7 @@ class Job(JobSettings):
     setup: Command | None = None
     outputs: _Paths = ()
     checkpoints: _Paths = ()
+    metrics: _Paths = ()
 
     intent: Line | None = None
     gpu: Annotated[Line, AsText] | None = None
@@ -48,6 +49,7 @@ class Job(JobSettings):
     memory_gb: float | None = None
     min_compute_capability: float | None = None
     max_price: float | None = None
+    max_cost: float | None = None
     order: Line | None = None
     volume: Annotated[Line, AsText] | None = None
     ttl_days: float | None = None
@@ -77,7 +79,7 @@ class Job(JobSettings):
             raise SettingsError(f"`{twice[0]}` is given twice, by --set and by a flag of its own.")
         return {**self.settings, **given}
 
-    @field_validator("max_price", mode="before")
+    @field_validator("max_price", "max_cost", mode="before")
     @classmethod
     def _without_dollar_sign(cls, price: object) -> object:
         return price.strip().removeprefix("$") if isinstance(price, str) else price

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from gpuladder.core.credentials import has_key
 from gpuladder.core.durations import duration_in
 from gpuladder.core.input_settings import parse_inputs
-from gpuladder.core.options import AsText, Command, Line, Listed, Lower, Options, Structured
+from gpuladder.core.options import AsText, Command, Line, Listed, Lower, Options, Script, Structured
 from gpuladder.core.results_url import parse_results
 
 _NAME = r"^[A-Za-z_][A-Za-z0-9_]*$"
@@ -113,7 +113,10 @@ def _truth_as_text(value: Any) -> Any:
 class JobSettings(Options):
     """In a stack's settings they describe the job that `pulumi up` runs, and are the defaults of any other."""
 
-    run: Command | None = Field(None, description="a shell line to [run](runs.md) in the checkout, with the `.env`")
+    run: Script | None = Field(None, description="a shell line to [run](runs.md) in the checkout, with the `.env`")
+    job_to_make: Line | None = Field(
+        None, alias="job", description="in its place, a job of the [job file](make.md#with-plain-pulumi), or `all`"
+    )
     env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, alias="runEnv", description="more variables for it")
     secrets: Annotated[dict[str, SecretValue | None], BeforeValidator(parse_secrets)] = Field(
         {}, repr=False, description="the names of its [secrets](secrets.md), which the environment or the `.env` has"
@@ -134,6 +137,7 @@ class JobSettings(Options):
         description="paths or globs below the checkout to bring back; unset, what the command wrote or changed there",
     )
     checkpoints: Paths = Field((), description="folders that are saved while it runs, and put back for a new attempt")
+    metrics: Paths = Field((), description="the outputs that hold its metrics, for its record")
     checkpoint_minutes: float | None = Field(
         None,
         gt=0,

@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+import secrets
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from gpuladder.core.advice import Advice
 from gpuladder.core.errors import SettingsError
@@ -37,6 +39,11 @@ class StackName:
 
 def advice_about(stack: str, text: str) -> Advice:
     return Advice(stack, short_name(stack), text)
+
+
+def new_id(now: float) -> str:
+    """Of a run or a make."""
+    return f"{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def is_run_id(text: str) -> bool:

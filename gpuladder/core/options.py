@@ -86,11 +86,13 @@ class Composed(Options):
         if not isinstance(given, dict):
             return validate(given)
         values, homes = dict(given), _homes(cls)
-        for key in given:
-            if (home := homes.get(key)) and home.part:
-                earlier = values.get(home.part, {})
-                earlier = earlier.model_dump(exclude_unset=True) if isinstance(earlier, Options) else earlier
-                values[home.part] = earlier | {key if key == home.field else home.key: values.pop(key)}
+        # The key `job` has the name of the part that it belongs to.
+        whole_parts = {key for key in _parts_of(cls) if isinstance(given.get(key), dict | Options)}
+        flat = {key: values.pop(key) for key in given if key in homes and homes[key].part and key not in whole_parts}
+        for key, value in flat.items():
+            earlier = values.get((home := homes[key]).part, {})
+            earlier = earlier.model_dump(exclude_unset=True) if isinstance(earlier, Options) else earlier
+            values[home.part] = earlier | {key if key == home.field else home.key: value}
         try:
             return validate(values)
         except ValidationError as error:
@@ -180,6 +182,7 @@ UnixLines = BeforeValidator(lambda value: value.replace("\r\n", "\n") if isinsta
 Line = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]*$")]
 Word = Annotated[str, StringConstraints(max_length=200, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@/+-]*$")]
 Command = Annotated[str, StringConstraints(max_length=MAX_COMMAND_LENGTH, pattern=r"^[^\x00]*$"), UnixLines]
+Script = Annotated[str, StringConstraints(max_length=16 * MAX_COMMAND_LENGTH, pattern=r"^[^\x00]*$"), UnixLines]
 GpuCount = Annotated[int, Field(ge=1, le=16)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from gpuladder.core.budget import paid_time
 from gpuladder.core.expiry import ceiling_of, expiry_of, terms_of
 from gpuladder.core.names import DEFAULT_PREFIX
 from gpuladder.core.policy import Policy
@@ -114,9 +115,15 @@ class Order:
             await_run_seconds=await_run_seconds,
             has_gpus=has_gpus,
             ceiling=ceiling_of(marker, settings),
+            cutoff=marker.cutoff or 0,
         )
 
     def marker(self, rung: Rung, now: float) -> Marker:
+        expires, cutoff = expiry_of(self.request.life_start or int(now), self.settings), None
+        if self.settings.max_cost and rung.full_price:
+            paid = paid_time(self.settings.max_cost, rung.full_price, self.settings)
+            if now + paid.work < expires:
+                expires, cutoff = int(now + paid.work), int(now + paid.cutoff)
         return Marker(
             token=self.token,
             stack=self.request.stack,
@@ -124,6 +131,7 @@ class Order:
             owner=self.lease.owner,
             rung=rung.name,
             claimed=int(now),
-            expires=expiry_of(self.request.life_start or int(now), self.settings),
+            expires=expires,
+            cutoff=cutoff,
             since=self.request.life_start,
         )

@@ -54,7 +54,7 @@ class PinnedInput:
 
     @property
     def label(self) -> str:
-        return label_of(self.path, self.source)
+        return f"input of {self.source}" if self.path == "." else label_of(self.path, self.source)
 
 
 class Protocol(StrEnum):

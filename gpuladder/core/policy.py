@@ -35,6 +35,9 @@ class Policy(Composed):
         ge=0,
         description="dollars an hour for the machine, with its disk and [checkpoint traffic](cost.md#traffic)",
     )
+    max_cost: float | None = Field(
+        None, gt=0, description="dollars for [a whole run or `make`](make.md#a-budget), with its recoveries"
+    )
     order: Annotated[Literal["ladder", "listed", "cheapest"], Lower] = Field(
         "ladder", description="[the order of the lanes](offers.md#the-order): `ladder`, `listed` or `cheapest`"
     )
@@ -141,7 +144,7 @@ class Policy(Composed):
             parse_gpu(text)
         return text
 
-    @field_validator("max_price", mode="before")
+    @field_validator("max_price", "max_cost", mode="before")
     @classmethod
     def _without_dollar_sign(cls, price: object) -> object:
         return price.strip().removeprefix("$") if isinstance(price, str) else price

@@ -76,6 +76,17 @@ def reconcile(
     return _next_attempt(run, now, same_machine=machine == "failed")
 
 
+def left_to_its_make(run: RunHistory, verdict: Verdict, now: float) -> Verdict:
+    """The verdict on a run whose make chooses the machines. One that has only died at boot is rented anew as ever."""
+    if verdict.step != NextStep.RECOVER or not (run.is_guest or run.any_attempt_started):
+        return verdict
+    if run.any_attempt_started:
+        closed = close(run, RunState.LOST, "its machine was lost, and its make starts it again", now)
+    else:
+        closed = close(run, RunState.CANCELLED, "its machine has not started it, and its make goes on without it", now)
+    return Verdict(NextStep.DONE, closed.run.replace(is_replaced=True))
+
+
 def close(run: RunHistory, state: RunState, detail: str, now: float, reason: EndReason | None = None) -> Verdict:
     """Ends a run that no machine will end."""
     record = run.current or replace(

@@ -125,6 +125,8 @@ class Marker(Record):
     expires: int = 0
     # On a machine that carries on a lost one's run: when that one was claimed.
     since: int | None = None
+    # Set where `maxCost` and not `ttlDays` has fixed `expires`: when it must stop, even if its run is still saving.
+    cutoff: int | None = None
 
     @property
     def life_start(self) -> int:
@@ -371,6 +373,8 @@ class WatchdogStart:
     has_gpus: bool = True
     # When `maxTtlDays` ends. A machine that cannot stop is deleted then, whatever it holds.
     ceiling: int = 0
+    # The marker's, or 0.
+    cutoff: int = 0
 
 
 class LeaseRecord(Record):

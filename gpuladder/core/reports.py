@@ -183,6 +183,8 @@ class ReapedStack(Record):
         "would-recover",
         "released",
         "would-release",
+        "advanced",
+        "would-advance",
     ]
     detail: str
 
@@ -290,3 +292,17 @@ class SshInclude(Record):
     line: str
     path: Path
     installed: bool
+
+
+class TimerStatus(Record):
+    # Whether the scheduler has it now.
+    installed: bool
+    # "systemd", "launchd" or "cron". It is empty if none was ever installed.
+    scheduler: str = ""
+    every_minutes: int = 0
+    last_run_at: datetime | None = None
+    last_worked_at: datetime | None = None
+    # Why it is not doing its work, if it is not.
+    problem: str = ""
+    # What its last pass has printed.
+    log: str = ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuladder.core.budget import LEAST_SECONDS, seconds_bought
 from gpuladder.core.gpu_choice import GpuChoice
 from gpuladder.core.gpus import Card, has_enough_memory, known_card
 from gpuladder.core.policy import Policy
@@ -24,7 +25,7 @@ class Miss:
 def misses(rung: Rung, settings: Policy) -> list[Miss]:
     extras = "its disk and checkpoint traffic" if rung.traffic_price else "its disk"
     too_expensive = price_miss(rung.full_price, settings, extras) or _unbounded_traffic(rung, settings)
-    return [*hardware_misses(rung, settings), *filter(None, [too_expensive])]
+    return [*hardware_misses(rung, settings), *filter(None, [too_expensive, _budget_miss(rung, settings)])]
 
 
 def hardware_misses(rung: Rung, settings: Policy) -> Iterator[Miss]:
@@ -54,6 +55,17 @@ def price_miss(price: float | None, settings: Policy, extras: str = "its disk") 
     return Miss(
         "maxPrice", f"{shown} an hour with {extras} is above maxPrice ({dollars(most)})", _relative_gap(price, most)
     )
+
+
+def _budget_miss(rung: Rung, settings: Policy) -> Miss | None:
+    if settings.max_cost is None or rung.full_price == 0:
+        return None
+    if rung.full_price is None or rung.traffic_price_per_gib:
+        what = "price" if rung.full_price is None else "traffic, with `checkpointMinutes` set,"
+        return Miss("maxCost", f"its {what} is unknown, so it cannot be held to maxCost")
+    if (seconds := seconds_bought(settings.max_cost, rung.full_price)) < LEAST_SECONDS:
+        return Miss("maxCost", f"maxCost pays for only {seconds:.0f} s of it", _relative_gap(seconds, LEAST_SECONDS))
+    return None
 
 
 def _unbounded_traffic(rung: Rung, settings: Policy) -> Miss | None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from gpuladder.core.job import Job
+from gpuladder.core.job_keys import Awaited
 from gpuladder.core.pinned_inputs import PinnedInput
 from gpuladder.core.records import Claim, Presence, Record
 from gpuladder.core.run_record import RUN_FORMAT, AttemptRecord, EndReason, RunState
@@ -20,6 +21,26 @@ class LostMachine(Record):
     dollars: float
     # A preempted one may still exist, with a person's work on it.
     claim: Claim | None = None
+
+
+class InMake(Record):
+    """What a run is to the `make` that has started it."""
+
+    id: str
+    # The job's name, and the member's after a slash.
+    job: str
+    # False for a job with `keep`, whose machine is its own, and which is recovered as any run is.
+    is_packed: bool = True
+    # Whether no other computer may rent for it, since only its make knows of its budget or its mounts.
+    needs_its_make: bool = False
+    # Its share of the GPUs of the machine that is rented for it, where that is to take several members at once.
+    gpus: int | None = None
+    # For a job with no GPU: for how long it may hold a machine that has some.
+    most_seconds: float | None = None
+    # These are as the agent's Assignment has them.
+    earlier_runs: dict[str, int] = {}
+    mounts: tuple[str, ...] = ()
+    awaited: Awaited | None = None
 
 
 class RunHistory(Record):
@@ -41,6 +62,7 @@ class RunHistory(Record):
     earlier_keys: tuple[str, ...] = ()
     # By name, a digest of each thing that went into it. Format 1 did not record it.
     made_of: dict[str, str] = {}
+    make: InMake | None = None
     inputs: tuple[PinnedInput, ...] = ()
     # The snapshot of a checkout that it was given, if any.
     snapshot: str = ""
@@ -100,6 +122,8 @@ class RunHistory(Record):
     start_error: str = ""
     # A client has ended it, since no machine could.
     closed: bool = False
+    # It was closed where another attempt was due. Its make starts another run instead, on whichever machine it has.
+    is_replaced: bool = False
     # Its cloud has confirmed that the machine is gone, after the run had finished.
     machine_has_ended: bool = False
 

@@ -39,9 +39,10 @@ class EndReason(StrEnum):
     EXITED = "exited"
     MISSING_OUTPUT = "missing-output"
     MACHINE_LOST = "machine-lost"
-    # These five end a command before it exits by itself.
+    # These six end a command before it exits by itself.
     CANCEL = "cancel"
     MAX_HOURS = "max-hours"
+    MAX_COST = "max-cost"
     EXPIRY = "expiry"
     STALL = "stall"
     # The cloud has said that it is about to take the machine away.
@@ -133,6 +134,11 @@ class AttemptRecord:
         return RunState.FAILED if is_unsaved else self.state
 
     @property
+    def may_be_continued(self) -> bool:
+        """Whether another attempt, or another run of its job, would go on from its checkpoint."""
+        return self.state == RunState.LOST or self.stop_reason == EndReason.MAX_COST
+
+    @property
     def end_reason(self) -> EndReason | None:
         if not self.ended:
             return None
@@ -194,6 +200,10 @@ class Manifest:
     environment: Environment | None = None
     inputs: list[PinnedInput] = field(default_factory=list)
     image: str = ""
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.record.state == RunState.SUCCEEDED and self.record.saved
 
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":

@@ -80,8 +80,11 @@ def component_inputs(
 ) -> Inputs:
     """The inputs of a component in anybody's stack. Its machine is named after the stack and the component."""
     refuse_temporary_account(Path.cwd())
-    if settings.job.run:
-        raise SettingsError(f"{kind} starts no run. Leave `run` out, or use a project that `gpuladder init` has made.")
+    if settings.job.run or settings.job.job_to_make:
+        key = "run" if settings.job.run else "job"
+        raise SettingsError(
+            f"{kind} starts no run. Leave `{key}` out, or use a project that `gpuladder init` has made."
+        )
     stack, parent = pulumi.get_stack(), opts.parent.pulumi_resource_type if opts and opts.parent else ""
     inputs = inputs_from(stack, with_default_variables(settings, os.environ), Path.cwd(), instructions_in(os.environ))
     component = component_id(name, pulumi.get_project(), stack, parent, kind)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,7 +22,7 @@ from gpuladder.local.snapshot import Checkout, Part, find_checkout, git, keep_sn
 # In the stack's settings file: which of its settings the checkout gave, and so gives anew each time.
 FROM_CHECKOUT = "gpuladder-flags:checkout"
 _NAMED = 3
-_OF_A_PROJECT = (".", "Pulumi.", "__main__.py", "__pycache__", "README", "results", "state")
+_OF_A_PROJECT = (".", "Pulumi.", "gpuladder.", "__main__.py", "__pycache__", "README", "results", "state")
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,19 @@ class CodeChoice:
 
 
 def choose_code(
-    settings: Settings, project: Path, stack: str, typed_in: Path, *, wants_ref: bool, insists: bool = False
+    settings: Settings,
+    project: Path,
+    stack: str,
+    typed_in: Path,
+    *,
+    wants_ref: bool,
+    insists: bool = False,
+    data: Sequence[Path] = (),
 ) -> CodeChoice:
     """`wants_ref` says that the user has asked for a commit, and not for what is on the disk.
 
-    With `insists`, the checkout is sent even if it does not look like one of `repo`."""
+    With `insists`, the checkout is sent even if it does not look like one of `repo`. At the paths of `data`, only
+    what git tracks is code."""
     typed_in, project = typed_in.expanduser().resolve(), project.resolve()
     if not typed_in.is_dir():
         raise SettingsError(f"The code is to come from {typed_in}, which is no folder.")
@@ -79,7 +88,9 @@ def choose_code(
     own = own_files(project, stack, settings, source.get("envFile"))
     start_folder = checkout.top / (subfolder or settings.job.subfolder)
     in_place = (path for path, it in settings.job.inputs.items() if is_in_place(str(project / it), start_folder, path))
-    parts = snapshot_of(checkout, own._replace(inputs=tuple(start_folder / it for it in in_place)), subfolder or ".")
+    parts = snapshot_of(
+        checkout, own._replace(inputs=(*data, *(start_folder / it for it in in_place))), subfolder or "."
+    )
     _refuse_an_ignored_subfolder(checkout, parts, subfolder or ".")
     passed_over = f" `ref: {settings.ref}` is not used: --ref asks for it." if settings.ref and not insists else ""
     return CodeChoice(_what_is_sent(parts) + start + passed_over, False, source, keep_snapshot(parts), subfolder)

@@ -2,6 +2,8 @@
 
 import copy
 import threading
+from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from gpuladder.core.caller import Caller
@@ -48,6 +50,8 @@ class Context:
         self.lanes = Lanes(caller, project.folder, self.costs.add)
         # A login that the caller holds open, for whatever else has to reach that machine meanwhile.
         self.lent_login: Host | None = None
+        # The folder whose results/ a pull goes to, unless it is told another place.
+        self.results_root = Path()
 
     @property
     def clock(self) -> Clock:
@@ -63,6 +67,11 @@ class Context:
         worker.caller = self.caller.about(stack, abandoned.is_set if abandoned else bool)
         worker.lanes = Lanes(worker.caller, self.project.folder, self.costs.add)
         return worker
+
+    def reporting_to(self, reporter: Reporter) -> "Context":
+        other = copy.copy(self)
+        other.caller = replace(self.caller, reporter=reporter)
+        return other
 
     def settings_of(self, state: StackState) -> Settings:
         """The stack's, with what a job has asked of its machine. Only a state that has its secrets tells that."""

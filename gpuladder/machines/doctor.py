@@ -22,7 +22,7 @@ from gpuladder.core.errors import (
 from gpuladder.core.names import StackName
 from gpuladder.core.records import Rung, Site
 from gpuladder.core.reports import DoctorCheck, DoctorReport
-from gpuladder.core.tables import counted
+from gpuladder.core.tables import counted, span
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.binary import engine_version, find_engine
 from gpuladder.engine.passphrase import check_passphrase
@@ -34,6 +34,7 @@ from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import check_agent, read_env, read_payload, source_of
 from gpuladder.local.repository_check import check_snapshot
+from gpuladder.local.timer import ProjectTimer
 from gpuladder.machines.context import Context
 from gpuladder.machines.stores import results_access
 from gpuladder.remote.openssh import find_ssh
@@ -72,7 +73,7 @@ def doctor(context: Context, name: StackName | None, of_a_run: Callable[[], Sett
             if stack and "engine" in passed:
                 sites = sites_of(settings, os.environ)
                 checks += duplicate_checks(stack, settings.owner, backend.token_of(stack), sites, lanes)
-    findings += run_checks(checks)
+    findings += run_checks([*checks, Check("timer", partial(_timer, context))])
     # Where a site itself failed, all that was asked of it failed for the same reason.
     broken = {finding.check.name for finding in findings if finding.refusal or finding.warning}
     return _report([finding for finding in findings if finding.check.site not in broken])
@@ -144,6 +145,16 @@ def _dependencies(settings: Settings) -> str:
         if settings.setup
         else "none is installed"
     )
+
+
+def _timer(context: Context) -> str:
+    if not (timer := ProjectTimer(context.project.folder).status()).scheduler:
+        return "there is none; with `gpuladder timer install`, lost runs recover and later jobs start by themselves"
+    worked = timer.last_worked_at
+    when = f"last worked {span(context.clock.now() - worked.timestamp())} ago" if worked else "has not worked yet"
+    if timer.problem:
+        raise CheckWarning(f"{timer.problem}; it {when}")
+    return f"on {timer.scheduler}, and it {when}"
 
 
 def _backend(backend: Backend) -> str:

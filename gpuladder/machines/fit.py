@@ -18,6 +18,7 @@ _MAY_DIFFER = {
     *("intent", "intents", "gpu", "gpuType", "gpuCount", "cpus", "memoryGb", "minGpuMemoryGb", "minComputeCapability"),
     *(
         "maxPrice",
+        "maxCost",
         "order",
         "lanes",
         "waitMinutes",

@@ -27,6 +27,7 @@ _STORE_MODULES = (
     "connection",
     "content",
     "errors",
+    "key_index",
     "layout",
     "objects",
     "sources",
@@ -36,6 +37,7 @@ _STORE_MODULES = (
 _IMPORTED = (
     "core/run_record",
     "core/install_inputs",
+    "core/job_keys",
     "core/pinned_inputs",
     *(f"store/{name}" for name in _STORE_MODULES),
 )

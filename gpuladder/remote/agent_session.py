@@ -38,6 +38,8 @@ class AgentSession:
         self._open = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
         self._is_greeted = False
+        # Whether the machine is known to have that library, so that the next run on this login need not ask.
+        self.has_obstore = False
 
     def start(self) -> "subprocess.Popen[bytes]":
         """Call it early to have the agent load while the client does something else."""

@@ -63,6 +63,7 @@ class RemoteRun:
             install_obstore(self.host, self.workspace)
             # One that is running has already looked for the library.
             self.close()
+            self.session.has_obstore = True
 
     def offer(self, job: Assignment, paths: Sequence[str]) -> Prospects:
         ((header, _),) = self._ask("offer", _ANSWER_SECONDS, assignment=job, paths=paths)
@@ -82,6 +83,11 @@ class RemoteRun:
     def withdraw(self, attempt: int) -> AttemptRecord | None:
         """The machine declines the attempt from now on, unless it has accepted it already."""
         return self._record("withdraw", attempt=attempt)
+
+    def take_back(self, run_ids: Sequence[str]) -> list[str]:
+        """Those of these runs that were still queued. The machine has declined them."""
+        ((header, _),) = self._ask("take_back", _ANSWER_SECONDS, run_ids=run_ids)
+        return [str(it) for it in header["taken"]]
 
     def status(self) -> AttemptRecord | None:
         """None if the run has never been on this machine."""

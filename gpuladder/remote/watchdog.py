@@ -48,6 +48,7 @@ def watchdog(
         "tick": start.tick_seconds,
         "earliest": start.earliest,
         "ceiling": start.ceiling,
+        "cutoff": start.cutoff,
         "work_script": (SCRIPTS / "work.sh").read_text("utf-8"),
         "await_run": start.await_run_seconds,
         "first_terms": terms_line(start.terms, start.guard),

@@ -2,23 +2,25 @@
 
 import hashlib
 import math
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment, Preparation
 from gpuladder.config.envfile import as_masks
+from gpuladder.core.budget import paid_time
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.expiry import expiry_of, rfc3339, utc
+from gpuladder.core.expiry import expiry_of, rfc3339
 from gpuladder.core.input_settings import shown
 from gpuladder.core.job import Job
+from gpuladder.core.job_keys import Parts
 from gpuladder.core.job_settings import JobSettings
+from gpuladder.core.names import new_id
 from gpuladder.core.options import keys_of
 from gpuladder.core.pinned_inputs import PinnedInput
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim
 from gpuladder.core.reporter import Reporter
-from gpuladder.core.run_history import RunHistory
+from gpuladder.core.run_history import InMake, RunHistory
 from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.lanes.traffic import traffic_budget, traffic_price
@@ -55,18 +57,23 @@ def check_new_run(settings: Settings, reporter: Reporter) -> None:
 
 
 def new_history(
-    context: Context, name: str, code: Path, settings: Settings, inputs: Sequence[PinnedInput]
+    context: Context,
+    name: str,
+    code: Path,
+    settings: Settings,
+    inputs: Sequence[PinnedInput],
+    parts: Parts | None = None,
 ) -> RunHistory:
-    """`settings` has the run's code and the values of its secrets."""
+    """`settings` has the run's code and the values of its secrets. A make gives the `parts` of the job's key."""
     job, now = settings.job, context.clock.now()
-    run_id = f"{utc(now):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    run_id = new_id(now)
     return RunHistory(
         id=run_id,
         project=context.stores.project_id,
         owner=settings.owner,
         name=name,
         job=_job_on_record(context, name, code, settings),
-        made_of=made_of(settings, context.project.folder, run_id, inputs),
+        made_of=parts or made_of(settings, context.project.folder, run_id, inputs),
         inputs=tuple(inputs),
         snapshot=job.snapshot,
         subfolder=_subfolder(settings),
@@ -104,6 +111,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
     key = [value for name, value in (store.options if store else {}).items() if "access_key" in name or name == "token"]
     variables, hidden = split_variables(settings)
     hashes = run.record.input_hashes if run.record else {}
+    make = run.make or InMake(id="", job="", is_packed=False)
     return Assignment(
         run_id=run.id,
         name=claim.name.removesuffix(claim.marker.stack) + run.name,
@@ -114,7 +122,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         is_bootstrapped=not run.is_guest,
         preparation=_preparation(run, claim, settings, payload),
         has_own_folder=not run.keep,
-        gpus=claim.rung.gpu_count,
+        gpus=make.gpus or claim.rung.gpu_count,
         machine_gpus=claim.rung.gpu_count,
         linger_seconds=run.linger_seconds,
         is_in_an_image=needs_an_engine(claim),
@@ -122,16 +130,21 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         env=variables,
         secrets=hidden,
         inputs=order_for(run.inputs, payload.input_sources, claim, store, payload.env or {}, hashes),
+        mounts=list(make.mounts),
+        awaited=make.awaited,
         outputs=list(run.outputs),
         default_outputs=run.default_outputs,
-        cannot_stop=claim.machine.stop_erases or not spec_of(claim.site.lane).can_stop,
+        cannot_stop=make.is_packed or claim.machine.stop_erases or not spec_of(claim.site.lane).can_stop,
         checkpoints=list(run.checkpoints),
         checkpoint_seconds=(job.checkpoint_minutes or 10) * 60,
         store=store,
         is_synced=bool(job.snapshot),
         commit=first.commit if first else "",
         started_at=first.started_at if first else None,
+        earlier_runs=dict(make.earlier_runs),
         max_seconds=run.max_seconds,
+        paid_until=claim.marker.expires if claim.marker.cutoff and (make.is_packed or not run.keep) else None,
+        paid_seconds=make.most_seconds or _paid_seconds(run, claim, settings),
         stall_seconds=job.stall_minutes and job.stall_minutes * 60,
         kill_after_seconds=job.kill_after_seconds,
         patience_seconds=settings.grace_minutes * 30,
@@ -155,6 +168,14 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         traffic_price=traffic_price(claim, store),
         traffic_budget=traffic_budget(claim, settings),
     )
+
+
+def _paid_seconds(run: RunHistory, claim: Claim, settings: Settings) -> float | None:
+    """A machine that was there before the run does not end with the run's `maxCost`, so its agent ends the run."""
+    if not (run.job and run.job.max_cost and claim.price_with_disk):
+        return None
+    left = run.job.max_cost - sum(lost.dollars for lost in run.lost)
+    return max(1, paid_time(left, claim.price_with_disk + claim.rung.traffic_price, settings).work)
 
 
 def _preparation(run: RunHistory, claim: Claim, settings: Settings, payload: Payload) -> Preparation:

@@ -2,12 +2,13 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
+from gpuladder.agent.assignment import Assignment
 from gpuladder.core.caller import Caller
 from gpuladder.core.errors import GpuladderError, MachineError
 from gpuladder.local.files import write_private
@@ -63,6 +64,14 @@ def carry_to_machine(folder: Path, remote: RemoteRun) -> None:
         if key not in there:
             with (folder / key).open("rb") as file:
                 remote.write_carried(key, file)
+
+
+def carry_earlier_runs(job: Assignment, folder_of: Callable[[str], Path], remote: RemoteRun) -> None:
+    """What a run with no `results` needs to continue those. `folder_of` gives each one's folder on this computer."""
+    for run_id in job.earlier_runs if job.checkpoints and not job.store else ():
+        for key in _keys_in(folder := folder_of(run_id)):
+            with (folder / key).open("rb") as file:
+                remote.write_carried(f"{layout.carried_from(run_id)}/{key}", file)
 
 
 def _copy(remote: RemoteRun, folder: Path, indexes: dict[str, bytes]) -> None:

@@ -1,11 +1,9 @@
 """The login to a run's machine, begun beside other work that takes as long: reading the job, or starting the run."""
 
-import copy
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Protocol, Self
 
 from gpuladder.core.errors import GpuladderError
 from gpuladder.core.events import Event, StepFinished
@@ -17,6 +15,11 @@ from gpuladder.machines.context import Context
 from gpuladder.remote.agent_session import AgentSession
 from gpuladder.remote.host import Host
 from gpuladder.store.workers import in_background
+
+
+class Logins(Protocol):
+    def take(self, claim: Claim) -> Future[AgentSession] | None:
+        """One to that machine, if there is any. The caller then closes it."""
 
 
 class EarlyLogin:
@@ -41,12 +44,9 @@ class EarlyLogin:
                     if state.claim and state.presence and remembered_key(state.claim.marker.token):
                         self._begin(context, state.claim, state.presence)
 
-        watching = copy.copy(context)
-        watching.caller = replace(context.caller, reporter=Reporter(hear))
-        return watching
+        return context.reporting_to(Reporter(hear))
 
     def take(self, claim: Claim) -> Future[AgentSession] | None:
-        """The caller then closes it."""
         return self._logins.pop(claim.machine.id, None)
 
     def _begin(self, context: Context, claim: Claim, presence: Presence) -> None:

@@ -72,7 +72,8 @@ def latest_run(
         and (listed := context.backend.find(name))
         and (run := run_in(context, context.backend.plain_state(listed)))
     ):
-        found += [run] * (run.name == name)
+        # A make may have given the name back to an earlier run, which the store says.
+        found += [run] * (run.name == name and not (run.make and found))
     found += _copy_of_format_1(context, name) if not found or found[0].format == 1 else []
     try:
         settings = settings or context.project.settings(name)

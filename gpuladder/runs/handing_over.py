@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 from gpuladder.agent.assignment import Assignment
 from gpuladder.core.errors import BootstrapError, CouldNotAskError, GpuladderError, GuardError, MachineError
@@ -29,7 +29,8 @@ from gpuladder.remote.agent_session import AgentSession
 from gpuladder.remote.remote_run import Prospects, RemoteRun
 from gpuladder.remote.sync import write_bundle
 from gpuladder.runs.assigning import assignment_for
-from gpuladder.runs.early_login import EarlyLogin, log_in, may_ask_its_user
+from gpuladder.runs.carrying import carry_earlier_runs
+from gpuladder.runs.early_login import Logins, log_in, may_ask_its_user
 from gpuladder.runs.inputs.delivering import Delivery, NoRoomError, after_a_break
 from gpuladder.runs.inputs.uploading import Upload
 from gpuladder.runs.logs import with_its_log_kept
@@ -62,18 +63,30 @@ class _Offer:
     prospects: Prospects
 
 
+class Chosen(NamedTuple):
+    """The one machine that a make has chosen for a run."""
+
+    machine: KnownMachine
+    may_wait: bool
+
+
 def hand_over(
-    context: Context, run: RunHistory, job: ResolvedJob, earlier_runs: int, early: EarlyLogin | None
+    context: Context,
+    run: RunHistory,
+    job: ResolvedJob,
+    earlier_runs: int,
+    early: Logins | None,
+    chosen: Chosen | None = None,
 ) -> tuple[OpenRun, bool] | None:
     """None, with nothing recorded, if no machine takes the run. Otherwise also whether it is known to have arrived."""
     retrying = after_a_break(context.caller, _TransferBrokeError)
-    return retrying(_hand_over, context, run, job, earlier_runs, early)
+    return retrying(_hand_over, context, run, job, earlier_runs, early, chosen)
 
 
 def _hand_over(
-    context: Context, run: RunHistory, job: ResolvedJob, earlier_runs: int, early: EarlyLogin | None
+    context: Context, run: RunHistory, job: ResolvedJob, earlier_runs: int, early: Logins | None, chosen: Chosen | None
 ) -> tuple[OpenRun, bool] | None:
-    if not (machines := _machines_that_fit(context, run, job)):
+    if not (machines := [chosen.machine] if chosen else _machines_that_fit(context, run, job)):
         return None
     project, settings = context.project, job.settings
     if settings.repo_auth == "upload" and not settings.job.snapshot:
@@ -90,7 +103,9 @@ def _hand_over(
         offers: list[_Offer] = []
         for machine in machines:
             log_in_to_it = partial(_log_in, context, machine, early)
-            offers += filter(None, [_ask(context, logins, log_in_to_it, machine, run, job, payload, store, parts)])
+            may_wait = chosen.may_wait if chosen else run.linger_seconds > 0 and not machine.is_kept
+            offer = _ask(context, logins, log_in_to_it, Chosen(machine, may_wait), run, job, payload, store, parts)
+            offers += filter(None, [offer])
             if offers and not offers[-1].prospects.waits_for:
                 break
         if (best := min(offers, key=lambda offer: offer.prospects.waits_for, default=None)) is None:
@@ -154,13 +169,14 @@ def _ask(
     context: Context,
     logins: ExitStack,
     log_in_to_it: Callable[[], AgentSession],
-    machine: KnownMachine,
+    chosen: Chosen,
     run: RunHistory,
     job: ResolvedJob,
     payload: Payload,
     store: StoreAccess | None,
     parts: Sequence[Part],
 ) -> _Offer | None:
+    machine = chosen.machine
     claim, settings, now = machine.claim, job.settings, context.clock.now()
     life_start = claim.marker.life_start if machine.is_kept else int(now)
     run = run.replace(keep=machine.is_kept, is_guest=True, stack=machine.stack, sealed_by=machine.stack, placed_at=now)
@@ -169,7 +185,7 @@ def _ask(
     assignment = replace(
         assignment_for(run, settings, payload, store),
         gpus=claim.rung.gpu_count if machine.is_kept else gpus_to_take(machine, settings) or 0,
-        may_wait=run.linger_seconds > 0 and not machine.is_kept,
+        may_wait=chosen.may_wait,
         expires=None if machine.is_kept else run.expires,
     )
     with ExitStack() as login:
@@ -177,7 +193,7 @@ def _ask(
             session = log_in_to_it()
             remote = RemoteRun(login.enter_context(session.host), claim.workspace, run.id, session)
             login.callback(remote.close)
-            if assignment.checkpoints or (assignment.store and machine.is_kept):
+            if (assignment.checkpoints or (assignment.store and machine.is_kept)) and not session.has_obstore:
                 remote.install_for(assignment)
             prospects = remote.offer(assignment, [part.path for part in parts])
         except GpuladderError:
@@ -193,11 +209,12 @@ def _ask(
     return _Offer(machine, remote, run, assignment, prospects)
 
 
-def _log_in(context: Context, machine: KnownMachine, early: EarlyLogin | None) -> AgentSession:
+def _log_in(context: Context, machine: KnownMachine, early: Logins | None) -> AgentSession:
     log_in_now = partial(log_in, context, machine.claim, machine.presence)
-    if may_ask_its_user(machine.presence):
+    login = early and early.take(machine.claim)
+    if not login and may_ask_its_user(machine.presence):
         return log_in_now()
-    login = (early and early.take(machine.claim)) or in_background(log_in_now)
+    login = login or in_background(log_in_now)
     if not wait([login], _QUICK_LOGIN_SECONDS).done and _forget_if_it_is_down(context, machine):
         raise MachineError(f"{machine.claim.name} is down.")
     return login.result()
@@ -229,6 +246,7 @@ def _submit(
         opened.is_being_submitted = True
         try:
             seconds = job.settings.step_minutes * 60
+            carry_earlier_runs(assignment, lambda run_id: context.stores.files_here(run_id).folder, offer.remote)
             opened.learn(
                 offer.remote.submit(assignment, keep=run.keep, seconds=seconds, bundle=bundle if parts else None)
             )

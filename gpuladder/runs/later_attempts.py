@@ -8,6 +8,9 @@ from gpuladder.core.run_history import RunHistory
 from gpuladder.lanes.settings import Settings
 from gpuladder.runs.assigning import FIXED_KEYS
 
+# In dollars. No offer can be had for it, and the ladder says so.
+_NOTHING = 1e-9
+
 
 def as_it_began(saved: Settings, local: Settings | None, reporter: Reporter | None) -> Settings:
     """The `local` settings, but for those that a run keeps. Given a reporter, it warns of any that were changed."""
@@ -27,6 +30,8 @@ def for_a_later_attempt(run: RunHistory, settings: Settings, *, keeps_expiry: bo
     """Every machine of a run gets the first one's code and, with `keeps_expiry`, expires when that would have."""
     if keeps_expiry and run.expires and run.life_start:
         settings = settings.replace(ttl_days=(run.expires - run.life_start) / DAY)
+    if run.job and run.job.max_cost and not run.claim:
+        settings = settings.replace(max_cost=max(run.job.max_cost - sum(it.dollars for it in run.lost), _NOTHING))
     if run.claim or not (run.record and run.record.commit and run.any_attempt_started):
         return settings
     commit = run.record.base or run.record.commit

@@ -10,11 +10,12 @@ from gpuladder.core.costs import CostRecord
 from gpuladder.core.errors import CouldNotAskError, GpuladderError, MachineError, OutcomeUnknownError
 from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.names import as_label
-from gpuladder.core.reconcile import NextStep, RunMachineState, Verdict, close, reconcile
+from gpuladder.core.reconcile import NextStep, RunMachineState, Verdict, close, left_to_its_make, reconcile
 from gpuladder.core.records import Address, Claim, Machine
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, declined
 from gpuladder.engine.state import StackState
+from gpuladder.local.make_journal import is_unfinished_here
 from gpuladder.local.ssh_config import remembered_key
 from gpuladder.machines.context import Context
 from gpuladder.machines.run_secrets import RunSecrets
@@ -234,6 +235,11 @@ class OpenRun:
             self.context.lent_login = None
             self.close()
 
+    def take_login(self) -> AgentSession | None:
+        """For the next run on the same machine. The caller then closes it."""
+        remote, self._remote, self._logged_in_to = self._remote, None, None
+        return remote.session if remote else None
+
     def close(self) -> None:
         if self._remote:
             self._remote.close()
@@ -317,7 +323,15 @@ class OpenRun:
         claim = self.run.claim
         now = self.lanes(claim.site).now() if claim and not self.run.finished else self.lanes.caller.clock.now()
         disk_is_kept = bool(self._disk(machine_state))
-        return reconcile(self.run, machine_state, now, disk_is_kept=disk_is_kept, booted=live.started if live else 0)
+        verdict = reconcile(self.run, machine_state, now, disk_is_kept=disk_is_kept, booted=live.started if live else 0)
+        return left_to_its_make(self.run, verdict, now) if self._is_left_to_its_make() else verdict
+
+    def _is_left_to_its_make(self) -> bool:
+        """Only the computer that began a make can go on with it. Any other recovers a started run by itself."""
+        run = self.run
+        if not (run.make and run.make.is_packed):
+            return False
+        return run.make.needs_its_make or not run.any_attempt_started or is_unfinished_here(run.project, run.make.id)
 
     def _ask_cloud_and_machine(self) -> tuple[RunMachineState, Machine | None, GpuladderError | None]:
         """A machine that ends itself stops answering a moment before its cloud tells, so then both are asked again."""

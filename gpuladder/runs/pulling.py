@@ -17,7 +17,7 @@ from gpuladder.core.names import StackName, as_label
 from gpuladder.core.reconcile import NextStep, close
 from gpuladder.core.reports import Pulled
 from gpuladder.core.run_history import RunHistory
-from gpuladder.core.run_record import Manifest, RunState, SavedFile, environment_in, to_json, with_hashes
+from gpuladder.core.run_record import EndReason, Manifest, RunState, SavedFile, environment_in, to_json, with_hashes
 from gpuladder.core.run_status import RunStatus
 from gpuladder.local.files import locked
 from gpuladder.local.payload import folder_of
@@ -26,6 +26,7 @@ from gpuladder.machines.context import Context
 from gpuladder.machines.stopped_disk import disk_of
 from gpuladder.remote.host import Host
 from gpuladder.remote.remote_run import Described, RemoteRun
+from gpuladder.runs.carrying import carry_home
 from gpuladder.runs.finding import RunRef, is_latest, latest_run, require_run
 from gpuladder.runs.logs import RunLog
 from gpuladder.runs.missing_outputs import EVERYTHING, explain
@@ -213,6 +214,8 @@ def _from_machine(
         folder.finish(to_json(about | {"files": files}), log.files())
         if not (is_whole and record and is_done):
             return files, observed, False
+        if record.stop_reason == EndReason.MAX_COST and run.checkpoints and not run.results:
+            carry_home(remote, opened.files_here.folder)
         # The machine is about to go, so its files must be on this disk and not only in its cache.
         _flush([*(folder.path / file.path for file in files), *log.files()])
         if observed.seen.any_attempt_started and files:
@@ -333,7 +336,7 @@ def _without_a_run(context: Context, name: StackName, paths: Sequence[str], to: 
 
 @contextmanager
 def _results_folder(context: Context, name: str, run_id: str, to: Path | None) -> Iterator[ResultsFolder]:
-    path = (to or Path("results", name)).expanduser().absolute()
+    path = (to or context.results_root / "results" / name).expanduser().absolute()
     with locked(f"pull-{hashlib.sha256(bytes(path)).hexdigest()[:16]}", f"another pull to {path}", context.caller):
         context.started(f"pulling to {path}")
         yield ResultsFolder(

@@ -41,7 +41,7 @@ def record_end(opened: OpenRun, run: RunHistory) -> bool:
     if is_our_decision:
         was_reported = opened.run.finished
         opened.decide(run)
-        if not was_reported:
+        if not (was_reported or run.is_replaced):
             _notify(opened, run)
     else:
         opened.run = run
@@ -53,7 +53,7 @@ def record_end(opened: OpenRun, run: RunHistory) -> bool:
                 opened.records.deciding.copy(run)
         except GpuladderError:
             is_known_to_all = False
-    if run.is_saved and run.current and run.current.state != RunState.LOST:
+    if run.is_saved and run.current and not run.current.may_be_continued:
         opened.files_here.drop_what_attempts_need()
     return is_known_to_all
 

@@ -112,6 +112,9 @@ def _stack_for(context: Context, run: RunHistory) -> str:
     if run.stack == spare or not (listed := context.backend.find(run.name)):
         return run.stack or run.name
     state = context.backend.plain_state(listed)
+    is_taken = state.lease or (state.run and not state.run.finished) or "job" in context.project.own(run.name)
+    if run.make and run.make.is_packed and is_taken and not (state.run and state.run.id == run.id):
+        return spare
     if not (state.lease and state.run) or state.run.id == run.id or state.run.keep:
         return run.name
     if state.lease.owner != run.owner:

@@ -3,7 +3,7 @@
 import getpass
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -40,6 +40,8 @@ from gpuladder.runs.variables import with_secret_values
 
 # A machine is bootstrapped with these two, and the rest of a job's settings are its run's alone.
 _OF_THE_RUN_ALONE = {*keys_of(JobSettings)} - {"notify", "results"}
+# As `choose_code`.
+ChooseCode = Callable[..., CodeChoice]
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ class ResolvedJob:
 
 
 def resolve(context: Context, job: Job) -> ResolvedJob:
+    resolved, choice = resolve_but_for_inputs(context, job, choose_code)
+    (context.reporter.warn if choice.is_warning else context.reporter.say)(choice.text)
+    return replace(resolved, inputs=pin_inputs(context, resolved.settings, job.code))
+
+
+def resolve_but_for_inputs(context: Context, job: Job, choose: ChooseCode) -> tuple[ResolvedJob, CodeChoice]:
     project, name = context.project, context.project.stack_named(job.name)
     own, flags = project.own(name.stack), job.as_settings()
     if job.inputs:
@@ -103,18 +111,17 @@ def resolve(context: Context, job: Job) -> ResolvedJob:
         for key, it in with_origins(flags, own, would_rent, context.reporter).items()
         if ":" not in key or key in flags
     }
-    changes, choice = _with_code(project, name.stack, base, {"bootstrap": None} | flags, job.code)
-    (context.reporter.warn if choice.is_warning else context.reporter.say)(choice.text)
+    changes, choice = _with_code(project, name.stack, base, {"bootstrap": None} | flags, job.code, choose)
     resolved = ResolvedJob.of(project, name, job.code, _with_secrets(context, name.stack, base, changes))
     if image := (settings := with_pinned_image(resolved.settings, project.folder)).image:
         resolved = replace(resolved, changes={**resolved.changes, "image": image}, settings=settings)
-    return replace(resolved, inputs=pin_inputs(context, resolved.settings, job.code))
+    return resolved, choice
 
 
 def settings_of_a_run(project: ProjectFolder, stack: str | None, folder: Path) -> Settings:
     """Those that `run` would have, if it were typed in the folder with no flags."""
     base = without_saved_run(project.own(stack)) if stack else {}
-    return project.settings(stack, _with_code(project, stack, base, {"run": "true"}, folder)[0])
+    return project.settings(stack, _with_code(project, stack, base, {"run": "true"}, folder, choose_code)[0])
 
 
 def _checkout_of_its_last_run(context: Context, name: StackName) -> dict[str, str]:
@@ -138,11 +145,17 @@ def _asked_of_its_kept_machine(context: Context, name: StackName) -> Overrides:
 
 
 def _with_code(
-    project: ProjectFolder, stack: str | None, base: Mapping[str, Any], flags: Mapping[str, Any], folder: Path
+    project: ProjectFolder,
+    stack: str | None,
+    base: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    folder: Path,
+    choose: ChooseCode,
 ) -> tuple[dict[str, Any], CodeChoice]:
     """Only the job itself asks for something other than what is on the disk. A saved `ref` does not."""
     saved = {**(project.own(stack) if stack else {}), **base}
-    from_checkout, here = saved_under(FROM_CHECKOUT, saved), checkout_at(folder)
+    from_checkout = saved_under(FROM_CHECKOUT, saved)
+    here = checkout_at(folder) if from_checkout else None
     # Typed outside any code, a run goes on with the checkout that the stack has, as that is now.
     is_in_code = here and (here.top != project.folder or holds_code(project.folder))
     has_repo = project.config(stack, base).get("repo")
@@ -150,19 +163,19 @@ def _with_code(
     changes = {**base, **dict.fromkeys([FROM_CHECKOUT, *from_checkout]), **kept, **flags}
     # The paths are checked once they start from the top, and `ref` once it is known what it is a ref of.
     config = project.config(stack, changes)
-    unchecked = dict.fromkeys(("outputs", "checkpoints", "ref", "secrets"), "")
+    unchecked = dict.fromkeys(("outputs", "checkpoints", "metrics", "ref", "secrets"), "")
     settings = parse_settings(config | unchecked, os.environ, getpass.getuser())
     settings = settings.replace(ref=str(config.get("ref") or "").strip() or None)
     insists = flags.get("sync") == "true"
     wants_ref = not insists and (bool(flags.get("ref")) or settings.job.sync == "false")
-    choice = choose_code(settings, project.folder, stack or "", folder, wants_ref=wants_ref, insists=insists)
+    choice = choose(settings, project.folder, stack or "", folder, wants_ref=wants_ref, insists=insists)
     changes |= choice.source | {"sync": choice.sync or ("true" if settings.job.snapshot else settings.job.sync)}
     if source := kept | choice.source:
         changes[FROM_CHECKOUT] = json.dumps(source)
     if choice.subfolder and "subfolder" not in flags:
         changes["subfolder"] = choice.subfolder
     subfolder = changes.get("subfolder") or settings.job.subfolder
-    for key in ("outputs", "checkpoints"):
+    for key in ("outputs", "checkpoints", "metrics"):
         if typed := flags.get(key):
             changes[key] = [from_the_top(subfolder, str(path)) for path in parse_paths(typed)]
     return changes, choice

@@ -20,7 +20,7 @@ from gpuladder.engine.project import ProjectFolder
 from gpuladder.machines.stores import ProjectStores
 from gpuladder.remote.host import Host
 from gpuladder.remote.remote_run import RemoteRun
-from gpuladder.runs.carrying import carry_to_machine
+from gpuladder.runs.carrying import carry_earlier_runs, carry_to_machine
 from gpuladder.runs.inputs.delivering import Delivery
 from gpuladder.store.records import RunRecords, note_here
 from gpuladder.store.workers import in_background
@@ -79,6 +79,7 @@ def start_attempt(start: Start, remote: RemoteRun, seconds: float, caller: Calle
         remote.install_for(job)
         if job.checkpoints and not job.store and job.attempt > 1:
             carry_to_machine(stores.files_here(run.id).folder, remote)
+        carry_earlier_runs(job, lambda run_id: stores.files_here(run_id).folder, remote)
         return [
             remote.submit(job, keep=run.keep, seconds=seconds),
             *remote.await_start(None if job.inputs.pins else seconds),

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuladder.core.names import short_name
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.reports import Plan
 from gpuladder.core.run_history import RunHistory
-from gpuladder.core.run_record import EndReason, RunState
+from gpuladder.core.run_record import EndReason
 from gpuladder.machines.context import Context
 from gpuladder.machines.stores import results_access
 from gpuladder.runs.assigning import check_new_run, expiry_warning, new_history
 from gpuladder.runs.early_login import EarlyLogin
 from gpuladder.runs.finding import latest_run, require_run
 from gpuladder.runs.handing_over import hand_over, has_kept_machine, why_it_has_not_started
-from gpuladder.runs.identity import differences, reason_to_run_again
+from gpuladder.runs.identity import differences
 from gpuladder.runs.inputs.room import with_room_for
 from gpuladder.runs.inputs.uploading import Upload
 from gpuladder.runs.making_way import refuse_a_live_run, refuse_unsaved_results
@@ -25,41 +25,31 @@ from gpuladder.runs.status import ending_is_on_the_disk, observe_even_if_stopped
 from gpuladder.store.opening import try_store
 
 
-@dataclass(frozen=True)
-class Reuse:
-    """Asks that a run which has succeeded is not started again, if everything that went into it is the same."""
-
-    # What a run that gets no snapshot would check out, if that is known.
-    commit: str | None
-
-
 def submit(
     context: Context,
     job: ResolvedJob,
     *,
     wait_for_capacity: bool = False,
-    reuse: Reuse | None = None,
+    new_run: RunHistory | None = None,
     early: EarlyLogin | None = None,
     will_follow: bool = False,
 ) -> OpenRun:
     """Returns once the command has started, or is in a machine's queue. Close the result.
 
-    The same job as its name's live run starts nothing, so that it can be typed again to go on following."""
+    The same job as its name's live run starts nothing, so that it can be typed again to go on following. A make
+    gives its own `new_run`."""
     check_new_run(job.settings, context.reporter)
     is_read_directly = context.backend.is_read_directly
     latest = latest_run(context, job.name.stack, job.settings, only_own=True, read_state=is_read_directly)
-    if (earlier := latest.run) and (reuse or not (earlier.finished and earlier.is_saved)):
+    if (earlier := latest.run) and not (earlier.finished and earlier.is_saved):
         with OpenRun(context, earlier) as opened:
-            if _stands_for(opened, job, reuse):
+            if _stands_for(opened, job):
                 return OpenRun(context, opened.run)
     if earlier and earlier.snapshot and not job.settings.job.snapshot:
         # A kept machine still has that run's edits.
         job = job.with_snapshot("false")
-    run = (
-        new_history(context, job.name.stack, job.code, job.settings, job.inputs.pins)
-        .after(earlier)
-        .replace(from_checkout=job.from_checkout)
-    )
+    run = new_run or new_history(context, job.name.stack, job.code, job.settings, job.inputs.pins)
+    run = run.after(earlier).replace(from_checkout=job.from_checkout)
     handed = hand_over(context, run, job, latest.count_for(run), early)
     if early:
         early.close()
@@ -74,7 +64,7 @@ def submit(
     from gpuladder.runs.renting import rent_for
 
     early = early if will_follow else None
-    with _uploading_inputs(context, run, job):
+    with uploading_inputs(context, run, job):
         rent_for(context, run, job, latest.count_for(run), wait_for_capacity=wait_for_capacity, early=early)
     opened = OpenRun(context, require_run(context, run.id))
     if (record := opened.run.current) and record.reason == EndReason.INPUT_FAILED:
@@ -86,7 +76,7 @@ def submit(
 
 
 @contextmanager
-def _uploading_inputs(context: Context, run: RunHistory, job: ResolvedJob) -> Iterator[None]:
+def uploading_inputs(context: Context, run: RunHistory, job: ResolvedJob) -> Iterator[None]:
     """Around the renting, which waits until the boot is likely to outlast the rest of the upload."""
     if not (run.inputs and run.results):
         yield
@@ -119,23 +109,18 @@ def plan_run(context: Context, job: ResolvedJob) -> Plan:
     )
 
 
-def _stands_for(opened: OpenRun, job: ResolvedJob, reuse: Reuse | None) -> bool:
+def _stands_for(opened: OpenRun, job: ResolvedJob) -> bool:
     """Whether the name's latest run makes a new one needless. It raises if that run is in a new one's way."""
     context, settings = opened.context, job.settings
     observed = observe_even_if_stopped(opened)
     run: RunHistory = observed.run
     changed = differences(run, settings, context.project.folder, job.inputs.pins) if run.made_of else []
+    # A make has digests of another kind.
+    changed = ["its job"] if run.make else changed
     goes_on = observed.step in (NextStep.WATCH, NextStep.RECOVER, NextStep.START) or ending_is_on_the_disk(observed)
     if goes_on and (observed.seen.any_attempt_started or observed.seen.is_guest) and run.made_of and not changed:
         context.reporter.say(f"{job.name.machine} has this run already, as {run.id}. No other was started.")
         return True
-    if reuse and observed.step == NextStep.DONE and run.current and run.current.shown_state == RunState.SUCCEEDED:
-        if (
-            reason := reason_to_run_again(run, settings, context.project.folder, reuse.commit, job.inputs.pins)
-        ) is None:
-            context.reporter.say(f"This run has succeeded already, as {run.id}.")
-            return True
-        context.reporter.say(f"Running it again, although {run.id} succeeded: {reason}.")
     refuse_a_live_run(observed, changed)
     if run.keep or not run.may_share_its_machine:
         refuse_unsaved_results(observed)

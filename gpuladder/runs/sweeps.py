@@ -1,162 +1,96 @@
-"""Sweeps: one run for each combination of values, some at a time."""
+"""`run --each`: a make of one job, whose members are told of as runs."""
 
-import itertools
-import math
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
 
-from gpuladder.core.credentials import is_credential
-from gpuladder.core.errors import CouldNotAskError, GpuladderError, NoComputeAvailableError, SettingsError
-from gpuladder.core.events import RunChanged
+from gpuladder.core.errors import GpuladderError
+from gpuladder.core.events import Event, JobChanged, Progress, RunChanged
 from gpuladder.core.job import Job
-from gpuladder.core.names import StackName, parse_name
+from gpuladder.core.job_graph import Each, members_of, shown_value
+from gpuladder.core.make_report import JobStatus, MakeReport
+from gpuladder.core.names import parse_stack
+from gpuladder.core.reporter import Reporter
 from gpuladder.core.reports import RunStatuses
 from gpuladder.core.run_record import RunState
 from gpuladder.core.run_status import RunStatus
-from gpuladder.lanes.settings import Settings
-from gpuladder.machines.code_folder import without_earlier_checkout
+from gpuladder.local.make_journal import Journal
 from gpuladder.machines.context import Context
-from gpuladder.machines.flags import without_saved_run
-from gpuladder.runs.family import for_each_member, statuses
-from gpuladder.runs.identity import commit_to_run
-from gpuladder.runs.resolving import ResolvedJob, resolve
-from gpuladder.runs.status import status
-from gpuladder.runs.submit import Reuse, submit
-from gpuladder.runs.waiting import wait
-
-MOST_MEMBERS = 256
-# Each `up` takes a few hundred MB of this computer's memory.
-DEFAULT_PARALLEL = 8
-
-
-def combinations(each: Mapping[str, Sequence[object]]) -> list[dict[str, str]]:
-    """The last variable changes fastest."""
-    if not each or any(isinstance(values, str) or not values for values in each.values()):
-        raise SettingsError("A sweep needs a list of values for each variable, as in --each LR=0.1,0.01.")
-    if (count := math.prod(map(len, each.values()))) > MOST_MEMBERS:
-        raise SettingsError(f"That sweep has {count} members, and the limit is {MOST_MEMBERS}.")
-    return [dict(zip(each, map(str, values), strict=True)) for values in itertools.product(*each.values())]
+from gpuladder.runs.make.control import cancel, make, wait
+from gpuladder.runs.make.planning import plan_sweep
 
 
 def sweep(
     context: Context,
     job: Job,
-    each: Mapping[str, Sequence[object]],
+    each: Each,
     *,
     parallel: int | None,
     detach: bool,
     to: Path | None,
     wait_for_capacity: bool,
 ) -> RunStatuses:
-    """Detached, it returns once the last member has started. With no `parallel` as well, all start at once."""
-    project, name = context.project, context.project.stack_named(job.name)
-    members = {
-        replace(parse_name(name.stack, str(number)), prefix=name.prefix): values
-        for number, values in enumerate(combinations(each), 1)
-    }
-    resolved = resolve(context, job)
-    shared, shared_env = _shared_changes(context, resolved, has_own_env="env" in job.model_fields_set)
-    reuse = _resolve_the_code(context, resolved.settings, shared)
-    waits, turns = not detach or parallel is not None, _Turns(len(members))
+    """Detached, it returns once every member has started or is in a machine's queue."""
+    plan = plan_sweep(context, job, each, parallel, to, wait_for_capacity)
+    name, reporter = context.project.stack_named(job.name), context.reporter
+    heard, reasons = dict[str, RunStatus](), dict[str, str]()
 
-    def run_member(worker: Context, member: StackName) -> RunStatus:
-        changes = (
-            without_saved_run(project.own(member.stack)) | without_earlier_checkout(project, member.stack) | shared
+    def as_a_run(row: JobStatus) -> RunStatus:
+        if (status := heard.get(row.run_name)) and status.run_id == row.run_id and status.state == row.state:
+            return status
+        state = RunState({"waiting": RunState.QUEUED, "blocked": RunState.FAILED}.get(row.state, row.state))
+        detail = row.reason if row.state == "blocked" else row.detail if row.exit_status else ""
+        machine = parse_stack(row.run_name, name.prefix).machine
+        return RunStatus(name=machine, stack=row.run_name, run_id=row.run_id or "", state=state, detail=detail)
+
+    def hear(event: Event) -> None:
+        if isinstance(event, RunChanged):
+            heard[event.stack] = event.status
+        if not isinstance(event, JobChanged):
+            reporter.emit(event)
+        elif reasons.get(event.stack) != (reason := event.job.reason) and reason not in ("", "it has not run yet"):
+            reasons[event.stack] = reason
+            again = "Running it again: " * (event.job.action == "run")
+            reporter.emit(Progress(text=f"{again}{reason if again else reason.capitalize()}.", stack=event.stack))
+
+    def as_runs(report: MakeReport) -> RunStatuses:
+        billing = {machine.stack for machine in report.machines}
+        runs = (as_a_run(row) for row in report.jobs)
+        released = {"machine": "gone", "lingers": False}
+        is_lingering = context.project.settings(None, plan.jobs[0].changes).job.linger_seconds
+        return RunStatuses(
+            runs=tuple(
+                it.model_copy(update=released)
+                if it.lingers and it.machine_stack not in billing and not is_lingering
+                else it
+                for it in runs
+            )
         )
-        own = ResolvedJob.of(project, member, job.code, changes | {"runEnv": shared_env | members[member]})
-        own = replace(own, inputs=resolved.inputs)
-        with turns.taken() as turn:
-            while True:
-                try:
-                    opened = submit(worker, own, wait_for_capacity=wait_for_capacity, reuse=reuse)
-                    break
-                except NoComputeAvailableError as error:
-                    worker.caller.reporter.say(f"Waiting: {error.cause.partition(chr(10))[0]}")
-                    if not (waits and turn.wait_for_room()):
-                        raise
-            turn.started()
-            with opened:
-                if not waits:
-                    return status(opened)
-                folder = to and to / member.stack
-                return wait(opened, folder, pull=not detach, for_as_long_as=lambda: not detach or turns.any_unstarted)
 
-    for member, values in members.items():
-        detail = " ".join(
-            f"{key}={'[secret]' if is_credential(key, value) else value}" for key, value in values.items()
-        )
-        queued = RunStatus(name=member.machine, stack=member.stack, state=RunState.STARTING, detail=detail)
-        context.reporter.about(member.stack).emit(RunChanged(text="queued", status=queued))
-    return statuses(for_each_member(context, list(members), run_member, parallel or DEFAULT_PARALLEL))
-
-
-def _shared_changes(context: Context, job: ResolvedJob, *, has_own_env: bool) -> tuple[dict[str, Any], dict[str, str]]:
-    """What every member lays over its own stack's settings, and the variables that they all have."""
-    project, env = context.project, job.settings.job.env
-    # A member's variables are saved in clear, so those that the stack keeps encrypted become secrets.
-    encrypted = set() if has_own_env else project.encrypted_in(job.name.stack, "runEnv")
-    secrets = job.settings.job.secrets | {key: value for key, value in env.items() if key in encrypted}
-    shared = {**project.own_as_changes(job.name.stack), **job.changes, "secrets": secrets or None}
-    return shared, {key: value for key, value in env.items() if key not in encrypted}
-
-
-def _resolve_the_code(context: Context, settings: Settings, shared: dict[str, Any]) -> Reuse:
-    """Sets `ref` to a commit, so that a push in the middle of the sweep does not give its members different code."""
-    if settings.job.snapshot or not (settings.repo or settings.repo_auth == "upload"):
-        return Reuse(None)
-    shared["sync"] = "false"
+    for member in members_of(each):
+        stack = parse_stack(f"{name.stack}-{member.number}", name.prefix)
+        detail = " ".join(f"{key}={shown_value(key, value)}" for key, value in member.env.items())
+        queued = RunStatus(name=stack.machine, stack=stack.stack, state=RunState.STARTING, detail=detail)
+        reporter.emit(RunChanged(text="queued", stack=stack.stack, status=queued))
     try:
-        commit, is_a_ref = commit_to_run(settings, context.project.folder)
+        return as_runs(make(context.reporting_to(Reporter(hear)), plan, detach=detach))
     except GpuladderError as error:
-        if isinstance(error, CouldNotAskError) or "repository" in settings.skip_checks:
-            return Reuse(None)
+        error.result = as_runs(error.result) if isinstance(error.result, MakeReport) else error.result
         raise
-    if is_a_ref:
-        shared["ref"] = commit
-    return Reuse(commit)
 
 
-class _Turns:
-    """A member that finds no capacity, or the burn cap full, tries again whenever another has ended."""
+def finish_sweep(context: Context, journal: Journal, to: Path | None, cancelled: Sequence[str] = ()) -> None:
+    """Waits for the members that are left, or cancels those of these jobs. Their runs then tell the rest."""
 
-    def __init__(self, members: int) -> None:
-        self._changed = threading.Condition()
-        self._unstarted, self._busy, self._ended = members, 0, 0
-        self._local = threading.local()
+    def hear(event: Event) -> None:
+        if not isinstance(event, JobChanged):
+            context.reporter.emit(event)
 
-    @property
-    def any_unstarted(self) -> bool:
-        return self._unstarted > 0
-
-    @contextmanager
-    def taken(self) -> Iterator[Self]:
-        with self._changed:
-            self._busy += 1
-            self._local.seen, self._local.started = self._ended, False
-        try:
-            yield self
-        finally:
-            with self._changed:
-                self._busy -= 1
-                self._ended += self._local.started
-                self._unstarted -= not self._local.started
-                self._changed.notify_all()
-
-    def started(self) -> None:
-        with self._changed:
-            self._local.started = True
-            self._unstarted -= 1
-
-    def wait_for_room(self) -> bool:
-        """False where no other member is left that could make any."""
-        with self._changed:
-            self._busy -= 1
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: self._ended > self._local.seen or not self._busy)
-            self._busy += 1
-            has_room, self._local.seen = self._ended > self._local.seen, self._ended
-            return bool(has_room)
+    quiet = context.reporting_to(Reporter(hear))
+    try:
+        if cancelled:
+            cancel(quiet, journal, cancelled)
+        else:
+            wait(quiet, journal, to and to.expanduser().absolute())
+    except GpuladderError as error:
+        error.result = None
+        raise

@@ -134,6 +134,7 @@ def _finish(opened: OpenRun, observed: RunObservation, log: RunLog, to: Path | N
     on_disk = is_done and not run.is_saved and (bool(observed.live) or opened.has_readable_disk(observed.machine_state))
     from_store = is_done and bool(run.results) and not (run.current and run.current.pulled)
     is_carried = is_done and not run.is_saved and opened.files_here.has_checkpoint()
+    pull = pull and not run.is_replaced
     if pull and run.any_attempt_started and (on_disk or from_store or is_carried or ending_is_on_the_disk(observed)):
         status = pull_run(opened, observed, (), to, log, tidy=True).run
         assert status is not None

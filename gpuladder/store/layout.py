@@ -16,6 +16,8 @@ SEALED_SECRETS = "secrets.sealed"
 GUARD_PASSED = "guard-passed.json"
 CHECKPOINTS = "checkpoints"
 BLOCKS = "blocks"
+KEYS = "/keys"
+CARRIED_FROM = "earlier"
 # A larger file of an input lies in pieces of this size, so that its upload can go on after a break.
 PIECE_BYTES = 16 << 20
 
@@ -35,6 +37,15 @@ def piece(sha256: str, number: int) -> str:
 def uploaded(listing: str) -> str:
     """An empty file, written once the store has all the content that the list with this hash names."""
     return f"/inputs/{listing}"
+
+
+def key_entry(key: str, number: int) -> str:
+    return f"{KEYS}/{key}/{number:06}.json"
+
+
+def carried_from(run_id: str) -> str:
+    """In the store on a machine: what a client has brought there of a run that this one continues."""
+    return f"{CARRIED_FROM}/{run_id}"
 
 
 def reached(attempt: int) -> str:
@@ -81,8 +92,7 @@ def so_far_index(attempt: int) -> str:
 
 def latest_record(store: Store) -> AttemptRecord | None:
     """The manifest's if there is one, and otherwise the last that the machine has reported."""
-    attempts = [int(found[1]) for name in store.children() if (found := re.fullmatch(r"attempt-(\d+)", name))]
-    for attempt in sorted(attempts, reverse=True):
+    for attempt in _attempts_newest_first(store):
         if written := store.get(manifest(attempt)):
             return Manifest.from_json(written).record
         reports = store.children(folder := f"attempt-{attempt}/status")
@@ -90,3 +100,14 @@ def latest_record(store: Store) -> AttemptRecord | None:
         if written := store.get(f"{folder}/{max(reports)}" if reports else f"{folder}.json"):
             return from_document(AttemptRecord, json.loads(written))
     return None
+
+
+def latest_manifest(store: Store) -> Manifest | None:
+    """Of the run's last attempt. None while that has not ended."""
+    attempts = _attempts_newest_first(store)
+    return Manifest.from_json(written) if attempts and (written := store.get(manifest(attempts[0]))) else None
+
+
+def _attempts_newest_first(store: Store) -> list[int]:
+    found = (re.fullmatch(r"attempt-(\d+)", name) for name in store.children())
+    return sorted((int(it[1]) for it in found if it), reverse=True)

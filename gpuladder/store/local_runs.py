@@ -41,7 +41,7 @@ class LocalRunFiles:
 
     def keep_outputs(self, source: Path, manifest: Manifest) -> bool:
         """Copies the files that were pulled to that folder. Returns False if they would leave the disk too full."""
-        new = {file.sha256: file for file in manifest.files if not (self._content / file.sha256).exists()}
+        new = {file.sha256: file for file in manifest.files if not self._has_whole(file.sha256)}
         size = sum(file.size for file in new.values())
         if size > _SMALL_BYTES and shutil.disk_usage(self.folder).free - size < max(size, _SPARE_BYTES):
             return False
@@ -62,6 +62,11 @@ class LocalRunFiles:
         (path := self.folder / layout.manifest(manifest.record.attempt)).parent.mkdir(exist_ok=True)
         write_private(path, to_json(manifest))
         return True
+
+    def _has_whole(self, sha256: str) -> bool:
+        with suppress(FileNotFoundError), (self._content / sha256).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+        return False
 
     def log(self, attempt: int) -> Path:
         return self.folder / f"attempt-{attempt}.log"

@@ -32,9 +32,18 @@ class Store:
     Every method raises StoreError, and threads may share one."""
 
     def __init__(
-        self, access: StoreAccess, prefix: str, *, silent_seconds: float = 120, token_of: TokenSource = token_of_this_vm
+        self,
+        access: StoreAccess,
+        prefix: str,
+        *,
+        silent_seconds: float = 120,
+        token_of: TokenSource = token_of_this_vm,
+        keeps_names: bool = False,
     ) -> None:
-        """`silent_seconds` is how long one request may go unanswered. `token_of` serves a store that has no key."""
+        """`silent_seconds` is how long one request may go unanswered. `token_of` serves a store that has no key.
+
+        `keeps_names` is for a bucket that other programs read, whose keys are never percent-encoded."""
+        self._keeps_names = keeps_names
         self.url, self._access, self._prefix = f"{access.url.rstrip('/')}/{prefix}".rstrip("/"), access, prefix
         # Called whenever some data has been moved, with a text that names the place reached.
         self.on_progress: Callable[[str], object] = lambda _: None
@@ -135,6 +144,15 @@ class Store:
         except NotInStoreError:
             return None
 
+    def version_of(self, key: str) -> tuple[int, str] | None:
+        """Its size, and a text that changes whenever it is written. None if there is no such file."""
+        try:
+            with as_store_errors(self._access):
+                found = self._store.head(self._path(key))
+        except NotInStoreError:
+            return None
+        return int(found["size"]), str(found["e_tag"])
+
     def sizes_below(self, key: str) -> Iterator[tuple[str, int]]:
         """Of every file, however deep, by its key from the store's top."""
         with as_store_errors(self._access):
@@ -202,7 +220,8 @@ class Store:
         return stored.hexdigest() == sha256
 
     def _path(self, key: str) -> str:
-        return as_stored(key if key.startswith("/") else f"{self._prefix}/{key}")
+        path = key if key.startswith("/") else f"{self._prefix}/{key}"
+        return path.strip("/") if self._keeps_names else as_stored(path)
 
 
 def as_stored(key: str) -> str:

@@ -41,6 +41,8 @@ class InputAnswers:
         if listings := [pin.listing for pin in order.pins if not cache.has_listing(pin)]:
             self._frame(to_json({"listings": listings}))
             return
+        for pin in order.pins:
+            cache.take_from_working_folders(pin)
         files, lacking = {}, {pin: bytes_lacking(cache, pin) for pin in order.pins if pin.path in order.sources}
         for pin in (it for it in order.pins if it.path not in order.sources):
             wanted = [(at, resumes_at(cache, file), file.size) for at, file in cache.missing(pin)]

@@ -17,6 +17,7 @@ from typing import IO
 
 from gpuladder.agent.folder import RunFolder, read_if_there, replace_file, waiting_for_lock
 from gpuladder.agent.input_order import InputOrder
+from gpuladder.core.job_keys import UPSTREAM_PATH
 from gpuladder.core.pinned_inputs import UNKNOWN_SIZE, ListedFile, PinnedInput, files_in
 
 # The cache gives way once less than this is free, or less than a tenth of a small disk.
@@ -81,6 +82,19 @@ class InputCache:
                 yield position, file
         if not seen:
             self._whole_mark(pin.listing).touch()
+
+    def take_from_working_folders(self, pin: PinnedInput) -> None:
+        """An earlier run here may have left the outputs that the next one needs. Each is held to its hash."""
+        notes = self._workspace.glob(".gpuladder/folders/*.installed")
+        folders = [self._workspace / note.stem for note in notes] if pin.path == UPSTREAM_PATH else []
+        for _, file in list(self.missing(pin)) if folders else ():
+            for path in (folder / file.name for folder in folders):
+                with suppress(OSError):
+                    if path.is_file() and path.stat().st_size == file.size and not self.has(file):
+                        shutil.copyfile(path, draft := self.draft())
+                        with Path(draft).open("rb") as copy:
+                            if hashlib.file_digest(copy, "sha256").hexdigest() == file.id:
+                                self.add(draft, file)
 
     def forget_what_is_whole(self) -> None:
         for mark in self._lists.glob("*.whole"):

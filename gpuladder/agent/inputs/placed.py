@@ -53,7 +53,7 @@ class Placed:
             link.symlink_to(root)
         if root.is_relative_to(top := workspace.resolve()):
             # By this list and its time, the check before a deletion tells a person's edits from inputs.
-            place = f"./{root.relative_to(top)}"
+            place = f"./{root.relative_to(top)}".removesuffix("/.")
             names = "".join(f"{place}/{name}\0" if name else f"{place}\0" for name in self.names)
             replace_file(link.with_suffix(".names"), os.fsencode(names))
 

@@ -18,6 +18,7 @@ from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.placed import Placed
+from gpuladder.core.job_keys import UPSTREAM_PATH
 from gpuladder.core.pinned_inputs import ListedFile, PinnedInput, code_covered_by, is_a_safe_name
 from gpuladder.store.workers import for_each
 
@@ -28,6 +29,8 @@ _END_SLACK_SECONDS = 1
 
 
 def root_of(folder: Path, path: str) -> Path:
+    if path == UPSTREAM_PATH:
+        return folder
     typed = folder / (Path.home() / path[2:] if path.startswith("~") else path)
     return typed.parent.resolve() / typed.name
 
@@ -48,14 +51,14 @@ class Place:
         """Their paths from the working folder."""
         place = str(self._root.relative_to(self._folder)) if self._is_inside else ""
         if place:
-            yield from (f"{place}/{it}".removesuffix("/") for it in self._untouched)
+            yield from (f"{place}/{it}".removeprefix("./").removesuffix("/") for it in self._untouched)
 
     def is_as_wanted(self) -> bool:
         return self._placed.listing == self._pin.listing and len(self._untouched) == len(self._placed.names)
 
     def check(self, code: Collection[str]) -> None:
         pin, ours = self._pin, (self._folder, self._workspace.resolve() / ".gpuladder", Path.home() / ".gpuladder")
-        if any(it.is_relative_to(self._root) for it in ours):
+        if pin.path != UPSTREAM_PATH and any(it.is_relative_to(self._root) for it in ours):
             raise InputError(pin, "would cover the code. Give it a path of its own")
         if not (self._is_inside or pin.is_outside):
             raise InputError(pin, "is to go below a link that leads out of the working folder")
@@ -226,7 +229,7 @@ class Place:
         placed.save(self._workspace, self._root)
 
     def _keep_out_of_git(self) -> None:
-        if self._is_inside and (self._folder / ".git").is_dir():
+        if self._is_inside and self._root != self._folder and (self._folder / ".git").is_dir():
             escaped = re.sub(r"[][*?\\ !#]", r"\\\g<0>", self._below_the_folder)
             line, excluded = os.fsencode("/" + re.sub(r"[\r\n]", "?", escaped)), self._folder / ".git/info/exclude"
             if line not in read_if_there(excluded).splitlines():

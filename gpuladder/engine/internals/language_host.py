@@ -1,6 +1,6 @@
 """How the engine runs a Python program, and how the program can reach the plugins beside it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
@@ -33,3 +33,9 @@ def kill_command_plugin(is_peer: Callable[[str, int], bool], before_kill: Callab
                 child.kill()
                 return True
     return False
+
+
+def forget_the_stacks_config(environ: MutableMapping[str, str]) -> None:
+    """The engine hands it over in variables, which would reach the programs of the stacks that this one brings up."""
+    for name in ("PULUMI_CONFIG", "PULUMI_CONFIG_SECRET_KEYS"):
+        environ.pop(name, None)

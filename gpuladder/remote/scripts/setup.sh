@@ -127,6 +127,7 @@ calls=$(printf %s "$command" | "$(any_python)" -ISc "$chooser" "$subfolder" "$in
 [[ -z $in_the_image || ! $calls =~ install_one\ (conda|pixi) ]] || get_micromamba
 where_the_command_runs install_environment "$calls" "$python" "$micromamba_url" "$has_gpus"
 if [[ -n $command ]]; then
+  [[ $command != 'micromamba --version' ]] || get_micromamba
   [[ $command != *'-m pip'* || ! -x .venv/bin/pip ]] || as_user 'pip --version'
   # For a script that makes an environment where there is one already.
   UV_VENV_CLEAR=1 as_user "$command"

@@ -10,7 +10,7 @@
 #   leave_word KEY TEXT  only if `end` cannot delete: tells the cloud what was found, for whoever deletes it later
 # It may also set `stop_erases`, for a machine whose workspace would not outlive a stop.
 : "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
-: "${await_run:?}" "${has_gpus?}" "${ceiling:?}" "${work_script:?}"
+: "${await_run:?}" "${has_gpus?}" "${ceiling:?}" "${cutoff:?}" "${work_script:?}"
 # However short the grace, a run gets this long after expiry to be saved, and a client this long after a boot to pull.
 LEAST_SECONDS=120
 # An agent that has died this often will not finish.
@@ -202,18 +202,26 @@ awaits_client() {
   [[ -n $was_kept ]] && ((now - booted < LEAST_SECONDS))
 }
 
+# `maxCost` pays for no more. That does not hold for a machine that somebody has extended, or started again since.
+has_cutoff() {
+  ((booted < cutoff && expires < cutoff))
+}
+
 # The agent cuts a pause short by writing to the pipe.
 pause() {
+  local seconds=$tick
+  ! has_cutoff || ((cutoff <= now || cutoff - now >= tick)) || seconds=$((cutoff - now))
   as_login bash --norc -c '
     cd && { [[ -p .gpuladder/wake ]] || mkfifo .gpuladder/wake; } && exec <>.gpuladder/wake || exec sleep "$1"
     read -rt "$1"
-  ' pause "$tick" 2>/dev/null &
+  ' pause "$seconds" 2>/dev/null &
   wait $!
 }
 
 # The grace also follows each boot, so that a resumed machine can be given its new deadline.
 overdue() {
   local wait=$grace
+  has_cutoff && ((now >= cutoff)) && return 0
   [[ $phase != live && $phase_at_boot != unsaved ]] || wait=$((grace > LEAST_SECONDS ? grace : LEAST_SECONDS))
   ((now >= (expires > booted ? expires : booted) + wait))
 }

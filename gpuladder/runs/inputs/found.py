@@ -28,6 +28,8 @@ class Keys:
     variables: Mapping[str, str] = field(repr=False)
     results: StoreAccess | None
     project: Path
+    # Whether the bucket is written to as well. It may then be empty.
+    is_for_a_mount: bool = False
 
 
 def id_of_a_version(*parts: object) -> str:

@@ -1,6 +1,7 @@
 """An input at s3:// or gs://. Each of its files is pinned by its ETag."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from gpuladder.runs.inputs.found import Found, Keys, as_ours, id_of_a_version
 from gpuladder.store.access import StoreAccess
 from gpuladder.store.bucket_region import in_its_region
 from gpuladder.store.errors import StoreError
+from gpuladder.store.objects import Store
 from gpuladder.store.opening import impersonated_token
 from gpuladder.store.sources import BucketReader
 
@@ -26,6 +28,8 @@ def find_in_bucket(typed: str, keys: Keys, earlier: InputSource | None = None) -
     refusal = None
     for source in (*filter(None, [earlier]), *_ways_in(bucket_address(typed), keys)):
         try:
+            if keys.is_for_a_mount:
+                return Found(_files_of_a_mount(source), source)
             return Found(files := _files_of(source), source, "" if files[0].name else files[0].version)
         except StoreError as error:
             if not error.denied and not refusal:
@@ -63,6 +67,15 @@ def _ways_in(address: BucketAddress, keys: Keys) -> Iterator[InputSource]:
             seen.append(options)
             access = in_its_region(StoreAccess(address.url, options), url)
             yield InputSource(Protocol.BUCKET, address.url, address.key, access.options)
+
+
+def _files_of_a_mount(source: InputSource) -> list[ListedFile]:
+    store = Store(StoreAccess(source.url, source.options), source.prefix, keeps_names=True, token_of=impersonated_token)
+    is_empty = not store.children()
+    store.put(probe := f".gpuladder-check-{secrets.token_hex(8)}", b"")
+    if not store.discard(probe):
+        raise StoreError("its key may not delete a file, as a mount can", denied=True)
+    return [] if is_empty else _files_of(source)
 
 
 def _files_of(source: InputSource) -> list[ListedFile]:

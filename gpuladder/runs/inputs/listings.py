@@ -63,6 +63,24 @@ class Listings:
         with self.path_of(pin).open("rb") as lines:
             yield from files_in(lines)
 
+    def files_by_hash(self, sha256: str) -> list[ListedFile] | None:
+        """None if no store has a list with that hash."""
+        if not self.has(sha256) and self._results:
+            with store_errors_as_ours():
+                self._write([self._results.get(layout.content(sha256)) or b""])
+        if not self.has(sha256):
+            return None
+        with (self.content / sha256).open("rb") as lines:
+            return list(files_in(lines))
+
+    def add_content(self, content: bytes) -> str:
+        """Of a file that no run has written. Returns its SHA-256."""
+        sha256 = self._write([content])
+        if self._results:
+            with store_errors_as_ours():
+                self._results.put(layout.content(sha256), content)
+        return sha256
+
     def _write(self, pieces: Iterable[bytes]) -> str:
         self.content.mkdir(parents=True, exist_ok=True)
         digest, draft = hashlib.sha256(), self.content / f".draft-{threading.get_native_id()}"

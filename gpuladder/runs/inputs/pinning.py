@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,11 +38,27 @@ class PinnedInputs:
 
 def pin_inputs(context: Context, settings: Settings, code: Path) -> PinnedInputs:
     """`settings` has the run's code, and the values of its secrets."""
-    if not (inputs := settings.job.inputs):
+    if not settings.job.inputs:
         return PinnedInputs()
-    project, subfolder = context.project.folder, settings.job.subfolder
-    top, names = _code_of(settings, project, code)
-    keys, wanted = keys_for(context, settings), {}
+    keys = keys_for(context, settings)
+    return pin_beside(
+        *code_of(settings, context.project.folder, code),
+        settings,
+        context.project.folder,
+        lambda path, source: pin_one(context, path, source, keys),
+    )
+
+
+def pin_beside(
+    top: Path | None,
+    names: Collection[str],
+    settings: Settings,
+    project: Path,
+    pin: Callable[[str, str], tuple[PinnedInput, InputSource | None]],
+) -> PinnedInputs:
+    """For code that comes from the folder `top`, and has files of these names."""
+    inputs, subfolder = settings.job.inputs, settings.job.subfolder
+    wanted = {}
     for typed, source in inputs.items():
         path = typed if typed.startswith(("/", "~")) else posixpath.normpath(f"{subfolder}/{typed}")
         source = local_path(source, project) if kind_of(source) == InputKind.LOCAL else source
@@ -52,10 +68,10 @@ def pin_inputs(context: Context, settings: Settings, code: Path) -> PinnedInputs
                 f"The {label_of(path, shown(source))} would cover {name!r} of the code. Give it a path of its own, as "
                 "in --input PATH=SOURCE."
             )
-    pinning = {path: in_background(partial(pin_one, context, path, it[0], keys)) for path, it in wanted.items()}
+    pinning = {path: in_background(partial(pin, path, it[0])) for path, it in wanted.items()}
     found = {path: future.result() for path, future in pinning.items()}
     return PinnedInputs(
-        tuple(replace(pin, is_in_place=wanted[path][1]) for path, (pin, _) in found.items()),
+        tuple(replace(it, is_in_place=wanted[path][1]) for path, (it, _) in found.items()),
         {path: source for path, (_, source) in found.items() if source},
     )
 
@@ -151,7 +167,7 @@ def _naming(label: str, after: str = "") -> Iterator[None]:
         raise
 
 
-def _code_of(settings: Settings, project: Path, typed_in: Path) -> tuple[Path | None, list[str]]:
+def code_of(settings: Settings, project: Path, typed_in: Path) -> tuple[Path | None, list[str]]:
     """The folder that the code comes from, and its files, as far as this computer knows. The machine looks again."""
     folder = (project / Path(settings.upload_from).expanduser()).resolve()
     if settings.job.snapshot:

@@ -1,0 +1,1 @@
+"""SkyPilot's task files, read with the meaning that SkyPilot gives them."""
