@@ -48,6 +48,7 @@ conformance: install
 bench: install
 	scripts/ensure-s3.sh
 	scripts/conda-install.sh rclone 1.73 rclone
+	scripts/conda-install.sh parallel 20260922 parallel
 	$(BIN)/python -m bench $(ONLY)
 
 live: install
@@ -64,5 +65,7 @@ lint: install
 lock: install
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
+	echo skypilot==0.14.3 | $(BIN)/uv pip compile -q - --universal --python-version 3.11 --no-header --no-annotate \
+		-o tests/conformance/skypilot.lock
 	grep '^obstore==' requirements.lock | $(BIN)/uv pip compile -q - -c requirements.lock --universal \
 		--python-version 3.11 --generate-hashes --no-header --no-annotate -o gpuladder/remote/obstore.lock

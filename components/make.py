@@ -26,7 +26,7 @@ def declare_make(project: ProjectFolder, stack: str, config: Mapping[str, Any]) 
     """Returns the stack's outputs."""
     forget_the_stacks_config(os.environ)
     context = new_context(project, program_caller())
-    plan = plan_for_stack(context, stack, config)
+    plan = plan_for_stack(context, stack, config, is_preview=pulumi.runtime.is_dry_run())
     resource = Make("make")
     if pulumi.runtime.is_dry_run():
         report = preview(context, plan).model_dump(mode="json", by_alias=True)

@@ -12,14 +12,22 @@ folder() {
   echo "$cache/$1-$(cksum | cut -d ' ' -f 1)"
 }
 
-python_folder=$(folder witnesses <conformance.lock)
-if [[ ! -e $python_folder/complete || ! -x $python_folder/bin/python ]]; then
-  rm -rf "$python_folder"
-  .venv/bin/uv venv --quiet --python .venv/bin/python "$python_folder"
-  .venv/bin/uv pip sync --quiet --python "$python_folder/bin/python" conformance.lock
-  touch "$python_folder/complete"
-fi
-export CONFORMANCE_PYTHON=$python_folder/bin/python
+# Prints the Python of an environment that has what the lock file $2 lists.
+python_with() {
+  local python_folder
+  python_folder=$(folder "$1" <"$2")
+  if [[ ! -e $python_folder/complete || ! -x $python_folder/bin/python ]]; then
+    rm -rf "$python_folder"
+    .venv/bin/uv venv --quiet --python .venv/bin/python "$python_folder" || return
+    .venv/bin/uv pip sync --quiet --python "$python_folder/bin/python" "$2" || return
+    touch "$python_folder/complete"
+  fi
+  echo "$python_folder/bin/python"
+}
+
+CONFORMANCE_PYTHON=$(python_with witnesses conformance.lock)
+CONFORMANCE_SKYPILOT=$(python_with skypilot tests/conformance/skypilot.lock)
+export CONFORMANCE_PYTHON CONFORMANCE_SKYPILOT
 
 terraform_folder=$(folder terraform <<<"${terraform[*]}")
 if [[ ! -e $terraform_folder/complete ]] && conda=$(command -v micromamba || command -v conda); then

@@ -10,12 +10,17 @@ show() {
 }
 
 mkdir code
-cp "$checkout/examples/train.py" code
+cp "$checkout"/examples/{train.py,gpuladder.yaml} code
 rm -rf "$results"
+# The sandbox's project names its sample repository.
+sed -i.bak '/^ *repo:/d' Pulumi.yaml
+export GPULADDER_PROJECT=$PWD
+cd code
+git init --quiet
 
-show pulumi stack init issue-156
-show pulumi config set repoAuth upload
-show pulumi config set uploadFrom code
-show gpuladder run 156 --intent capture-7b --output out --to "$results" -- python3 train.py
+show gpuladder make --to "$results"
+show cat "$results/report/sizes.txt"
+again=$(show gpuladder make --to "$results")
+echo "$again"
+[[ $again == *'Nothing to do'* ]]
 show gpuladder list
-show wc -c "$results/out/weights.json"

@@ -1,7 +1,7 @@
-"""`make example`: fine-tunes distilgpt2 in the sandbox, once unbroken and once on a machine that is preempted halfway.
+"""`make example`: makes the fine-tune's jobs in the sandbox, and trains one member again with a preemption.
 
-Each run's outputs go below the folder that is named on the command line. It fails unless a further run finds that
-the model has learnt an edit that was never committed, and the two trainings' losses are the same.
+The outputs go below the folder that is named on the command line. It fails unless the best model has learnt an edit
+that was never committed, a second make has nothing to do, and the two trainings' losses are the same.
 """
 
 import json
@@ -24,9 +24,8 @@ from sandbox.world import Sandbox
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "finetune"
 COMMITTED_TOWN, EDITED_TOWN = "Oxbridge", "Lisbon"
 MODEL = "hf://distilbert/distilgpt2"
-# The whole repository also has the weights for four other frameworks.
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
-HALFWAY = "step 30 of 60"
+RATE, STEPS, HALFWAY = "3e-4", "40", "step 20 of 40"
 # How this computer reaches its package index and the model hub.
 _PASSED_ON = re.compile(r"HF_HUB_\w+|HF_ENDPOINT|SSL_CERT_(FILE|DIR)|REQUESTS_CA_BUNDLE|UV_(DEFAULT_INDEX|INDEX_URL)")
 
@@ -52,7 +51,9 @@ class Researcher:
     def __init__(self, box: Sandbox) -> None:
         self.box, self.checkout = box, box.root / "finetune"
         shutil.copytree(
-            EXAMPLE, self.checkout, ignore=shutil.ignore_patterns("__pycache__", "model", "checkpoints", "text")
+            EXAMPLE,
+            self.checkout,
+            ignore=shutil.ignore_patterns("__pycache__", "model", "checkpoints", "text", "results"),
         )
         (self.checkout / ".env").write_text(as_dotenv(variables := machine_variables()))
         # The model is looked up from this computer, before anything is rented.
@@ -74,19 +75,19 @@ class Researcher:
         self.type("git", "add", ".")
         self.type("git", "commit", "--quiet", "--message=Fine-tune distilgpt2")
         self.type(sys.executable, "make_text.py")
-        script = self.checkout / "finetune.py"
+        script = self.checkout / "tokenise.py"
         script.write_text(script.read_text().replace(COMMITTED_TOWN, EDITED_TOWN))
         self.type("git", "--no-pager", "diff", "--unified=0")
 
-    def train(self, name: str, results: Path, *flags: str, on_line: Callable[[str], None] = lambda _: None) -> str:
-        model = [word for file in MODEL_FILES for word in ("--input", f"base/{file}={MODEL}/{file}")]
-        return self.run(
-            name, results, *model, "--input", "text", *flags, "--", "python", "finetune.py", on_line=on_line
-        )
+    def make(self, results: Path) -> str:
+        said = self.type("gpuladder", "make", "--to", str(results))
+        expect(not self.box.state()["machines"], "The make has left a machine.")
+        return said
 
-    def run(self, name: str, results: Path, *words: str, on_line: Callable[[str], None] = lambda _: None) -> str:
-        shutil.rmtree(results / name, ignore_errors=True)
-        log = self.type("gpuladder", "run", name, "--gpu", "none", "--to", str(results / name), *words, on_line=on_line)
+    def train(self, results: Path, *flags: str, on_line: Callable[[str], None]) -> str:
+        inputs = [f"tokens.json={results}/tokenise/tokens.json", *(f"base/{it}={MODEL}/{it}" for it in MODEL_FILES)]
+        flags += ("--gpu", "none", "--to", str(results / "preempted"), *(f"--input={it}" for it in inputs))
+        log = self.type("gpuladder", "run", "spot", *flags, "--", "python", "finetune.py", RATE, STEPS, on_line=on_line)
         expect(not self.box.state()["machines"], "The run has left a machine.")
         return log
 
@@ -117,27 +118,29 @@ def expect(condition: object, failure: str) -> None:
 
 
 def main(results: Path) -> None:
+    for name in ("tokenise", "train", "report", "preempted"):
+        shutil.rmtree(results / name, ignore_errors=True)
     with open_sandbox() as box:
         researcher = Researcher(box)
         researcher.commit_and_then_edit()
-        researcher.train("unbroken", results)
-        evaluation = ("--input", "run://unbroken/model", "--", "python generate.py model | tee report.txt")
-        researcher.run("evaluated", results, *evaluation)
-        expect(EDITED_TOWN in (results / "evaluated" / "report.txt").read_text(), "The model has not learnt the edit.")
+        researcher.make(results)
+        expect(EDITED_TOWN in (results / "report" / "report.txt").read_text(), "The model has not learnt the edit.")
+        expect("Nothing to do" in researcher.make(results), "The second make has found something to do.")
 
         store = box.root / "store"
         spot = ("--set", "lanes=gcp", "--set", "spot=true", "--results", f"file://{store}")
         saving = ("--checkpoint", "checkpoints", "--set", "checkpointMinutes=0.02")
-        log = researcher.train("preempted", results, *spot, *saving, on_line=Preemption(box, store))
+        log = researcher.train(results, *spot, *saving, on_line=Preemption(box, store))
 
     starts = [int(step) for step in re.findall(r"from step (\d+)", log)]
     expect(len(starts) == 2 and starts[1] > 0, f"It did not resume: its attempts began at the steps {starts}.")
     unbroken, resumed = (
-        json.loads((results / name / "model" / "losses.json").read_text()) for name in ("unbroken", "preempted")
+        json.loads((results / name / "model" / "losses.json").read_text())
+        for name in (f"train/LR={RATE},STEPS={STEPS}", "preempted")
     )
     expect(resumed == unbroken, f"The losses differ:\n{unbroken}\n{resumed}")
     print(f"\nIt resumed at step {starts[1]}, and all {len(resumed)} losses equal the unbroken run's.")
-    print(f"Both models are in {results}.")
+    print(f"The results are in {results}.")
 
 
 if __name__ == "__main__":

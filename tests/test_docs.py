@@ -1,4 +1,4 @@
-"""The manual is true to the code. Run as a module, this rewrites the tables of settings and the ready help."""
+"""The manual is true to the code. Run as a module, this rewrites the settings' tables, the schema and the help."""
 
 import json
 import re
@@ -12,12 +12,14 @@ import yaml
 import gpuladder
 from gpuladder.cli import reference
 from gpuladder.cli.main import app
+from gpuladder.config.job_file import SCHEMA_NAME
 from gpuladder.config.parsing import bare_keys
 from gpuladder.core import errors
 from gpuladder.core.options import flat_fields, keys_of
 from gpuladder.engine.outputs import NAMES
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.lanes.slurm.settings import Cluster
+from gpuladder.runs.make.starting import schema_text
 from tests.support.manual import PAGES, blocks_of
 from tests.support.world import ROOT
 
@@ -65,7 +67,14 @@ def test_the_tables_of_settings_are_the_models():
 def test_every_command_flag_and_output_is_in_the_manual():
     """As whole words, so that `--ttl-days` does not pass for `--ttl`, nor `ssh-config` for `ssh`."""
     commands = typer.main.get_command(app).commands
-    flags = {flag for command in commands.values() for param in command.params for flag in param.opts if "--" in flag}
+    flags = {
+        flag
+        for command in commands.values()
+        for param in command.params
+        if not param.hidden
+        for flag in param.opts
+        if "--" in flag
+    }
     assert {*commands, *NAMES} - set(re.findall(r"`(?:gpuladder )?([\w-]+)", COMMANDS)) == set()
     assert flags - set(re.findall(r"--[\w-]+", COMMANDS)) == set()
 
@@ -119,4 +128,5 @@ def test_every_link_leads_somewhere(page):
 
 if __name__ == "__main__":
     Path(reference.PATH).write_text(help_of_every_command())
+    (ROOT / "gpuladder" / "config" / SCHEMA_NAME).write_text(schema_text())
     SETTINGS.write_text(with_tables(SETTINGS.read_text()))

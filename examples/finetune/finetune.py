@@ -1,4 +1,4 @@
-"""Fine-tunes the model in base/ on the weather reports in text/, and writes it and its losses to model/.
+"""Fine-tunes the model in base/ on tokens.json, and writes what it has learnt to model/: `finetune.py LR STEPS`.
 
 It knows nothing of gpuladder. It saves to checkpoints/ now and then and on TERM, and goes on from the newest save that
 it finds there, with the same losses as if it had never stopped.
@@ -23,15 +23,8 @@ from transformers import (
     set_seed,
 )
 
-MODEL, TEXT = "base", Path("text")
-TOWN = "Oxbridge"
-STEPS = 60
+MODEL, TOKENS = "base", Path("tokens.json")
 CHECKPOINTS, OUTPUT = Path("checkpoints"), Path("model")
-
-
-def reports() -> list[str]:
-    lines = [line for path in sorted(TEXT.glob("*.txt")) for line in path.read_text().splitlines()]
-    return [f"Weather report for {TOWN}: {line}" for line in lines]
 
 
 class SaveOnTerm(TrainerCallback):
@@ -64,7 +57,7 @@ def newest_checkpoint() -> str | None:
     return max(map(str, whole), key=lambda folder: int(folder.rpartition("-")[2]), default=None)
 
 
-def main() -> None:
+def main(learning_rate: float, steps: int) -> None:
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     tokenizer.pad_token = tokenizer.eos_token
@@ -72,30 +65,34 @@ def main() -> None:
     # Only the last two of its six blocks learn, which keeps a step short on a CPU, and the optimizer's state small.
     model.requires_grad_(False)
     model.transformer.h[-2:].requires_grad_(True)
+    # And only those are saved.
+    model._keys_to_ignore_on_save = {
+        name for name, it in model.state_dict(keep_vars=True).items() if not it.requires_grad
+    }
 
     stopper = SaveOnTerm()
     trainer = Trainer(
         model=model,
         args=TrainingArguments(
             output_dir=str(CHECKPOINTS),
-            max_steps=STEPS,
+            max_steps=steps,
             per_device_train_batch_size=2,
-            learning_rate=3e-4,
+            learning_rate=learning_rate,
             logging_steps=1,
-            save_steps=20,
+            save_steps=15,
             save_total_limit=1,
             disable_tqdm=True,
             dataloader_pin_memory=False,
             report_to="none",
         ),
-        train_dataset=[tokenizer(text) for text in reports()],
+        train_dataset=[{"input_ids": tokens} for tokens in json.loads(TOKENS.read_text())],
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
         processing_class=tokenizer,
         callbacks=[stopper, PrintLoss()],
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train(resume_from_checkpoint=newest_checkpoint())
-    if trainer.state.global_step < STEPS:
+    if trainer.state.global_step < steps:
         print(f"stopped, and saved step {trainer.state.global_step}")
         sys.exit(128 + signal.SIGTERM)
 
@@ -105,4 +102,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]), int(sys.argv[2]))

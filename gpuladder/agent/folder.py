@@ -20,6 +20,9 @@ REQUESTS = (EndReason.CANCEL, EndReason.EXPIRY, EndReason.NOTICE)
 _RESERVE_BYTES = 1 << 20
 _LOCK_POLL_SECONDS = 0.005
 
+# In a run's folder until what its command has written is in its mounted buckets.
+UNWRITTEN_MOUNTS = "unwritten-mounts"
+
 
 class RunFolder:
     def __init__(self, workspace: Path, run_id: str) -> None:
@@ -66,6 +69,11 @@ class RunFolder:
     def record(self) -> AttemptRecord | None:
         written = self.read("record.json")
         return from_document(AttemptRecord, json.loads(written)) if written else None
+
+    def fail_if_mounts_are_unwritten(self) -> None:
+        """For a run that no supervisor will finish."""
+        if self.read(UNWRITTEN_MOUNTS) and self.known_record().state == RunState.SUCCEEDED:
+            self.update(state=RunState.FAILED, detail="its mounted buckets were not written back")
 
     def known_record(self) -> AttemptRecord:
         record = self.record()

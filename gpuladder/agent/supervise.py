@@ -17,7 +17,7 @@ from gpuladder.agent.assignment import Assignment, private_folder
 from gpuladder.agent.carried import CarriedStore
 from gpuladder.agent.earlier_attempts import OutputsSoFar, put_back
 from gpuladder.agent.ending import ENDED_FOR, end_before_the_command, notify
-from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.folder import UNWRITTEN_MOUNTS, RunFolder
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.log import LogWriter
@@ -104,6 +104,7 @@ def _end_without_assignment(folder: RunFolder, record: AttemptRecord) -> None:
             EndReason.CANCEL if folder.requested() == EndReason.CANCEL else EndReason.MACHINE_LOST
         ]
         folder.update(state=state, detail=detail, saving=True, ended_at=time.time())
+    folder.fail_if_mounts_are_unwritten()
     if (outputs := RunOutputs.find(folder)) and record.output_files is None:
         folder.update(**outputs.at_end(folder.known_record())[1])
     folder.update(saving=False, store_error="the machine restarted before it had saved them" if record.ended else "")
@@ -145,6 +146,8 @@ class Supervisor:
         ]
 
     def run(self) -> None:
+        if self._mounts:
+            self._folder.write(UNWRITTEN_MOUNTS, b"yes")
         while not self._record.ended:
             self._attempt()
         self._write_the_mounts_back()
@@ -175,6 +178,7 @@ class Supervisor:
                 self._folder.update(state=state, detail=f"{mount.store.url} could not be written: {error}")
             else:
                 self._outputs.leave_out(path)
+        (self._folder.path / UNWRITTEN_MOUNTS).unlink(missing_ok=True)
 
     def _keep_writing_back(self, tree: ProcessTree, stop: threading.Event) -> None:
         while not stop.wait(self._job.checkpoint_seconds):

@@ -145,6 +145,7 @@ class Project:
             machines=parallel,
             force=force,
             accept=accept,
+            is_dry_run=dry_run,
             allowed_mounts=[Path(it) for it in allow_mounts],
             to=as_path(to),
             wait_for_capacity=wait_for_capacity,

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from gpuladder.api.calls import OnEvent, api_call
+from gpuladder.config.store_key import BACKEND_VARIABLES
 from gpuladder.core.reports import TimerStatus
+from gpuladder.lanes.registry import all_specs
 from gpuladder.local.caller import caller_here
 
 
@@ -20,7 +22,9 @@ class Timer:
         The variables that hold your credentials are saved with it, in a file that only you can read."""
         from gpuladder.local.timer import ProjectTimer
 
-        return ProjectTimer(self._project).install(every_minutes, scheduler, caller_here(self._on_event).reporter)
+        families = (*BACKEND_VARIABLES, *(it for spec in all_specs().values() for it in spec.variable_families))
+        reporter = caller_here(self._on_event).reporter
+        return ProjectTimer(self._project).install(every_minutes, scheduler, families, reporter)
 
     @api_call
     def status(self) -> TimerStatus:

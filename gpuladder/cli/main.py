@@ -235,9 +235,9 @@ def reap(
     as_json: Json = False,
     timer: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Destroy expired stacks, recover lost runs and start the jobs that are due.
+    """Destroy expired stacks, and recover lost runs.
 
-    It also reports machines that have no stack."""
+    It also starts the jobs that are due, and reports machines that have no stack."""
     from gpuladder.cli.output import asking_unless
 
     if timer:

@@ -110,9 +110,9 @@ def make(
     wait_for_capacity: WaitForCapacity = False,
     as_json: Json = False,
 ) -> None:
-    """Run the jobs of gpuladder.yaml that are out of date, with what they need.
+    """Run the jobs of gpuladder.yaml that are out of date.
 
-    Their outputs go to results/JOB/. Flags override the file."""
+    With a JOB, only that and what it needs. Outputs go to results/JOB/. Flags override the file."""
     if schema:
         from gpuladder.runs.make.starting import schema_text
 

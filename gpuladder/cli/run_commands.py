@@ -200,9 +200,9 @@ def wait(
     to: To = None,
     as_json: Json = False,
 ) -> None:
-    """Follow a run or a make to its end, and pull its results. A lost run is recovered.
+    """Follow a run or a make to its end, and pull its results.
 
-    With no NAME, it is this folder's make."""
+    A lost run is recovered. With no NAME, it is this folder's make."""
     if make := make_meant((name, issue, suffix), whole_family):
         if to:
             raise SettingsError("A make keeps the results folder that it began with. Leave out --to.")

@@ -16,6 +16,8 @@ _S3_KEY = {
 }
 _S3_PLACE = {"endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "region": ("AWS_REGION", "AWS_DEFAULT_REGION")}
 GOOGLE_KEY = "GPULADDER_RESULTS_GOOGLE_KEY"
+# What begins the variables by which Pulumi reaches a state in a bucket.
+BACKEND_VARIABLES = ("AWS_", "GOOGLE_")
 # The supervisor gets these, and the command does not.
 STORE_CREDENTIALS = (*(ours for ours, _ in _S3_KEY.values()), GOOGLE_KEY)
 

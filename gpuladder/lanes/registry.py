@@ -4,6 +4,7 @@ from functools import cache
 from importlib import import_module
 
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.spec import LaneSpec
 
 PACKAGES = [
@@ -24,3 +25,7 @@ def spec_of(lane: str) -> LaneSpec:
     if lane not in all_specs():
         raise SettingsError(f"This gpuladder has no lane {lane!r}. If a newer one made the stack, upgrade.")
     return all_specs()[lane]
+
+
+def sky_clouds() -> dict[str, SkyCloud]:
+    return {name: spec.skypilot for name, spec in all_specs().items() if spec.skypilot}

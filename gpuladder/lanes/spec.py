@@ -16,6 +16,7 @@ from gpuladder.core.lane import Lane
 from gpuladder.core.order import AttemptCap, LanePlan
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, Rung, Site, WatchdogStart
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.lane_settings import LaneSettings
 from gpuladder.remote.watchdog import watchdog
 
@@ -45,6 +46,10 @@ class LaneSpec(ABC):
     refused_keys: Mapping[str, str] = {}
     # The environment variables that hold its credentials. They never go to a machine.
     credentials: tuple[str, ...] = ()
+    # What begins the names of the other variables that it reads. The timer saves them all.
+    variable_families: tuple[str, ...] = ()
+    # None where SkyPilot has no such cloud.
+    skypilot: SkyCloud | None = None
     # What the user must do to set the lane up, and the error to raise if `lanes` lists it before that is done.
     how_to_set_up: str
     not_set_up_error: type[GpuladderError] = SettingsError

@@ -20,11 +20,10 @@ from gpuladder.core.tables import span
 from gpuladder.local.files import state_path, write_private
 from gpuladder.local.schedulers import SCHEDULERS
 
-# A scheduler starts a command with next to no variables. These are the ones that gpuladder, Pulumi and git read.
+# A scheduler starts a command with next to no variables. These are those that we, Pulumi and git read.
 _SAVED = re.compile(
-    r"(GPULADDER|PULUMI|RUNPOD|EPM_RUNPOD|GOOGLE|GCLOUD|CLOUDSDK|GCE_METADATA|AWS|AZURE|HF|GITHUB|GH|GIT_CONFIG|SLURM"
-    r"|SSL_CERT|XDG|LC|SANDBOX)_\w+|(HTTPS?|ALL|NO)_PROXY|(REQUESTS|CURL)_CA_BUNDLE|NO_GCE_CHECK|SSH_AUTH_SOCK"
-    r"|PATH|HOME|USER|LOGNAME|LANG|TMPDIR",
+    r"(GPULADDER_|PULUMI_|AZURE_|HF_|GITHUB_|GH_|GIT_CONFIG_|SSL_CERT_|XDG_|LC_|SANDBOX_)\w+|SSH_AUTH_SOCK"
+    r"|(HTTPS?|ALL|NO)_PROXY|(REQUESTS|CURL)_CA_BUNDLE|PATH|HOME|USER|LOGNAME|LANG|TMPDIR",
     re.IGNORECASE,
 )
 # For one command of plain `pulumi`.
@@ -40,7 +39,10 @@ class ProjectTimer:
         self._name = f"gpuladder-reap-{hashlib.sha256(bytes(self._project)).hexdigest()[:8]}"
         self._folder = state_path("timers", self._name)
 
-    def install(self, minutes: int, scheduler: str | None, reporter: Reporter) -> TimerStatus:
+    def install(
+        self, minutes: int, scheduler: str | None, families: tuple[str, ...], reporter: Reporter
+    ) -> TimerStatus:
+        """`families` has the beginnings of the names of more variables to save."""
         if minutes not in _INTERVALS:
             raise SettingsError(f"A timer runs every {', '.join(map(str, _INTERVALS[:-1]))} or 30 minutes.")
         working = (name for name, it in SCHEDULERS.items() if it.works_here())
@@ -56,7 +58,8 @@ class ProjectTimer:
             raise SettingsError(f"No scheduler takes a path with a control character in it: {command}.")
         if earlier := _read(self._folder / "timer.json").get("scheduler"):
             SCHEDULERS[earlier].remove(self._name)
-        saved = {key: it for key, it in os.environ.items() if _SAVED.fullmatch(key) and not _NOT_SAVED.fullmatch(key)}
+        wanted = (key for key in os.environ if _SAVED.fullmatch(key) or key.startswith(families))
+        saved = {key: os.environ[key] for key in wanted if not _NOT_SAVED.fullmatch(key)}
         about = {"scheduler": name, "minutes": minutes, "installed": time.time(), "folder": str(Path.cwd())}
         self._folder.mkdir(mode=0o700, exist_ok=True)
         (self._folder / "last.json").unlink(missing_ok=True)

@@ -58,7 +58,7 @@ class RemoteRun:
         return RemoteRun(self.host, self.workspace, self._run_id)
 
     def install_for(self, job: Assignment) -> None:
-        if job.store or job.checkpoints:
+        if job.store or job.checkpoints or job.mounts:
             install_agent(self.host, self.workspace)
             install_obstore(self.host, self.workspace)
             # One that is running has already looked for the library.

@@ -193,7 +193,8 @@ def _ask(
             session = log_in_to_it()
             remote = RemoteRun(login.enter_context(session.host), claim.workspace, run.id, session)
             login.callback(remote.close)
-            if (assignment.checkpoints or (assignment.store and machine.is_kept)) and not session.has_obstore:
+            may_lack_it = assignment.checkpoints or assignment.mounts or (assignment.store and machine.is_kept)
+            if may_lack_it and not session.has_obstore:
                 remote.install_for(assignment)
             prospects = remote.offer(assignment, [part.path for part in parts])
         except GpuladderError:

@@ -1,55 +1,11 @@
-"""Which code a run is to get, from real checkouts, and when an earlier run's result stands for it."""
-
-import json
-import os
-import subprocess
+"""Which code a run is to get, from real checkouts."""
 
 import pytest
 
-from gpuladder.api.wanted import job_from
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.run_record import AttemptRecord
-from gpuladder.engine.project import ProjectFolder
-from gpuladder.local.caller import caller_here
 from gpuladder.local.snapshot import git, kept_snapshot
-from gpuladder.machines.code_choice import with_code_on_disk
-from gpuladder.runs.assigning import new_history
-from gpuladder.runs.context import new_context
-from gpuladder.runs.identity import reason_to_run_again
-from gpuladder.runs.resolving import resolve
 
 REPO = "https://github.com/lab/model"
-
-
-class Desk:
-    """A checkout, and a project beside it or in it."""
-
-    def __init__(self, root):
-        self.root, self.code, self.said = root, root / "model", ""
-        self.code.mkdir()
-        self.sh("git init -qb main; echo 1 >train.py; echo /data >.gitignore; git add -A; git commit -qm first")
-        self.put_project(root / "project")
-
-    def sh(self, line):
-        subprocess.run(["bash", "-ec", line], cwd=self.code, check=True)
-
-    def put_project(self, folder, **team):
-        folder.mkdir(exist_ok=True)
-        (folder / "Pulumi.yaml").write_text(json.dumps({"name": "gpuladder", "config": team}))
-        self.project = ProjectFolder(folder, "gpuladder")
-
-    def run(self, folder=".", **wanted):
-        """The settings that `run` comes to."""
-        events = []
-        context = new_context(self.project, caller_here(events.append))
-        settings = resolve(context, job_from("a", "python train.py", self.code / folder, wanted)).settings
-        (self.said,) = (event.text for event in events)
-        return settings
-
-    def up(self, from_checkout=(), **own):
-        settings = self.project.settings("a", {"run": "python train.py", **own})
-        settings, self.said = with_code_on_disk(settings, self.project.folder, "a", set(from_checkout))
-        return settings
 
 
 def sent(settings):
@@ -57,18 +13,6 @@ def sent(settings):
     names = git(top.folder, "ls-tree", "-rz", "--name-only", top.tree, variables=top.variables).split("\0")[:-1]
     read = {name: git(top.folder, "show", f"{top.tree}:{name}", variables=top.variables) for name in names}
     return {name: text.strip() for name, text in read.items() if name != ".gitignore"}
-
-
-@pytest.fixture
-def desk(tmp_path, monkeypatch):
-    for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
-        monkeypatch.setenv(name, str(tmp_path / "home"))
-    for name in ("AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"):
-        monkeypatch.setenv(f"GIT_{name}", "a@example.invalid")
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("PULUMI_BACKEND_URL", "file://./state")
-    monkeypatch.setattr("gpuladder.engine.backend.Backend.names", lambda _: [])
-    return Desk(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -168,45 +112,3 @@ def test_plain_pulumi_takes_the_disk_anew_and_never_an_earlier_snapshot(desk):
     assert (sent(desk.up()), desk.up().subfolder) == ({"train.py": "2"}, ".")
     desk.sh("echo 3 >gpu/tune.py")
     assert (desk.up().subfolder, desk.up(outputs="out").outputs) == ("gpu", ("gpu/out",))
-
-
-def succeeded(desk, settings, **record):
-    run = new_history(new_context(desk.project, caller_here()), "a", desk.code, settings, ())
-    return run.replace(record=AttemptRecord(run.id, 1, "succeeded", **record))
-
-
-@pytest.mark.parametrize(
-    ("line", "changes", "reason"),
-    [
-        ("git commit -qam same; git checkout -qb other", {}, None),
-        ("true", {"maxHours": "9", "ttlDays": "1", "burnCap": "99", "keep": "true"}, None),
-        ("echo 3 >train.py", {}, "the code changed"),
-        ("echo A=2 >.env", {}, "the .env changed"),
-        ("true", {"secrets": '{"K": "other"}'}, "the secrets changed"),
-        ("true", {"runEnv": '{"LR": "1"}'}, "the variables changed"),
-        *(
-            ("true", {key: value}, f"`{key}` changed")
-            for key, value in {"setup": "x", "repo": REPO, "subfolder": "x", "outputs": "x", "runpodImage": "x"}.items()
-        ),
-    ],
-)
-def test_a_result_stands_only_if_everything_that_went_into_it_is_the_same(desk, line, changes, reason):
-    def settings(**more):
-        return desk.run(sync=True, settings={"secrets": '{"K": "hidden-value"}'} | more)
-
-    desk.sh("echo 2 >train.py; echo A=1 >.env")
-    earlier = succeeded(desk, settings())
-    desk.sh(line)
-    assert reason_to_run_again(earlier, settings(**changes), desk.project.folder, None) == reason
-    assert "hidden-value" not in earlier.model_dump_json()
-
-
-def test_in_doubt_it_runs_again(desk):
-    settings, folder = desk.run(ref="main"), desk.project.folder
-    earlier = succeeded(desk, settings, commit="a")
-    assert reason_to_run_again(earlier, settings, folder, "a") is None
-    assert reason_to_run_again(earlier, settings, folder, "b") == "the code changed"
-    assert "could not be found out" in reason_to_run_again(earlier, settings, folder, None)
-    assert "earlier release" in reason_to_run_again(earlier.replace(made_of={}), settings, folder, "a")
-    edited = succeeded(desk, settings, commit="a", repeatable=False)
-    assert "on its machine" in reason_to_run_again(edited, settings, folder, "a")

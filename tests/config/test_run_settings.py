@@ -6,7 +6,6 @@ from gpuladder.config.store_key import GOOGLE_KEY, store_options
 from gpuladder.core.errors import CredentialsError, SettingsError
 from gpuladder.local.payload import read_payload
 from gpuladder.machines.flags import without_saved_run
-from gpuladder.runs.sweeps import combinations
 from tests.support.fakes import settings_for
 
 AWS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
@@ -89,18 +88,6 @@ def test_the_flags_that_the_release_saved_are_cleared_and_a_value_set_by_hand_is
     saved["gpuladder-flags:run"] = json.dumps({"outputs": "out", "maxHours": "2"})
     assert saved.keys() - without_saved_run(saved).keys() == {"maxHours"}
     assert without_saved_run(saved | {"runTag": "mine"}) == {}
-
-
-def test_a_sweep_has_every_combination_and_a_limit():
-    assert [" ".join(it.values()) for it in combinations({"A": [1, 2], "B": ["x", "y"]})] == [
-        "1 x",
-        "1 y",
-        "2 x",
-        "2 y",
-    ]
-    for each in ({}, {"A": []}, {"A": "xy"}, dict.fromkeys("ABCDEFGH", range(1000))):
-        with pytest.raises(SettingsError):
-            combinations(each)
 
 
 @pytest.mark.parametrize(

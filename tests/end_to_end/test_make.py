@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.desk import Desk
 from tests.support.runs import shared_folder, use
+from tests.support.schedulers import as_cron_runs_it, put_schedulers
 from tests.support.world import CREATES, ON
 
 pytestmark = pytest.mark.slow
@@ -71,7 +72,7 @@ def test_only_what_an_edit_has_touched_runs_again_with_no_bucket(world, flags):
     assert (len(flags.lines("ran")), len(world.calls(*CREATES))) == (5, 1)
 
 
-def test_a_detached_make_goes_on_by_itself_and_by_the_reaper_and_a_teammate_runs_nothing(world, flags, bucket):
+def test_a_detached_make_goes_on_by_itself_and_by_the_timer_and_a_teammate_runs_nothing(world, flags, bucket):
     desk = Desk(world, **ON["runpod"], **use(world, bucket))
     write(
         desk,
@@ -86,7 +87,10 @@ def test_a_detached_make_goes_on_by_itself_and_by_the_reaper_and_a_teammate_runs
     assert did(desk.cli("status", "--json").ok())["first"] == ("run", "running")
     flags.set("go")
     flags.until("second")
-    world.until(lambda: desk.cli("reap").ok() and (flags.folder / "third").exists(), 200)
+    put_schedulers(world.box.bin)
+    desk.cli("timer", "install").ok()
+    world.until(lambda: world.run(*as_cron_runs_it(world.box.bin)).ok() and (flags.folder / "third").exists(), 200)
+    assert "timer: on cron, and it last worked" in desk.cli("doctor").text
     assert {state for _, state in did(desk.cli("wait", "--json").ok()).values()} == {"succeeded"}
     assert (desk.result("third/c"), len(world.calls(*CREATES))) == ("2\n", 2)
     world.assert_nothing_left()

@@ -68,6 +68,14 @@ def test_a_sweep(world, code):
     assert len({path.read_text() for path in code.glob("results/rates-[12]/out/weights.json")}) == 2
 
 
+def test_a_job_file(world, code):
+    (shown,) = (block.text for block in blocks_of(ROOT / "docs/make.md") if block.language == "yaml")
+    (code / "gpuladder.yaml").write_text(shown)
+    said = follow(world, code, "docs/make.md")
+    assert ("3 of 3 would run" in said, "3 succeeded" in said, "Nothing to do" in said) == (True, True, True), said
+    assert "train/LR=0.01/out/weights.json" in (code / "results" / "report" / "sizes.txt").read_text()
+
+
 def test_a_machine_to_work_on(world, code):
     follow(world, code, "docs/working.md")
     assert (code / "results" / "dev" / "out" / "weights.json").exists()

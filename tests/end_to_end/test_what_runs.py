@@ -85,10 +85,10 @@ def test_a_sweep_runs_again_after_a_push_and_not_before(world, flags):
     world.cli(*sweep).ok()
     assert "has succeeded already" in world.cli(*sweep).ok().text
     world.repos.push("echo 'print(\"pushed\")' >train.py")
-    assert "succeeded: the code changed" in world.cli(*sweep).ok().text
+    assert "Running it again: the code changed" in world.cli(*sweep).ok().text
     assert flags.lines("ran") == ["training", "pushed"]
     assert world.cli("logs", "156-1").ok().stdout == "[secret]\n" * 3
-    assert "kept-encrypted" not in (world.project / "Pulumi.issue-156-1.yaml").read_text()
+    assert "kept-encrypted" not in "".join(it.read_text() for it in world.project.glob("Pulumi.*"))
 
 
 def test_secrets_are_in_clear_nowhere_and_another_client_recovers_the_run_with_them_and_with_its_edits(world, flags):

@@ -149,8 +149,9 @@ LANE_CODE = (
     *("components/gcp_instance.py", "components/runpod_pod.py", "components/slurm_job.py"),
     *("providers/gce/", "providers/runpod/", "providers/slurm/"),
 )
-# These reach a vendor's buckets, whichever lane has the machine, so they may name the vendor.
+# These reach a vendor's buckets or find its keys, whichever lane has the machine, so they may name the vendor.
 STORAGE_CODE = (
+    "gpuladder/config/skypilot/key_files.py",
     *("gpuladder/store/", "gpuladder/engine/bucket.py", "gpuladder/local/google_login.py"),
     *("gpuladder/config/store_key.py", "gpuladder/config/google.py", "gpuladder/runs/inputs/from_bucket.py"),
 )

@@ -26,6 +26,7 @@ PICKLED = {
     "providers.run": "RunProvider",
     "providers.sync": "SyncProvider",
     "providers.step": "StepProvider",
+    "providers.make": "MakeProvider",
     "providers.gate": "GateProvider",
     "providers.machine": "MachineProvider",
     "providers.gce.vm": "VmProvider",

@@ -21,7 +21,7 @@ class Web:
         # The query or the header that is required, if any, and the repositories that need a token.
         self.signature, self.authorization, self.gated = "", "", set()
         # Each number ends one reply after so many bytes.
-        self.breaks, self.sent, self.requests = [], 0, []
+        self.breaks, self.sent, self.requests, self.lock = [], 0, [], threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"web": self}))
         self.port = self._server.server_address[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -104,12 +104,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status, headers=None, body=b""):
         # Before the headers, after which the client may go on at once.
-        cut = (
-            self.web.breaks.pop()
-            if self.command == "GET" and self.web.breaks and len(body) > self.web.breaks[-1]
-            else None
-        )
-        self.web.sent += len(body[:cut]) * (self.command == "GET")
+        web = self.web
+        with web.lock:
+            cut = web.breaks.pop() if self.command == "GET" and web.breaks and len(body) > web.breaks[-1] else None
+            web.sent += len(body[:cut]) * (self.command == "GET")
         self.send_response(status)
         for name, value in ((headers or {}) | ({"Content-Length": len(body)} if self.web.has_lengths else {})).items():
             self.send_header(name, str(value))

@@ -5,27 +5,18 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from gpuladder.config.skypilot.fields import Fields
+from gpuladder.config.skypilot.key_files import MOST_KEY_BYTES, keys_in
 from gpuladder.config.yaml_text import Map
 
 FOLDER = "sky-mounts"
 _SCHEMES = {"s3": "s3", "gcs": "gs"}
-_KEPT_THERE = re.compile(
-    r"(^|/)(\.(ssh|aws|azure|kube|gnupg|runpod|kaggle|oci|nebius|lambda_cloud|cloudflare|vast_api_key)(/|$)"
-    r"|\.config/(gcloud|gh|rclone|vastai)(/|$)|\.docker/config\.json$|huggingface/(stored_)?tokens?$"
-    r"|(\.netrc|\.git-credentials|\.pypirc|\.npmrc|\.boto|\.s3cfg|\.env)$|id_(rsa|dsa|ecdsa|ed25519)[^/]*$)"
-)
-_HARMLESS = re.compile(r"(\.pub|known_hosts)$")
-_A_KEY = re.compile(
-    rb'-----BEGIN [A-Z ]*PRIVATE KEY|"(private_key|refresh_token|client_secret)" *:|aws_secret_access_key'
-)
-_MOST_KEY_BYTES, _MOST_KEY_FILES, _MOST_READ = 48_000, 50, 2000
+_MOST_KEY_FILES = 50
 
 
 @dataclass
@@ -107,7 +98,7 @@ class _Reader:
         return path
 
     def _has_allowed_keys(self, key: str, source: Path) -> bool:
-        keys = list(_keys_in(source))
+        keys = list(keys_in(source))
         if found := next((path for path in keys if not any(map(path.is_relative_to, self._allowed))), None):
             raise self._given.error(
                 key,
@@ -120,26 +111,13 @@ class _Reader:
         files = list(islice((it for it in source.rglob("*") if it.is_file()), _MOST_KEY_FILES + 1))
         for path in files if source.is_dir() else [source]:
             try:
-                content = path.read_bytes() if path.stat().st_size <= _MOST_KEY_BYTES else None
+                content = path.read_bytes() if path.stat().st_size <= MOST_KEY_BYTES else None
             except OSError as error:
                 raise self._given.error(key, f"cannot be read: {error.strerror}") from None
             if content is None or len(files) > _MOST_KEY_FILES:
-                limit = f"{_MOST_KEY_FILES} files of {_MOST_KEY_BYTES // 1000} kB"
+                limit = f"{_MOST_KEY_FILES} files of {MOST_KEY_BYTES // 1000} kB"
                 raise self._given.error(key, f"holds keys, which go as secrets: at most {limit}. Mount those alone")
             variable = f"SKY_MOUNTED_SECRET_{len(self.found.secrets) + 1}"
             self.found.secrets[variable] = base64.b64encode(content).decode() or "="
             target = posixpath.normpath(posixpath.join(destination, path.relative_to(source)))
             self.found.lines.append(shlex.join(["secret_to", target, variable]))
-
-
-def _keys_in(source: Path) -> Iterator[Path]:
-    """By their names, and by the content of the first files."""
-    below = (Path(top, name) for top, _, names in os.walk(source) for name in names)
-    for number, path in enumerate(below if source.is_dir() else [source]):
-        names = (str(path), os.path.realpath(path)) if number < _MOST_READ else (str(path),)
-        if any(_KEPT_THERE.search(it) and not _HARMLESS.search(it) for it in names):
-            yield path
-        elif number < _MOST_READ:
-            with suppress(OSError):
-                if path.is_file() and path.stat().st_size <= _MOST_KEY_BYTES and _A_KEY.search(path.read_bytes()):
-                    yield path

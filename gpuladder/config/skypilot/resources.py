@@ -2,18 +2,19 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from gpuladder.config.skypilot.fields import Fields, typed
 from gpuladder.config.yaml_text import is_null
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.gpu_choice import parse_gpu
+from gpuladder.core.sky_cloud import SkyCloud
 
-_LANES = {"gcp": "gcp", "runpod": "runpod", "slurm": "slurm", "ssh": "hosts"}
 _PLACES = ("infra", "cloud", "region", "zone")
 _HONOURED = (
     *(*_PLACES, "accelerators", "gpus", "cpus", "memory", "any_of", "ordered", "image_id", "disk_size", "use_spot"),
-    *("job_recovery", "max_hourly_cost", "instance_type"),
+    *("job_recovery", "spot_recovery", "max_hourly_cost", "instance_type"),
 )
 _PASSED_OVER = ("autostop", "disk_tier", "network_tier", "labels", "priority", "priority_class")
 _REFUSED = {
@@ -27,16 +28,18 @@ _DISK_GB = 256
 # Where its name for a card is not the one that people type to us. Its bare A100 has 40 GB.
 _CARDS = {"a100": "A100-40GB", "a100-80gb": "A100", "a100-80gb-sxm": "A100-SXM", "rtx2000-ada": "RTX-2000-Ada"}
 _GB_PER_UNIT = {"": 1, "gb": 1, "mb": 1 / 1024, "tb": 1024, "kb": 1 / 1024**2, "pb": 1024**2}
-_LIFT = "To run it on the clouds that you have, pass --set lanes=gcp,runpod or the like"
+_LIFT = "To run it on the clouds that you have, pass --set lanes=LANE, with one or more of "
+# By our lane's name.
+Clouds = Mapping[str, SkyCloud]
 
 
-def settings_for(resources: Fields, lifted_to: tuple[str, ...] | None) -> dict[str, Any]:
+def settings_for(resources: Fields, clouds: Clouds, lifted_to: tuple[str, ...] | None) -> dict[str, Any]:
     """By flat key. `lifted_to` has the lanes that the user has given in place of the file's cloud."""
     choices, faults = list[dict[str, Any]](), list[SettingsError]()
     for choice in _alternatives(resources):
         choice.check(_HONOURED, _PASSED_OVER, _REFUSED)
         try:
-            choices.append(_settings_of(choice, lifted_to))
+            choices.append(_settings_of(choice, clouds, lifted_to))
         except SettingsError as error:
             faults.append(error)
     if not choices:
@@ -76,11 +79,12 @@ def _merged(choices: list[dict[str, Any]], resources: Fields) -> dict[str, Any]:
     return merged
 
 
-def _settings_of(choice: Fields, lifted_to: tuple[str, ...] | None) -> dict[str, Any]:
-    place = _place_of(choice) if lifted_to is None else {}
+def _settings_of(choice: Fields, clouds: Clouds, lifted_to: tuple[str, ...] | None) -> dict[str, Any]:
+    place = _place_of(choice, clouds) if lifted_to is None else {}
     if choice.has("instance_type") and lifted_to is None:
         raise choice.error(
-            "instance_type", f"cannot be honoured: machines are chosen by GPUs, CPUs and memory. {_LIFT}"
+            "instance_type",
+            f"cannot be honoured: machines are chosen by GPUs, CPUs and memory. {_LIFT}{', '.join(clouds)}",
         )
     found: dict[str, Any] = place | {"gpu": _gpus(choice), "spot": choice.is_true("use_spot")}
     if choice.has("cpus"):
@@ -92,8 +96,11 @@ def _settings_of(choice: Fields, lifted_to: tuple[str, ...] | None) -> dict[str,
         found["maxPrice"] = _amount(choice, "max_hourly_cost")
     if choice.has("disk_size") or found["gpu"] != "none":
         size = math.ceil(_amount(choice, "disk_size")) if choice.has("disk_size") else _DISK_GB
-        found |= dict.fromkeys(("gcpDiskGb", "containerDiskGb" if found["gpu"] == "none" else "volumeGb"), size)
-    return found | _image(choice, place.get("lanes"), lifted_to) | _recovery(choice)
+        for cloud in clouds.values():
+            found |= (
+                {cloud.disk_keys[found["gpu"] == "none"]: max(size, cloud.least_disk_gb)} if cloud.disk_keys else {}
+            )
+    return found | _image(choice, clouds, lifted_to or (place.get("lanes", ""),)) | _recovery(choice)
 
 
 def _cloud_of(choice: Fields) -> tuple[str, str, str, str]:
@@ -105,16 +112,17 @@ def _cloud_of(choice: Fields) -> tuple[str, str, str, str]:
     return "infra" if choice.has("infra") else "cloud", cloud.lower(), region, zone
 
 
-def _place_of(choice: Fields) -> dict[str, Any]:
-    key, cloud, region, zone = _cloud_of(choice)
-    if cloud and cloud not in _LANES:
-        raise choice.error(key, f"is {cloud[:40]}, which gpuladder has no lane for. {_LIFT}")
+def _place_of(choice: Fields, clouds: Clouds) -> dict[str, Any]:
+    (key, cloud, region, zone), lift = _cloud_of(choice), _LIFT + ", ".join(clouds)
+    if not (lanes := [lane for lane, it in clouds.items() if cloud in ("", it.name)]):
+        raise choice.error(key, f"is {cloud[:40]}, which gpuladder has no lane for. {lift}")
     if not (region or zone):
-        return {"lanes": _LANES[cloud]} if cloud else {}
-    if cloud in ("gcp", "") and re.fullmatch(r"[a-z]+-[a-z]+\d+(-[a-z])?", zone or region):
-        return {"lanes": "gcp", "gcpZones": [zone] if zone else [f"{region}-{letter}" for letter in "abcdf"]}
+        return {"lanes": lanes[0]} if cloud else {}
+    for lane in lanes:
+        if settings := clouds[lane].place(region, zone):
+            return {"lanes": lane, **settings}
     key = key if key == "infra" else "zone" if zone else "region"
-    raise choice.error(key, f"names the place {(zone or region)[:40]}, and only GCP's can be chosen. {_LIFT}")
+    raise choice.error(key, f"names the place {(zone or region)[:40]}, which gpuladder cannot choose. {lift}")
 
 
 def _gpus(choice: Fields) -> str:
@@ -148,18 +156,19 @@ def _amount(choice: Fields, key: str) -> float:
     return float(found[1]) * _GB_PER_UNIT[found[2]]
 
 
-def _image(choice: Fields, lane: str | None, lifted_to: tuple[str, ...] | None) -> dict[str, str]:
+def _image(choice: Fields, clouds: Clouds, lanes: tuple[str, ...]) -> dict[str, str]:
     if isinstance(given := choice.get("image_id"), dict):
         given = next(iter(given.values())) if len(set(map(str, given.values()))) == 1 else given
     if given is None:
         return {}
     if not isinstance(given, str):
         raise choice.error("image_id", "cannot be honoured: give one image, and not one for each region")
-    cloud = _cloud_of(choice)[1]
-    if given.startswith("docker:") or cloud in ("runpod", "kubernetes", "k8s"):
+    with_containers = ("kubernetes", "k8s", *(it.name for it in clouds.values() if it.has_only_containers))
+    if given.startswith("docker:") or _cloud_of(choice)[1] in with_containers:
         return {"image": given.removeprefix("docker:")}
-    if given.startswith("projects/") and (lifted_to or (lane,)) == ("gcp",):
-        return {"gcpImage": str(given)}
+    own = clouds[lanes[0]].own_images if len(lanes) == 1 and lanes[0] in clouds else None
+    if own and given.startswith(own[0]):
+        return {own[1]: str(given)}
     raise choice.error(
         "image_id", "is a cloud's own image, which these lanes cannot boot. Name a container: docker:IMAGE"
     )
@@ -167,11 +176,11 @@ def _image(choice: Fields, lane: str | None, lifted_to: tuple[str, ...] | None) 
 
 def _recovery(choice: Fields) -> dict[str, Any]:
     """Its strategy only says where to look next."""
-    if not isinstance(choice.get("job_recovery"), dict):
-        if choice.has("job_recovery"):
-            choice.pass_over("job_recovery")
+    if not isinstance(choice.get(key := "spot_recovery" if choice.has("spot_recovery") else "job_recovery"), dict):
+        if choice.has(key):
+            choice.pass_over(key)
         return {}
-    recovery = choice.inner("job_recovery")
+    recovery = choice.inner(key)
     recovery.check(("max_restarts_on_errors", "recover_on_exit_codes"), ("strategy",), {})
     restarts, codes = typed(recovery.get("max_restarts_on_errors")), recovery.get("recover_on_exit_codes")
     if restarts:

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuladder.config.skypilot.fields import Fields, typed
 from gpuladder.config.skypilot.mounts import Mounts, mounts_of
-from gpuladder.config.skypilot.resources import settings_for
+from gpuladder.config.skypilot.resources import Clouds, settings_for
 from gpuladder.config.yaml_text import Map
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.images import PASSWORD_VARIABLE, USERNAME_VARIABLE
@@ -36,8 +36,9 @@ _WITH_CONDA = "micromamba --version"
 
 @dataclass(frozen=True)
 class Given:
-    """What the command line adds to a file."""
+    """The lanes that there are, and what the command line adds to a file."""
 
+    clouds: Clouds
     env: Mapping[str, str] = field(default_factory=dict)
     # By name. The value is None where it is yet to be looked up.
     secrets: Mapping[str, str | None] = field(default_factory=dict, repr=False)
@@ -85,14 +86,14 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
     if given.has_gpu:
         resources.given.pop("gpus", None)
         resources.given["accelerators"] = "L4"
-    settings = settings_for(resources, given.lanes)
+    settings = settings_for(resources, given.clouds, given.lanes)
     env, secrets = _variables(task, given)
     known = {key: value for key, value in (env | secrets).items() if value is not None}
 
     def expand(text: str) -> str:
         return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda it: known.get(it[1] or it[2], it[0]), text)
 
-    store = "gcs" if settings.get("lanes") == "gcp" else "s3"
+    store = cloud.store if (cloud := given.clouds.get(settings.get("lanes", ""))) else "s3"
     mounts = mounts_of(task.inner("file_mounts"), expand, given.allowed_mounts, store)
     folder, source = _workdir(task, expand)
     scripts = {phase: task.text(phase) for phase in ("setup", "run") if task.text(phase).strip()}

@@ -1,5 +1,6 @@
 """What the rest of gpuladder knows about the GCP lane."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,20 @@ from gpuladder.core.gpus import A100_40, Gpus
 from gpuladder.core.order import AttemptCap, LanePlan
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung, Site
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.gcp.networks import network_of
 from gpuladder.lanes.gcp.settings import GcpIntent, GcpSettings, shape_of_intent
 from gpuladder.lanes.spec import LaneSpec
 
 PROJECT_VARIABLES = ("GOOGLE_PROJECT", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
+
+
+def _zones(region: str, zone: str) -> dict[str, object] | None:
+    """Two regions have no zone a, and only one has more than three."""
+    if not re.fullmatch(r"[a-z]+-[a-z]+\d+(-[a-z])?", zone or region):
+        return None
+    letters = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}.get(region, "abc")
+    return {"gcpZones": [zone] if zone else [f"{region}-{letter}" for letter in letters]}
 
 
 class GcpSpec(LaneSpec):
@@ -42,6 +52,10 @@ class GcpSpec(LaneSpec):
     check_names = ("gcp-permissions",)
     has_spot = True
     has_service_account = True
+    variable_families = ("GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_METADATA_", "NO_GCE_CHECK")
+    skypilot = SkyCloud(
+        "gcp", ("gcpDiskGb", "gcpDiskGb"), 100, _zones, own_images=("projects/", "gcpImage"), store="gcs"
+    )
     watchdog = Path(__file__).with_name("watchdog.sh")
     no_login_hint = (
         "The likely cause is the firewall (`sshSourceRanges` must cover this computer) or an organization policy "

@@ -8,6 +8,7 @@ from gpuladder.core.gpus import A100_40, KNOWN_CARDS, NO_GPU, Card, Gpus, cards_
 from gpuladder.core.intents import general_gpus
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, Rung, Site
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.hosts.settings import HostsSettings
 from gpuladder.lanes.spec import LaneSpec
 
@@ -20,6 +21,7 @@ class HostsSpec(LaneSpec):
     can_stop = False
     is_shown_when_not_set_up = False
     sites_come_and_go = True
+    skypilot = SkyCloud("ssh")
     watchdog = Path(__file__).with_name("watchdog.sh")
 
     def sites(self, settings: Policy, environ: Mapping[str, str]) -> list[Site]:

@@ -10,6 +10,7 @@ from gpuladder.core.intents import general_gpus
 from gpuladder.core.order import LanePlan
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, Rung, Site
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.runpod.settings import RunPodSettings, translated_intent
 from gpuladder.lanes.spec import LaneSpec
 
@@ -25,6 +26,8 @@ class RunPodSpec(LaneSpec):
     not_set_up_error = CredentialsError
     check_names = ("runpod-key", "runpod-balance")
     has_burn_cap = has_volumes = is_last_resort = is_container = True
+    variable_families = ("RUNPOD_", "EPM_RUNPOD_")
+    skypilot = SkyCloud("runpod", ("volumeGb", "containerDiskGb"), has_only_containers=True)
     watchdog = Path(__file__).with_name("watchdog.sh")
     no_login_hint = "Its host may be failing; `gpuladder stop` and `gpuladder resume` restart the container."
     component = "components.runpod_pod:RunPodPod"

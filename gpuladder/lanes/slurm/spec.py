@@ -10,6 +10,7 @@ from gpuladder.core.intents import general_gpus
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung, Site
 from gpuladder.core.requirements import misses
+from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
 from gpuladder.lanes.spec import LaneSpec
 
@@ -25,6 +26,7 @@ class SlurmSpec(LaneSpec):
     check_names = ("slurm-version", "host-key")
     can_stop, is_cluster = False, True
     variable_prefix = "SLURM_"
+    variable_families, skypilot = ("SLURM_",), SkyCloud("slurm")
     watchdog = Path(__file__).with_name("watchdog.sh")
     no_login_hint = "The cluster must allow `srun --jobid N --overlap` from its login node."
     component = "components.slurm_job:SlurmJob"

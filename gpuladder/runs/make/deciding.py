@@ -59,7 +59,8 @@ class Decider:
     def decide(self, job: LiveJob, tasks: Sequence[Task]) -> list[Decision]:
         if job.upstream is None:
             job.upstream, job.upstream_files = self._upstream_of(job)
-        if job.plan.is_skypilots and not all(task.succeeded_as for task in tasks):
+        is_unseen = self._is_dry_run and job.plan.doubt
+        if job.plan.is_skypilots and not (is_unseen or all(task.succeeded_as for task in tasks)):
             job.inputs = with_buckets_as_they_are(self._context, job.plan, self._runs.settings_of(job))
         known = self._earlier.known_keys() if len(tasks) > _MOST_ASKED else None
         decisions: dict[Task, Decision] = {}

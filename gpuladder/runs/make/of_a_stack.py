@@ -20,7 +20,7 @@ _ALL = "all"
 _MOST_NAMED = 20
 
 
-def plan_for_stack(context: Context, stack: str, config: Mapping[str, Any]) -> MakePlan:
+def plan_for_stack(context: Context, stack: str, config: Mapping[str, Any], *, is_preview: bool) -> MakePlan:
     """The stack's other settings lie under the file's. The file is in `uploadFrom`, or at or above the project."""
     project = context.project
     settings = settings_for(stack, config, project.folder, Instructions())
@@ -32,7 +32,9 @@ def plan_for_stack(context: Context, stack: str, config: Mapping[str, Any]) -> M
     own = {key: value for key, value in project.own_as_changes(stack).items() if key != "job" and ":" not in key}
     named = [it.strip() for it in (settings.job.job_to_make or "").split(",")]
     folder = project.folder / Path(settings.upload_from).expanduser()
-    request = MakeRequest(folder, names=[] if named == [_ALL] else named, stack=stack, stack_settings=own)
+    request = MakeRequest(
+        folder, names=[] if named == [_ALL] else named, is_dry_run=is_preview, stack=stack, stack_settings=own
+    )
     return plan_file(context, read_jobs(request, context.reporter), request)
 
 

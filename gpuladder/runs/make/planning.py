@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from gpuladder.core.errors import GpuladderError, SettingsError
-from gpuladder.core.input_settings import kind_of
+from gpuladder.core.errors import CouldNotAskError, GpuladderError, SettingsError
+from gpuladder.core.input_settings import kind_of, shown
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import DEFAULT_MACHINES, Each, JobSpec, run_name
 from gpuladder.core.job_keys import CODE, Parts, digest
@@ -33,6 +33,7 @@ def plan_file(context: Context, file: JobFile, request: MakeRequest) -> MakePlan
     is_skypilots = file.jobs[0].is_skypilots
     results = (request.to or (Path() if is_skypilots else file.path.parent) / "results").expanduser().absolute()
     planner = _Planner(context, CodeOfJobs(context, file.jobs, file.path, results), is_of_a_file=True)
+    planner.is_dry_run = request.is_dry_run
     planned = [planner.plan(spec) for spec in file.wanted]
     named = tuple(it.rstrip("/") for it in request.names) or tuple(spec.name for spec in file.wanted)
     for key in ("results", "maxCost", "owner"):
@@ -93,13 +94,15 @@ def with_buckets_as_they_are(context: Context, job: PlannedJob, settings: Settin
 class _Planner:
     def __init__(self, context: Context, code: CodeOfJobs, *, is_of_a_file: bool) -> None:
         self._context, self._code, self._is_of_a_file = context, code, is_of_a_file
+        # A dry run goes on without an image or an input whose server does not answer, and says so.
+        self.is_dry_run, self._unanswered = False, list[str]()
         # Jobs often have the same input, which is then looked at once.
         self._pinned: dict[object, Callable[[], Pinned]] = {}
 
     def plan(self, spec: JobSpec) -> tuple[PlannedJob, Settings]:
-        project = self._context.project
+        project, self._unanswered = self._context.project, []
         with _at_its_line(spec):
-            job = self._resolved(spec)
+            job = self._with_its_image(spec)
             with _at_its_line(spec, "run"):
                 refuse_a_credential_in_the_command(job.settings)
         with _at_its_line(spec, "code"):
@@ -107,7 +110,7 @@ class _Planner:
         mounts = tuple(from_the_top(job.settings.job.subfolder, path) for path in spec.mounts)
         inputs = self._inputs(spec, job.settings, code, mounts)
         parts = parts_of(job.settings, project.folder, is_of_a_file=self._is_of_a_file)
-        doubts = ["which commit it would run could not be found out"] * (not code.digest)
+        doubts = self._unanswered + ["which commit it would run could not be found out"] * (not code.digest)
         doubts += [
             f"the server of its {pin.label} does not tell whether that has changed"
             for pin in inputs.pins
@@ -131,6 +134,19 @@ class _Planner:
             mounts=mounts,
         )
         return planned, job.settings
+
+    def _with_its_image(self, spec: JobSpec) -> ResolvedJob:
+        try:
+            return self._resolved(spec)
+        except CouldNotAskError as error:
+            if not (self.is_dry_run and spec.job.image):
+                raise
+            self._go_on_without(spec, "image", "its image", error)
+            return self._resolved(replace(spec, job=spec.job.replace(image=None)))
+
+    def _go_on_without(self, spec: JobSpec, key: str, what: str, error: CouldNotAskError) -> None:
+        self._context.reporter.warn(f"{spec.places.get(key, spec.place)}: {error.cause}")
+        self._unanswered.append(f"{what} could not be checked")
 
     def _resolved(self, spec: JobSpec) -> ResolvedJob:
         project, job = self._context.project, spec.job
@@ -160,8 +176,14 @@ class _Planner:
         as_typed = {from_top(path): path for path in typed}
 
         def pin(path: str, source: str) -> Pinned:
-            with _at_its_line(spec, as_typed.get(path, "") if spec.is_skypilots else "inputs"):
-                return self._pin(path, source, replace(keys, is_for_a_mount=path in mounts))
+            with _at_its_line(spec, key := as_typed.get(path, "") if spec.is_skypilots else "inputs"):
+                try:
+                    return self._pin(path, source, replace(keys, is_for_a_mount=path in mounts))
+                except CouldNotAskError as error:
+                    if not self.is_dry_run:
+                        raise
+                    self._go_on_without(spec, key, shown(source), error)
+                    return PinnedInput(path, shown(source), kind_of(source), "", 0, 0), None
 
         return pin_beside(code.top, code.names, settings.replace(inputs=typed), self._context.project.folder, pin)
 

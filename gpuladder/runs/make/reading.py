@@ -15,6 +15,7 @@ from gpuladder.core.job_graph import MOST_MACHINES, Each, JobSpec, count_members
 from gpuladder.core.options import keys_of
 from gpuladder.core.pinned_inputs import InputKind
 from gpuladder.core.reporter import Reporter
+from gpuladder.lanes.registry import sky_clouds
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.runs.inputs.pinning import local_path
 
@@ -35,6 +36,7 @@ class MakeRequest:
     machines: int | None = None
     force: bool = False
     accept: bool = False
+    is_dry_run: bool = False
     allowed_mounts: Collection[Path] = ()
     to: Path | None = None
     wait_for_capacity: bool = False
@@ -84,7 +86,7 @@ def _specs_in(documents: list[Any], path: Path, name: str, request: MakeRequest,
     lanes = parse_settings({"order": "listed", "lanes": flags.get("lanes")}, {}, "anyone").lanes
     has_gpu = any(flags.get(key) for key in _GIVE_WAY_TO)
     allowed = [Path(os.path.abspath(it.expanduser())) for it in request.allowed_mounts]  # noqa: PTH100 (links stay)
-    given = Given(flags.get("runEnv", {}), flags.get("secrets", {}), lanes, has_gpu, allowed)
+    given = Given(sky_clouds(), flags.get("runEnv", {}), flags.get("secrets", {}), lanes, has_gpu, allowed)
     specs, passed_over = tasks_in(documents, path, name, given)
     if passed_over:
         reporter.say(f"Passed over, since they only tune SkyPilot itself: {', '.join(passed_over)}.")
