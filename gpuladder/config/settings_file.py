@@ -4,7 +4,7 @@ import copy
 import os
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -27,7 +27,7 @@ def project_file(project: Path) -> dict[str, Any]:
 def project_outline(project: Path) -> dict[str, Any]:
     """The keys of Pulumi.yaml that say where the stacks are, even if the rest of it is broken."""
     try:
-        return {key: value for key, value in project_file(project).items() if key in _LOCATION_KEYS}
+        return _read(project / "Pulumi.yaml", _LOCATION_KEYS)
     except SettingsError:
         found = {key: _values_in_broken_yaml(project / "Pulumi.yaml", key) for key in _LOCATION_KEYS}
         if not found["name"] or any(not value or value != values[0] for values in found.values() for value in values):
@@ -145,9 +145,9 @@ def _composed(text: bytes) -> yaml.Node | None:
     return node
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path, only: Sequence[str] = ()) -> dict[str, Any]:
     try:
-        content = copy.deepcopy(_parsed(path.read_bytes()))
+        content = _parsed(path.read_bytes())
     except FileNotFoundError:
         return {}
     except OSError as error:
@@ -158,4 +158,4 @@ def _read(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path.name} is not valid YAML ({reason}).") from None
     if content and not isinstance(content, dict):
         raise SettingsError(f"{path.name} must hold `key: value` lines.")
-    return content or {}
+    return {key: copy.deepcopy(value) for key, value in (content or {}).items() if not only or key in only}

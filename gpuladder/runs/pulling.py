@@ -17,7 +17,16 @@ from gpuladder.core.names import StackName, as_label
 from gpuladder.core.reconcile import NextStep, close
 from gpuladder.core.reports import Pulled
 from gpuladder.core.run_history import RunHistory
-from gpuladder.core.run_record import EndReason, Manifest, RunState, SavedFile, environment_in, to_json, with_hashes
+from gpuladder.core.run_record import (
+    EndReason,
+    Manifest,
+    RunState,
+    SavedFile,
+    environment_in,
+    from_document,
+    to_json,
+    with_hashes,
+)
 from gpuladder.core.run_status import RunStatus
 from gpuladder.local.files import locked
 from gpuladder.local.payload import folder_of
@@ -239,6 +248,18 @@ def _flush(files: Sequence[Path]) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def keep_what_was_pulled(opened: OpenRun, to: Path) -> None:
+    """For a pull to that folder whose client was killed before it had copied the files to the store."""
+    run = opened.run
+    if not (run.current and run.current.pulled and run.claim) or run.is_in_store:
+        return
+    if not opened.files_here.has_outputs(run.current.attempt):
+        with suppress(FileNotFoundError):
+            listed = json.loads((to / ".gpuladder" / run.id / "manifest.json").read_bytes())["files"]
+            folder = ResultsFolder(to, run.id, opened.context.reporter, one_run_only=False)
+            _keep_in_the_store(opened, run, folder, [from_document(SavedFile, it) for it in listed])
 
 
 def _keep_in_the_store(opened: OpenRun, run: RunHistory, folder: ResultsFolder, files: list[SavedFile]) -> None:

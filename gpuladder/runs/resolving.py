@@ -87,7 +87,10 @@ def resolve(context: Context, job: Job) -> ResolvedJob:
     return replace(resolved, inputs=pin_inputs(context, resolved.settings, job.code))
 
 
-def resolve_but_for_inputs(context: Context, job: Job, choose: ChooseCode) -> tuple[ResolvedJob, CodeChoice]:
+def resolve_but_for_inputs(
+    context: Context, job: Job, choose: ChooseCode, *, is_of_a_file: bool = False
+) -> tuple[ResolvedJob, CodeChoice]:
+    """A job file says where its jobs' code is. Any other job may go on with that of its name's last run."""
     project, name = context.project, context.project.stack_named(job.name)
     own, flags = project.own(name.stack), job.as_settings()
     if job.inputs:
@@ -99,7 +102,7 @@ def resolve_but_for_inputs(context: Context, job: Job, choose: ChooseCode) -> tu
         key: value for key, value in of_its_machine.items() if key not in ("ref", "results")
     }
 
-    if FROM_CHECKOUT not in own | base and (source := _checkout_of_its_last_run(context, name)):
+    if not (is_of_a_file or FROM_CHECKOUT in own | base) and (source := _checkout_of_its_last_run(context, name)):
         base |= {key: value for key, value in source.items() if key not in own} | {FROM_CHECKOUT: json.dumps(source)}
 
     def would_rent() -> bool:

@@ -117,7 +117,9 @@ class Decider:
         if task.succeeded_as:
             manifest = self._earlier.manifest_of(task.succeeded_as)
             if not (manifest and manifest.has_succeeded):
-                raise CloudError(f"The run {task.succeeded_as} has succeeded, but its outputs are not in the store.")
+                pulled = self.outputs and self.outputs.staging_of(job.plan, task.succeeded_as)
+                where = f" Their only copy is in {pulled}." if pulled and pulled.exists() else ""
+                raise CloudError(f"The run {task.succeeded_as} has succeeded, but the store lacks its outputs.{where}")
             return Decision("made", task.row.reason, task.key, Finding(manifest=manifest))
         key, last = key_of(parts), self.last_of(task)
 

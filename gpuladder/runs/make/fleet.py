@@ -34,6 +34,7 @@ from gpuladder.runs.make.job_runs import JobRuns, Start
 from gpuladder.runs.make.plan import MakePlan
 from gpuladder.runs.make.tasks import LiveJob, Task
 from gpuladder.runs.open_run import OpenRun, RunObservation
+from gpuladder.runs.pulling import keep_what_was_pulled
 from gpuladder.runs.releasing import record_end_and_release, tidy_stack
 from gpuladder.runs.resolving import ResolvedJob
 from gpuladder.runs.status import status_of
@@ -164,6 +165,8 @@ class Fleet:
             if not pulls and status.started_at and not (status.saved or opened.run.is_replaced):
                 with suppress(MachineError):
                     status = wait(opened, None)
+            if to:
+                keep_what_was_pulled(opened, to)
             if opened.machine_stays:
                 self._keep_login(opened, machine)
             return replace(_sighting(opened, status), is_over=True)

@@ -153,7 +153,7 @@ class _Planner:
         name = run_name(spec.name) if self._is_of_a_file else spec.name
         job = job.model_copy(update={"name": name, "settings": {**job.settings, **self._code.source_settings(spec)}})
         choose = self._code.choose_none if spec.sends == "no local files" else self._code.choose
-        resolved = resolve_but_for_inputs(self._context, job, choose)[0]
+        resolved = resolve_but_for_inputs(self._context, job, choose, is_of_a_file=self._is_of_a_file)[0]
         if "env" in job.model_fields_set or not (encrypted := project.encrypted_in(name, "runEnv")):
             return resolved
         # A member's variables are saved in clear, so those that the stack keeps encrypted become secrets.
