@@ -6,24 +6,12 @@ import signal
 import pytest
 
 from tests.support.desk import Desk
+from tests.support.making import did, reasons, write
 from tests.support.runs import shared_folder, use
 from tests.support.schedulers import as_cron_runs_it, put_schedulers
 from tests.support.world import CREATES, ON
 
 pytestmark = pytest.mark.slow
-
-
-def write(desk, jobs, **files):
-    for name, text in {"gpuladder.yaml": jobs, **{f"{name}.sh": text for name, text in files.items()}}.items():
-        (desk.code / name).write_text(text)
-
-
-def did(run):
-    return {job["name"]: (job["action"], job["state"]) for job in run.json()["jobs"]}
-
-
-def reasons(run):
-    return {job["name"]: job["reason"] for job in run.json()["jobs"] if job["action"] == "run"}
 
 
 def test_only_what_an_edit_has_touched_runs_again_with_no_bucket(world, flags):
