@@ -45,7 +45,7 @@ def declare_make(project: ProjectFolder, stack: str, config: Mapping[str, Any]) 
         return asyncio.to_thread(fails_without_traceback(make_to_its_end), context.reporting_to(Reporter(hear)), plan)
 
     # The resource is in the state first, so that `pulumi destroy` can end whatever has been started.
-    made = resource.id.apply(make)
+    made: pulumi.Output[MakeReport] = resource.id.apply(make)
     return {
         name: made.apply(lambda it: it.model_dump(mode="json", by_alias=True)).apply(itemgetter(name))
         for name in _OUTPUTS

@@ -68,10 +68,17 @@ class Project:
 
     @classmethod
     @api_call
-    def init(cls, folder: str | PathLike[str], *, repo: str | None = None, on_event: OnEvent | None = None) -> Self:
+    def init(
+        cls,
+        folder: str | PathLike[str],
+        *,
+        repo: str | None = None,
+        code: Folder = None,
+        on_event: OnEvent | None = None,
+    ) -> Self:
         """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out.
 
-        A checkout that it is in, or else the current one, gets a gpuladder.yaml to start from if it has none."""
+        The checkout that has `code`, or else the project, gets a gpuladder.yaml to start from if it has none."""
         from gpuladder.runs.make.starting import write_starting_file
 
         defaults = new_project_settings() | ({"repo": repo} if repo else {})
@@ -79,7 +86,7 @@ class Project:
         caller, path = caller_here(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, caller.reporter)
         caller.reporter.say(f"Wrote {', '.join(written) or 'nothing new'} in {path}.")
-        write_starting_file(path, caller.reporter)
+        write_starting_file([*([Path(code)] if code else []), path], caller.reporter)
         before = remembered_project()
         remember_project(path)
         instead = f", and no longer {before}" if before and before != path.resolve() else ""

@@ -259,7 +259,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a project folder, here or in DIR, and a first job file."""
-    gpuladder.Project.init(folder, repo=repo, on_event=output().on_event)
+    gpuladder.Project.init(folder, repo=repo, code=".", on_event=output().on_event)
 
 
 @app.command()

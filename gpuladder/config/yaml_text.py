@@ -10,6 +10,8 @@ from gpuladder.core.errors import SettingsError
 
 MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1 << 20, 20, 200_000
 _NULLS = ("", "~", "null", "Null", "NULL")
+# What comes along when a file is copied from a web page or a chat.
+_PASTED = {"\xa0": "It has a non-breaking space: type a plain one", "```": "Take out the lines with ```"}
 
 
 class Text(str):
@@ -42,7 +44,8 @@ def read_documents(path: Path, name: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tabs = " Indent with spaces, and not with tabs." * (b"\n\t" in content or b" \t" in content)
-        raise SettingsError(f"{name}, line {line}: this is not valid YAML: {error.problem}.{tabs}") from None
+        hints = tabs + "".join(f" {hint}." for mark, hint in _PASTED.items() if mark.encode() in content)
+        raise SettingsError(f"{name}, line {line}: this is not valid YAML: {error.problem}.{hints}") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{name} is not text in UTF-8: {str(error).splitlines()[0]}.") from None
 
@@ -83,6 +86,8 @@ class _Reader:
     def _content(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             (text := Text(event.value)).is_plain = not (event.style or event.tag)
+            if text.is_plain and "\xa0" in text:
+                raise self._error(event, "it has a non-breaking space. Type a plain one, or put the text in quotes")
             return text
         if isinstance(event, yaml.SequenceStartEvent):
             return [self._value(inner, depth + 1) for inner in self._until(yaml.SequenceEndEvent)]

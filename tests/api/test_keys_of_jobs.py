@@ -95,10 +95,9 @@ def test_only_the_named_jobs_and_their_needs_are_planned(desk):
     assert list(planned(desk, names=["c"])) == ["a", "c"]
 
 
-def test_init_writes_a_file_from_the_checkout_and_never_over_one(monkeypatch, desk):
+def test_init_writes_a_file_from_the_checkout_and_never_over_one(desk):
     desk.sh("mkdir data; touch data/a 'evaluate it.py' prepare_data.py; echo '\"--lr\"' >train.py")
-    monkeypatch.chdir(desk.code)
-    write_starting_file(desk.project.folder, Reporter())
+    write_starting_file([desk.code, desk.project.folder], Reporter())
     jobs = read_jobs(MakeRequest(desk.code), Reporter()).wanted
     assert [(it.name, it.job.run, it.job.gpu, it.needs) for it in jobs] == [
         ("prepare", "python prepare_data.py", "none", ()),
@@ -107,5 +106,5 @@ def test_init_writes_a_file_from_the_checkout_and_never_over_one(monkeypatch, de
     ]
     assert jobs[0].job.inputs == {"data": "data"}
     (desk.code / "gpuladder.yaml").write_text("mine")
-    write_starting_file(desk.project.folder, Reporter())
+    write_starting_file([desk.code, desk.project.folder], Reporter())
     assert (desk.code / "gpuladder.yaml").read_text() == "mine"

@@ -82,6 +82,8 @@ def test_flags_override_the_file(tmp_path):
         ("jobs:\n  a: {outputs: [o]}", "line 2.*no `run`"),
         ("jobs:\n  ../a: {run: x}", "line 2.*no name for a job"),
         ("jobs:\n\ta: {run: x}", "line 2"),
+        ("jobs:\n  a: {run: python\xa0a.py}", "line 2.*non-breaking"),
+        ("```yaml\njobs:\n  a: {run: x}\n```", "line 1.*lines with ```"),
         ("", "line 1"),
         (f"jobs:\n  a:\n    run: x\n    each: { {it: [*range(100)] for it in 'ABCDEF'} }", "line 4.*10,000"),
         (f"jobs: {'[' * 5000}{']' * 5000}", "nesting"),

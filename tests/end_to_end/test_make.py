@@ -57,6 +57,9 @@ def test_only_what_an_edit_has_touched_runs_again_with_no_bucket(world, flags):
     world.repos.sh("git checkout -q report.sh", desk.code)
     assert "Your edit is in" in desk.cli("make").ok().text
     assert (desk.result("report.edited/report"), desk.result("report/report")[:6]) == ("my notes\n", "$(a b)")
+    assert len(desk.cli("status", "train", "--json").ok().json()["jobs"]) == 4
+    later = desk.start("train", "sleep 900", "--gpu", "24GB+")
+    assert desk.cli("cancel", "train", "--json").ok().json()["runId"] == later
     assert (len(flags.lines("ran")), len(world.calls(*CREATES))) == (5, 1)
 
 

@@ -22,13 +22,15 @@ def latest_make(context: Context, folder: Path) -> Journal | None:
 def make_named(context: Context, name: str) -> tuple[Journal, list[str]] | None:
     """With the jobs that the name means, or none for all.
 
-    It is a make's id or its stack, or a job that has no one run to be found by."""
+    It is a make's id or its stack, or a job that has no one run to be found by. A later `run` takes the name back."""
     for journal in journals_of(context.stores.project_id):
         about = journal.about
+        jobs = [it for it in about.get("jobs", ()) if about.get("file") and name == run_name(it)]
         if name in (journal.id, about.get("stack")):
-            return journal, []
-        for job in (it for it in about.get("jobs", ()) if about.get("file") and name == run_name(it)):
-            return (journal, [job]) if journal.is_unfinished or job in about["sweeps"] else None
+            return None if _has_a_later_run(context, name, journal) else (journal, [])
+        if jobs:
+            has_no_one_run = journal.is_unfinished or jobs[0] in about["sweeps"]
+            return (journal, jobs) if has_no_one_run and not _has_a_later_run(context, name, journal) else None
     return None
 
 
@@ -38,3 +40,9 @@ def unfinished_sweep(context: Context, name: str) -> tuple[Journal, list[str]] |
         if jobs := [job for job in journal.about.get("sweeps", ()) if name == run_name(job)]:
             return journal, jobs
     return None
+
+
+def _has_a_later_run(context: Context, name: str, journal: Journal) -> bool:
+    entry = context.stores.local.latest_of(context.project.owner(name), name)
+    run = entry and context.stores.local.read(entry.run_id)
+    return bool(run and not run.make and (run.created > journal.about["created"] or not run.finished))

@@ -1,6 +1,7 @@
 """`init` gives a checkout its first job file, and the schema that editors check it by."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuladder.config.job_file import FILE_NAMES, SCHEMA_NAME
@@ -15,10 +16,10 @@ def schema_text() -> str:
     return json.dumps(job_schema(Settings), indent=1) + "\n"
 
 
-def write_starting_file(project: Path, reporter: Reporter) -> None:
-    """Into the current folder, the project's, or the top of the checkout: the first of those that has scripts."""
+def write_starting_file(folders: Sequence[Path], reporter: Reporter) -> None:
+    """Into the first that has scripts, of those that are in a checkout and their checkouts' tops."""
     places = list[Path]()
-    for folder in (Path.cwd(), project.resolve()):
+    for folder in (it.expanduser().resolve() for it in folders):
         if checkout := checkout_at(folder):
             places += [folder, checkout.top]
     if any((place / name).exists() for place in places for name in FILE_NAMES):
