@@ -150,24 +150,39 @@ def test_plain_pulumi_makes_a_stacks_job_and_destroy_ends_one_that_was_interrupt
     world.assert_nothing_left()
 
 
-def test_a_skypilot_task_runs_as_it_is_and_its_bucket_is_written_back(world, bucket):
-    desk = Desk(world, **ON["runpod"])
+def test_a_skypilot_file_runs_as_it_is_and_its_bucket_is_written_back(world, bucket):
+    desk, key = Desk(world, **ON["runpod"]), world.box.home / ".ssh" / "id_deploy"
     use(world, bucket)
     with (world.project / ".env").open("a") as file:
         file.write(f"AWS_ENDPOINT_URL={bucket.endpoint}\n")
+    key.write_text("-----BEGIN PRIVATE KEY-----\nmade-up-for-this-test\n")
+    world.repos.sh("echo kept >>.gitignore; echo README.md >.skyignore; echo ignored by git >kept", desk.code)
+    bucket.store.put("kept/old", b"old\n")
+    mount = f'~/store: {{source: "{bucket.url.partition("?")[0]}/kept", mode: MOUNT}}'
     (desk.code / "task.yaml").write_text(f"""
 name: tune
 resources: {{accelerators: A100-80GB:1}}
 workdir: .
 envs: {{WORD: null}}
 file_mounts:
-  ~/store: {{source: "{bucket.url.partition("?")[0]}/kept", mode: MOUNT}}
+  {mount}
+  ~/keys/$WORD: ~/.ssh/id_deploy
+setup: false; echo set up >~/note
 run: |
   false
-  echo "$WORD $SKYPILOT_NUM_GPUS_PER_NODE $(cat README.md | wc -l)" | tee said >~/store/said
+  echo $WORD $SKYPILOT_NUM_GPUS_PER_NODE $(cat kept ~/note ~/store/old; ls README.md; wc -l <~/keys/010) >~/store/said
+  rm ~/store/old; type pip uv python sudo >/dev/null
+---
+name: read
+resources: {{accelerators: A100-80GB:1}}
+file_mounts:
+  {mount}
+run: cp ~/store/said .
 """)
-    desk.cli("make", "--file", "task.yaml").failed("WORD", code=78)
-    desk.cli("make", "--file", "task.yaml", "--env", "WORD=010").ok()
-    assert desk.result("tune/said").startswith("010 1 ")
-    assert bucket.read("kept/said").decode() == desk.result("tune/said")
+    make = ("make", "--file", "task.yaml", "--env", "WORD=010")
+    desk.cli(*make).failed("id_deploy", "--allow-mount", code=78)
+    desk.cli(*make, "--allow-mount", str(key)).ok()
+    assert desk.result("read/said") == bucket.read("kept/*").decode() == "010 1 ignored by git set up old 2\n"
+    files = [it for it in world.box.root.rglob("*") if it.is_file() and not it.is_symlink()]
+    assert [it for it in files if b"made-up-for-this-test" in it.read_bytes()] == [key]
     world.assert_nothing_left()

@@ -124,6 +124,8 @@ class Decider:
         key, last = key_of(parts), self.last_of(task)
 
         def why_unusable(manifest: Manifest) -> str:
+            if not manifest.record.repeatable:
+                return f"{manifest.record.run_id} ran with edits that were made on its machine"
             damage = self._earlier.damage_of(manifest) if self._is_dry_run or self.outputs is None else ""
             if damage or self._is_dry_run:
                 return damage
