@@ -12,8 +12,6 @@ show() {
 mkdir code
 cp "$checkout"/examples/{train.py,gpuladder.yaml} code
 rm -rf "$results"
-# The sandbox's project names its sample repository.
-sed -i.bak '/^ *repo:/d' Pulumi.yaml
 export GPULADDER_PROJECT=$PWD
 cd code
 git init --quiet

@@ -108,3 +108,12 @@ def test_init_writes_a_file_from_the_checkout_and_never_over_one(desk):
     (desk.code / "gpuladder.yaml").write_text("mine")
     write_starting_file([desk.code, desk.project.folder], Reporter())
     assert (desk.code / "gpuladder.yaml").read_text() == "mine"
+
+
+def test_the_files_own_checkout_is_its_code_whatever_repository_the_project_names(desk):
+    (desk.code / "gpuladder.yaml").write_text("jobs: {a: {run: x, code: [train.py]}}")
+    alone = planned(desk)["a"]["the code"]
+    desk.put_project(desk.project.folder, repo="http://127.0.0.1:1/lab/another.git")
+    assert planned(desk)["a"]["the code"] == alone
+    desk.sh("rm -rf .git")
+    assert planned(desk)["a"]["the code"] == alone

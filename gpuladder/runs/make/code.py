@@ -16,7 +16,7 @@ from gpuladder.core.validation import nearest
 from gpuladder.lanes.settings import Settings
 from gpuladder.local import code_listing
 from gpuladder.local.snapshot import keep_snapshot, kept_snapshot
-from gpuladder.machines.code_choice import CodeChoice, checkout_at, choose_code, holds_code
+from gpuladder.machines.code_choice import CodeChoice, checkout_at, choose_code, holds_code, is_checkout_of
 from gpuladder.machines.context import Context
 from gpuladder.runs.inputs.listings import Listings
 from gpuladder.runs.resolving import ResolvedJob
@@ -57,14 +57,25 @@ class CodeOfJobs:
             return {"repo": "", "ref": "", "repoAuth": "token"} | {
                 key: str(value) for key, value in spec.job.as_settings().items() if key in ("repo", "ref")
             }
-        has_repo = spec.sends == "checkout" and (
-            spec.job.settings.get("repo") or self._context.project.config().get("repo")
-        )
-        if not self._not_code or has_repo:
+        if not self._not_code or (spec.sends == "checkout" and spec.job.settings.get("repo")):
             return {}
+        repo = str(self._context.project.config().get("repo") or "")
+        if repo and spec.sends == "checkout":
+            is_meant = spec.job.ref or not self._once(("other", folder), lambda: self._has_other_code(folder, repo))
+            if is_meant:
+                return {}
         is_plain = self._once(("plain", folder), lambda: checkout_at(folder) is None and holds_code(folder))
-        no_repo = {"repo": ""} if spec.sends == "folder" else {}
+        no_repo = {"repo": ""} if repo or spec.sends == "folder" else {}
         return no_repo | ({"repoAuth": "upload", "uploadFrom": str(folder)} if is_plain else {})
+
+    def _has_other_code(self, folder: Path, repo: str) -> bool:
+        """A job file's own checkout or folder is its code, unless that has the project which names `repo`."""
+        checkout = checkout_at(folder)
+        if self._context.project.folder.resolve().is_relative_to(checkout.top if checkout else folder):
+            return False
+        if checkout:
+            return not is_checkout_of(checkout, repo)
+        return any(path not in self._not_code and path.name != "results" for path in folder.iterdir())
 
     def choose(self, settings: Settings, project: Path, stack: str, folder: Path, **how: bool) -> CodeChoice:
         """As `choose_code`, once for all the jobs that come from one place."""
