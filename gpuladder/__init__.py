@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         Transferred,
         Warned,
     )
+    from gpuladder.core.history import History, PastRun, Phase, RunDetails
     from gpuladder.core.job import Job
     from gpuladder.core.machine_info import MachineInfo
     from gpuladder.core.make_report import BillingMachine, JobStatus, MakeReport
@@ -110,6 +111,7 @@ __all__ = [
     "GpuUse",
     "GpuladderError",
     "GuardError",
+    "History",
     "Host",
     "IntentInfo",
     "Intents",
@@ -133,6 +135,8 @@ __all__ = [
     "NoComputeAvailableError",
     "Offer",
     "OfferListing",
+    "PastRun",
+    "Phase",
     "Plan",
     "PlannedRung",
     "Progress",
@@ -145,6 +149,7 @@ __all__ = [
     "Result",
     "Run",
     "RunChanged",
+    "RunDetails",
     "RunState",
     "RunStatus",
     "RunStatuses",
@@ -176,6 +181,7 @@ _MODULES = (
         "core.records",
         "core.job",
         "core.make_report",
+        "core.history",
         "core.events",
         "core.machine_info",
         "core.reports",

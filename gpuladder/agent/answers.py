@@ -209,11 +209,15 @@ class Answers:
         CarriedStore(self._folder).write(key, self._data or io.BytesIO())
 
     def log(self, offsets: dict[str, int], follow: bool) -> None:
-        """Sends each attempt's log from its offset, and the record whenever it changes."""
+        """Sends each attempt's log from its offset, and its metrics and the record whenever they change."""
         sent, told_at, positions = None, 0.0, {int(attempt): offset for attempt, offset in offsets.items()}
-        began = time.monotonic()
+        began, metrics_sent = time.monotonic(), dict[int, int]()
         while record := self._folder.record():
             for attempt in range(1, record.attempt + 1):
+                with suppress(FileNotFoundError), self._folder.metrics(attempt).open("rb") as file:
+                    if metrics_sent.get(attempt) != (version := os.fstat(file.fileno()).st_mtime_ns):
+                        _frame(file.read(), metrics=attempt)
+                        metrics_sent[attempt] = version
                 with suppress(FileNotFoundError), self._folder.log(attempt).open("rb") as file:
                     file.seek(offset := positions.get(attempt, 0))
                     while data := file.read(_FRAME_BYTES):

@@ -69,6 +69,8 @@ class Assignment:
     cannot_stop: bool = False
     checkpoints: list[str] = field(default_factory=list)
     checkpoint_seconds: float = 600
+    # With none, the files that trainers usually write are read.
+    metrics: list[str] = field(default_factory=list)
     store: StoreAccess | None = None
     # Whether the checkout is made equal to a snapshot that every attempt gets.
     is_synced: bool = False

@@ -66,6 +66,9 @@ class RunFolder:
     def log(self, attempt: int) -> Path:
         return self.path / f"attempt-{attempt}.log"
 
+    def metrics(self, attempt: int) -> Path:
+        return self.path / f"attempt-{attempt}.metrics"
+
     def record(self) -> AttemptRecord | None:
         written = self.read("record.json")
         return from_document(AttemptRecord, json.loads(written)) if written else None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuladder.agent.assignment import Assignment
-from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.log import masked
 from gpuladder.agent.outputs import Outputs, described
 from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, to_json, with_hashes
@@ -73,6 +73,10 @@ class Saver:
             parts = layout.log_parts(self._attempt)
             for_each(self._store.children(parts), lambda name: self._store.discard(f"{parts}/{name}"), _AT_ONCE)
         return self._log
+
+    def save_metrics(self) -> None:
+        if written := read_if_there(self._folder.metrics(self._attempt)):
+            self._store.put(layout.metrics(self._attempt), written)
 
     def save_outputs(self, outputs: Outputs, place: Callable[[str], Path]) -> None:
         unreadable = list(outputs.problems)

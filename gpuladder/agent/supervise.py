@@ -21,6 +21,7 @@ from gpuladder.agent.folder import UNWRITTEN_MOUNTS, RunFolder
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.log import LogWriter
+from gpuladder.agent.metrics.watching import MetricsWatcher, note_the_start
 from gpuladder.agent.mounts import Mount
 from gpuladder.agent.outputs import Collector, Outputs, remember_secrets
 from gpuladder.agent.preparing import NotPreparedError, Preparer
@@ -44,6 +45,8 @@ _POLL_SECONDS = 0.05
 _PAUSE_ON_NOTICE_SECONDS = 10
 # The longest that the watchdog may take to pass one on.
 _NOTICE_DELAY_SECONDS = 5
+# For the last look at its metrics. A run that was told to stop may have little time left to save.
+_METRICS_SECONDS, _METRICS_SECONDS_WHEN_STOPPED = 60, 1
 _KILLED, _TERMINATED = 128 + signal.SIGKILL, 128 + signal.SIGTERM
 _RESTARTED = ENDED_FOR[EndReason.MACHINE_LOST][1]
 
@@ -212,11 +215,13 @@ class Supervisor:
         if record.state == RunState.STARTING and not self._start(tree, pipe):
             log.finish()
             return
+        metrics = MetricsWatcher(self._folder, self._job, self._collector, record.attempt)
         reason = self._record.stop_reason or self._watch(tree, log)
         self._checkpoint_is_whole = self._end_processes(tree, reason)
         log.finish()
         tree.dismiss_keeper()
         self._record_the_end(tree.exit_status(), reason or self._late_notice(tree.exit_status()), log.incomplete)
+        metrics.finish(_METRICS_SECONDS if self._record.stop_reason is None else _METRICS_SECONDS_WHEN_STOPPED)
 
     def _start(self, tree: ProcessTree, pipe: Path) -> bool:
         record, failure = self._record, _RESTARTED if self._restarted else ""
@@ -231,6 +236,7 @@ class Supervisor:
             return False
         # Recorded first, so that whatever happens next, no later supervisor starts this attempt again.
         self._folder.update(state=RunState.RUNNING, started_at=record.started_at or time.time())
+        note_the_start(self._folder)
         tree.start(self._job, record.attempt, pipe)
         return True
 
@@ -362,6 +368,7 @@ class Supervisor:
         wait([self._reporting] if self._reporting else [], timeout=5)
         saver.report(record)
         saver.save_log()
+        saver.save_metrics()
         saver.save_outputs(outputs, self._collector.place)
         self._save_last_checkpoint()
         saver.save_manifest(self._record)

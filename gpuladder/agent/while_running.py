@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment
-from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.processes import ProcessTree
 from gpuladder.core.run_record import to_json
 from gpuladder.store import layout
@@ -35,11 +35,11 @@ class PeriodicSaves:
         self._began, self._spent_before = time.monotonic(), self._spent()
 
     def report(self) -> None:
-        """Sends the record, and what is new in the log."""
-        sent, offset = None, 0
+        """Sends the record, the metrics, and what is new in the log."""
+        sent, offset, sent_metrics = None, 0, b""
 
         def once() -> None:
-            nonlocal sent, offset
+            nonlocal sent, offset, sent_metrics
             if (record := self._folder.record()) != sent and not self._stop.is_set():
                 self._store.put(layout.new_status(self._attempt), to_json(record))
                 sent = record
@@ -48,6 +48,11 @@ class PeriodicSaves:
                 if data := file.read(_LOG_PART_BYTES):
                     self._store.put(f"{layout.log_parts(self._attempt)}/{offset:016}", data)
                     offset += len(data)
+            if (
+                metrics := read_if_there(self._folder.metrics(self._attempt))
+            ) != sent_metrics and not self._stop.is_set():
+                self._store.put(layout.metrics(self._attempt), metrics)
+                sent_metrics = metrics
 
         self._repeat(once, min(_LOG_SECONDS, self._job.checkpoint_seconds), first=0)
 

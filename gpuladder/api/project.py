@@ -15,9 +15,10 @@ from gpuladder.api.run import Family, Folder, Run, as_path, submit_job
 from gpuladder.api.stack import Stack
 from gpuladder.api.timer import Timer
 from gpuladder.api.wanted import RunWanted, Wanted, changes_for, job_from, texts_of
+from gpuladder.core.history import History
 from gpuladder.core.job import Job
 from gpuladder.core.make_report import MakeReport
-from gpuladder.core.names import is_run_id
+from gpuladder.core.names import begins_a_run_id
 from gpuladder.core.reports import (
     CostReport,
     DeletedOrphan,
@@ -179,9 +180,9 @@ class Project:
         return Timer(self.folder, self._on_event)
 
     def find_run(self, id_or_name: str | int) -> Run:
-        """The run with that id, or whichever is that name's latest. Nothing is read until it is used."""
+        """The run whose id is or begins so, or whichever is that name's latest. It is read only when it is used."""
         text = str(id_or_name).strip().lower()
-        return Run(text, self._context) if is_run_id(text) else self.stack(id_or_name).last_run
+        return Run(text, self._context) if begins_a_run_id(text) else self.stack(id_or_name).last_run
 
     @property
     def mine(self) -> Family:
@@ -239,6 +240,25 @@ class Project:
 
         (context := self._context()).costs.spare_pulumi()
         return all_statuses(context)
+
+    @api_call
+    def history(
+        self,
+        name: str | int | None = None,
+        *,
+        sort: str | None = None,
+        since: str | datetime | timedelta | None = None,
+        where: Sequence[str] | str = (),
+    ) -> History:
+        """The runs of that name and its sweep, or all, newest first. It asks the stores, and no machine or cloud.
+
+        `sort` is a metric, a variable or a column, highest first after a minus. `where` has such as "loss<0.5"."""
+        from gpuladder.machines.costs import start_of
+        from gpuladder.runs.history.listing import history
+
+        context, conditions = self._context(), [where] if isinstance(where, str) else where
+        stack = None if name is None else self._folder.stack_named(str(name).replace("_", "-")).stack
+        return history(context, stack, start_of(since, context.clock.now()), conditions, sort)
 
     @api_call
     def reap(self, *, dry_run: bool = False, parallel: int = 10) -> ReapReport:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuladder.api.calls import api_call
+from gpuladder.core.history import RunDetails
 from gpuladder.core.job import Job
-from gpuladder.core.names import StackName
+from gpuladder.core.names import StackName, is_run_id
 from gpuladder.core.reports import AllPulled, MachineState, MachineStates, Pulled, RunStatuses
 from gpuladder.core.run_status import RunStatus
 from gpuladder.local.make_journal import Journal
@@ -37,7 +38,16 @@ class Run:
     def id(self) -> str:
         from gpuladder.runs.finding import require_run
 
-        return self._ref if isinstance(self._ref, str) else require_run(self._context(), self._ref).id
+        ref = self._ref
+        return ref if isinstance(ref, str) and is_run_id(ref) else require_run(self._context(), ref).id
+
+    @api_call
+    def show(self) -> RunDetails:
+        """Its whole record, with its curves and where its time and money went."""
+        from gpuladder.runs.history.showing import show
+
+        with _opened(self._context(), self._ref, to_read=True) as opened:
+            return show(opened)
 
     @api_call
     def status(self) -> RunStatus:

@@ -49,6 +49,7 @@ class RunWanted(Wanted, total=False):
     inputs: Mapping[str, str | PathLike[str]] | Sequence[str | PathLike[str]] | None
     outputs: Sequence[str] | None
     checkpoints: Sequence[str] | None
+    metrics: Sequence[str] | None
     results: str | None
     env: Mapping[str, object] | None
     # The names of secrets that the environment or the .env has, or a map to their values, where None looks one up.
@@ -70,7 +71,7 @@ def job_from(name: str, command: str | Sequence[str], code: str | PathLike[str] 
     given: dict[str, Any] = {key: value for key, value in wanted.items() if value is not None}
     own = {key: given.pop(key) for key in RunWanted.__optional_keys__ - Wanted.__optional_keys__ if key in given}
     own = {key: value for key, value in own.items() if value or isinstance(value, bool | int | float)}
-    for key in own.keys() & {"outputs", "checkpoints"}:
+    for key in own.keys() & {"outputs", "checkpoints", "metrics"}:
         own[key] = [os.fspath(path) for path in ([own[key]] if isinstance(own[key], str | PathLike) else own[key])]
     if "inputs" in own and not isinstance(own["inputs"], Mapping):
         listed = [own["inputs"]] if isinstance(own["inputs"], str | PathLike) else own["inputs"]

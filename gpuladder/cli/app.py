@@ -8,7 +8,7 @@ import typer
 
 import gpuladder
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import is_run_id, parse_name
+from gpuladder.core.names import begins_a_run_id, parse_name
 
 if TYPE_CHECKING:
     from gpuladder import Family, Project, Run, Stack
@@ -89,9 +89,9 @@ def stack_name(name: str | None, issue: str | None, suffix: str | None) -> str:
 
 
 def run_name(name: str | None, issue: str | None, suffix: str | None, whole_family: bool = False) -> str:
-    """A run's id, or else a stack's name."""
-    if not (name and is_run_id(name)):
-        return stack_name(name, issue, suffix)
+    """A run's id, or else a stack's name. A job's name may have underscores, which its runs' names do not."""
+    if not (name and begins_a_run_id(name)):
+        return stack_name(name and name.replace("_", "-"), issue, suffix)
     if issue or suffix or whole_family:
         raise SettingsError("A run's id names one run. Leave out --issue, --name-suffix and --all.")
     return name.strip().lower()

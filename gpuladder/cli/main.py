@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gpuladder
-from gpuladder.cli import access_commands, failures, make_command, run_commands, spending_commands, timer_commands
+from gpuladder.cli import (
+    access_commands,
+    failures,
+    history_commands,
+    make_command,
+    run_commands,
+    spending_commands,
+    timer_commands,
+)
 from gpuladder.cli.app import (
     AllOrMine,
     Command,
@@ -60,6 +68,7 @@ if TYPE_CHECKING:
 
 app.command()(make_command.make)
 run_commands.add_to(app)
+history_commands.add_to(app)
 access_commands.add_to(app)
 spending_commands.add_to(app)
 timer_commands.add_to(app)

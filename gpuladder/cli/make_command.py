@@ -46,6 +46,7 @@ from gpuladder.cli.run_flags import (
     Linger,
     MaxCost,
     MaxHours,
+    MetricFiles,
     Outputs,
     Parallel,
     Results,
@@ -80,6 +81,7 @@ def make(
     inputs: Inputs = None,
     outputs: Outputs = None,
     checkpoints: Checkpoints = None,
+    metrics: MetricFiles = None,
     results: Results = None,
     env: Env = None,
     secret: Secret = None,
@@ -167,7 +169,7 @@ def follow_make(
 
 def make_meant(named: Named, whole_family: bool) -> Callable[["Project"], "Make"] | None:
     """How to get the make that a command's name stands for. None if that is a run's."""
-    name = None if named == (None, None, None) else run_name(_as_a_stack(named[0]), *named[1:], whole_family)
+    name = None if named == (None, None, None) else run_name(*named, whole_family)
 
     def find(project: "Project") -> "Make":
         if found := project.find_make(name):
@@ -188,11 +190,6 @@ def status_of_all(project: "Project") -> "Record":
         found = project.find_make()
     runs = project.runs()
     return MakeAndRuns(**dict(found.status()), runs=runs.runs) if found else runs
-
-
-def _as_a_stack(name: str | None) -> str | None:
-    """A job's name may have underscores."""
-    return name and name.replace("_", "-")
 
 
 def _what_goes_on() -> list[str]:

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from gpuladder.cli import make_views, run_views, spending_views, views  # noqa: F401 (the first three add to views)
+from gpuladder.cli import history_views, make_views, run_views, spending_views, views  # noqa: F401 (they add to views)
 from gpuladder.core.errors import CloudError, GpuladderError
 from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Transferred, Warned
 from gpuladder.core.records import Record

@@ -22,6 +22,10 @@ Outputs = Annotated[
 Checkpoints = Annotated[
     list[str] | None, typer.Option("--checkpoint", metavar="PATH", help="A folder to save as it runs.")
 ]
+MetricFiles = Annotated[
+    list[str] | None,
+    typer.Option("--metrics", metavar="PATH", help="JSON, CSV or TensorBoard; unless told, the usual."),
+]
 Results = Annotated[str | None, typer.Option(metavar="URL", help="Where to save: s3://, gs:// or file://.")]
 Env = Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable for the command.")]
 Secret = Annotated[
@@ -47,6 +51,7 @@ def run_wanted_in(flags: Mapping[str, Any]) -> "RunWanted":
         "inputs": flags["inputs"],
         "outputs": flags["outputs"],
         "checkpoints": flags["checkpoints"],
+        "metrics": flags["metrics"],
         "results": flags["results"],
         "env": assignments("--env", flags["env"]),
         "secrets": {key.strip(): value if has_value else None for key, has_value, value in secrets},

@@ -137,7 +137,9 @@ class JobSettings(Options):
         description="paths or globs below the checkout to bring back; unset, what the command wrote or changed there",
     )
     checkpoints: Paths = Field((), description="folders that are saved while it runs, and put back for a new attempt")
-    metrics: Paths = Field((), description="the outputs that hold its metrics, for its record")
+    metrics: Paths = Field(
+        (), description="paths or globs of its [metrics](history.md#metrics); unset, the usual files"
+    )
     checkpoint_minutes: float | None = Field(
         None,
         gt=0,

@@ -50,6 +50,11 @@ def is_run_id(text: str) -> bool:
     return bool(re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{6}", text.strip().lower()))
 
 
+def begins_a_run_id(text: str) -> bool:
+    """At least as far as its hour. No issue has such a number."""
+    return bool(re.fullmatch(r"20\d{6}-(\d{2,6}|\d{6}-[0-9a-f]{0,6})", text.strip().lower())) or is_run_id(text)
+
+
 def short_name(stack: str) -> str:
     """The shortest way to name the stack to the `gpuladder` command."""
     return stack.removeprefix("issue-") if is_issue_stack(stack) else stack

@@ -36,6 +36,7 @@ _STORE_MODULES = (
 )
 _IMPORTED = (
     "core/run_record",
+    "core/curves",
     "core/install_inputs",
     "core/job_keys",
     "core/pinned_inputs",

@@ -121,14 +121,21 @@ class RemoteRun:
         self._record("take_carried", None, content, key=key)
 
     def read_log(
-        self, offsets: Mapping[int, int], on_log: Callable[[int, int, bytes], object], *, follow_seconds: float | None
+        self,
+        offsets: Mapping[int, int],
+        on_log: Callable[[int, int, bytes], object],
+        *,
+        follow_seconds: float | None,
+        on_metrics: Callable[[int, bytes], object] = lambda attempt, written: None,
     ) -> Iterator[AttemptRecord]:
         """Hands each attempt's log from its offset on to `on_log`, and yields the record whenever it changes.
 
         With `follow_seconds` of 0 it stops at the log's present end, and otherwise once the attempt is final."""
         follow = follow_seconds != 0
         for header, data in self._ask("log", follow_seconds or None, offsets=offsets, follow=follow):
-            if data:
+            if "metrics" in header:
+                on_metrics(int(header["metrics"]), data)
+            elif data:
                 on_log(int(header["attempt"]), int(header["offset"]), data)
             else:
                 yield from_document(AttemptRecord, header["record"])

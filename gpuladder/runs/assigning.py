@@ -136,6 +136,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         default_outputs=run.default_outputs,
         cannot_stop=make.is_packed or claim.machine.stop_erases or not spec_of(claim.site.lane).can_stop,
         checkpoints=list(run.checkpoints),
+        metrics=list(job.metrics),
         checkpoint_seconds=(job.checkpoint_minutes or 10) * 60,
         store=store,
         is_synced=bool(job.snapshot),

@@ -12,7 +12,7 @@ from gpuladder.core.errors import (
     SettingsError,
     after_cause,
 )
-from gpuladder.core.names import StackName, as_label, bare_stack
+from gpuladder.core.names import StackName, as_label, bare_stack, is_run_id
 from gpuladder.core.run_history import RunHistory
 from gpuladder.engine.login import folder_of_backend
 from gpuladder.engine.state import StackState
@@ -26,13 +26,13 @@ from gpuladder.store.opening import store_access
 from gpuladder.store.records import adopt
 from gpuladder.store.runs import RunStore
 
-# A run's id, or a name, which stands for its latest run.
+# A run's id or the start of one, or a name, which stands for its latest run.
 RunRef = str | StackName
 
 
 def require_run(context: Context, ref: RunRef) -> RunHistory:
     if isinstance(ref, str):
-        return _by_id(context, ref)
+        return _by_id(context, ref if is_run_id(ref) else _id_that_begins(context, ref))
     if run := latest_run(context, ref.stack).run:
         return run
     raise MachineError(
@@ -64,7 +64,7 @@ def latest_run(
         entries = [entry] if entry or only_own else [store.latest_of(other, name) for other in store.owners_of(name)]
         found.extend(run for it in entries if it and (run := store.read(it.run_id)))
         if not entry and store is not context.stores.local and (old := format_1.latest_in_results(store, name)):
-            found.append(_migrated(context, old, name))
+            found.append(migrated_run(context, old, name))
 
     look_in(context.stores.local)
     if (
@@ -74,7 +74,7 @@ def latest_run(
     ):
         # A make may have given the name back to an earlier run, which the store says.
         found += [run] * (run.name == name and not (run.make and found))
-    found += _copy_of_format_1(context, name) if not found or found[0].format == 1 else []
+    found += copy_of_format_1(context, name) if not found or found[0].format == 1 else []
     try:
         settings = settings or context.project.settings(name)
         if settings.job.results:
@@ -103,12 +103,12 @@ def run_in(context: Context, state: StackState) -> RunHistory | None:
     """The run that the stack's last `up` was for. The project's own store has it afterwards."""
     if state.run is None:
         return None
-    run = _migrated(context, state.run, bare_stack(state.stack), state.lease.owner if state.lease else "")
+    run = migrated_run(context, state.run, bare_stack(state.stack), state.lease.owner if state.lease else "")
     with suppress(GpuladderError):
         if known := context.stores.local.read(run.id):
             return known.replace(keep=known.keep or run.keep)
     if run.format == 1:
-        _copy_of_format_1(context, run.name)
+        copy_of_format_1(context, run.name)
     run = run.replace(is_recorded_elsewhere=run.format > 1 and not run.results)
     adopt(context.stores.local, run)
     return run
@@ -155,17 +155,28 @@ def results_access_of(context: Context, run: RunHistory, secret_state: Callable[
     return replace(access, has_conditional_writes=run.results_has_conditional_writes)
 
 
+def _id_that_begins(context: Context, start: str) -> str:
+    failures = list[GpuladderError]()
+    stores = (context.stores.local, *results_of_the_project(context, failures))
+    ids = sorted({run_id for store in stores for run_id in store.ids() if run_id.startswith(start)})
+    if len(ids) > 1:
+        raise SettingsError(f"{len(ids):,} runs have an id that begins with {start}: {', '.join(ids[:5])}.")
+    if failures or not ids:
+        raise next(iter(failures), None) or MachineError(f"No run has an id that begins with {start}.")
+    return ids[0]
+
+
 def _by_id(context: Context, run_id: str) -> RunHistory:
     if run := context.stores.local.read(run_id):
         return run
-    if (copies := _copy_of_format_1(context, run_id)) and copies[0].id == run_id:
+    if (copies := copy_of_format_1(context, run_id)) and copies[0].id == run_id:
         return copies[0]
     failures: list[GpuladderError] = []
-    for store in _results_of_the_project(context, failures):
+    for store in results_of_the_project(context, failures):
         if run := store.read(run_id):
             return run
         if old := format_1.find_in_results(store, run_id):
-            return _migrated(context, old[1], old[0])
+            return migrated_run(context, old[1], old[0])
     for state in context.backend.all_states()[0]:
         if state.run and state.run.id == run_id and (run := run_in(context, state)):
             return run
@@ -174,7 +185,7 @@ def _by_id(context: Context, run_id: str) -> RunHistory:
     )
 
 
-def _results_of_the_project(context: Context, failures: list[GpuladderError]) -> Iterator[RunStore]:
+def results_of_the_project(context: Context, failures: list[GpuladderError]) -> Iterator[RunStore]:
     """The team's, and then any other that a stack's settings file names."""
     project, seen = context.project, set()
     stacks = (path.name.split(".")[1] for path in sorted(project.folder.glob("Pulumi.*.yaml")))
@@ -200,7 +211,7 @@ def _of_others(context: Context, name: StackName) -> str:
     return ""
 
 
-def _copy_of_format_1(context: Context, name_or_id: str) -> list[RunHistory]:
+def copy_of_format_1(context: Context, name_or_id: str) -> list[RunHistory]:
     def backend() -> str:
         url = context.backend.url
         place = folder_of_backend(context.project.folder, url) if url.startswith("file://") else url
@@ -209,13 +220,13 @@ def _copy_of_format_1(context: Context, name_or_id: str) -> list[RunHistory]:
     if (found := format_1.copy_on_this_computer(name_or_id, backend)) is None:
         return []
     stack, run, folder = found
-    adopt(context.stores.local, run := _migrated(context, run, stack))
+    adopt(context.stores.local, run := migrated_run(context, run, stack))
     with suppress(OSError):
         context.stores.files_here(run.id).take_over(folder)
     return [run]
 
 
-def _migrated(context: Context, run: RunHistory, stack: str, owner: str = "") -> RunHistory:
+def migrated_run(context: Context, run: RunHistory, stack: str, owner: str = "") -> RunHistory:
     return (
         run
         if run.name

@@ -62,7 +62,7 @@ class RunLog:
             self._emit(attempt)
 
         offsets = {attempt: copy.log_size(attempt) for attempt in self._attempts()}
-        for record in remote.read_log(offsets, on_log, follow_seconds=seconds):
+        for record in remote.read_log(offsets, on_log, follow_seconds=seconds, on_metrics=copy.write_metrics):
             opened.learn(record)
             if record.final and record.reason != EndReason.DECLINED:
                 copy.mark_log_whole(record.attempt)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from gpuladder.core.names import is_run_id
 from gpuladder.core.run_history import RunHistory
 from gpuladder.local.files import state_path
 from gpuladder.store.opening import open_store, store_errors_as_ours
@@ -49,6 +50,22 @@ def find_in_results(results: RunStore, run_id: str) -> tuple[str, RunHistory] | 
         if stack not in _TOP_FOLDERS_OF_FORMAT_2 and (run := _read(results, stack, f"{run_id}/run.json")):
             return stack, run
     return None
+
+
+def ids_on_this_computer() -> list[tuple[str, str]]:
+    """Each with its stack, of whichever project."""
+    return [(it.parent.name, it.name) for it in state_path("runs").glob("*/*/*") if is_run_id(it.name)]
+
+
+def ids_in(results: RunStore) -> list[tuple[str, str]]:
+    """Each with its stack."""
+    stacks = (it for it in results.top_folders() if it not in _TOP_FOLDERS_OF_FORMAT_2 and "." not in it)
+    with store_errors_as_ours():
+        return [(stack, it) for stack in stacks for it in open_store(results.access, stack).children() if is_run_id(it)]
+
+
+def read_in_results(results: RunStore, stack: str, run_id: str) -> RunHistory | None:
+    return _read(results, stack, f"{run_id}/run.json")
 
 
 def _read(results: RunStore, stack: str, key: str) -> RunHistory | None:

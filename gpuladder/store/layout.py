@@ -65,6 +65,11 @@ def log(attempt: int) -> str:
     return f"attempt-{attempt}/log.txt"
 
 
+def metrics(attempt: int) -> str:
+    """It is replaced for as long as the command runs."""
+    return f"attempt-{attempt}/metrics.json"
+
+
 def log_parts(attempt: int) -> str:
     """Pieces of the log of a command that still runs, each named by its offset."""
     return f"attempt-{attempt}/log-parts"

@@ -81,6 +81,11 @@ class LocalRunFiles:
             file.seek(offset)
             file.write(data)
 
+    def write_metrics(self, attempt: int, written: bytes) -> None:
+        with suppress(OSError):
+            (path := self.folder / layout.metrics(attempt)).parent.mkdir(parents=True, exist_ok=True)
+            write_private(path, written)
+
     def mark_log_whole(self, attempt: int) -> None:
         self.write_log(attempt, 0, b"")
         self.log(attempt).with_suffix(".whole").touch()

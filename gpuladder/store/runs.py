@@ -83,6 +83,10 @@ class RunStore:
         with store_errors_as_ours():
             return self._top.create(f"{self._entries(run.owner, run.name)}/{folder:06}/{last:02}", run.id.encode())
 
+    def ids(self) -> list[str]:
+        """Of every project's runs."""
+        return self._children("runs")
+
     def names(self) -> list[str]:
         return self._children(f"names/{self._project}")
 

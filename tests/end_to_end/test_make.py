@@ -33,7 +33,7 @@ def test_only_what_an_edit_has_touched_runs_again_with_no_bucket(world, flags):
         desk,
         jobs,
         prepare='eval "$NOTE"; test ! -e train.sh && mkdir data && echo words >data/a',
-        train='eval "$NOTE"; mkdir out; echo "$LR $(cat data/a)" >out/model',
+        train='eval "$NOTE"; mkdir out; echo "$LR $(cat data/a)" >out/model; printf "size\\n2\\n" >log.csv',
         report='eval "$NOTE"; cat train/*/out/model | sort >report; cp train/members.json members',
     )
     world.repos.sh("git add -A; git commit -qm jobs", desk.code)
@@ -57,6 +57,8 @@ def test_only_what_an_edit_has_touched_runs_again_with_no_bucket(world, flags):
     world.repos.sh("git checkout -q report.sh", desk.code)
     assert "Your edit is in" in desk.cli("make").ok().text
     assert (desk.result("report.edited/report"), desk.result("report/report")[:6]) == ("my notes\n", "$(a b)")
+    best = desk.cli("history", "train", "--json").ok().json()["runs"]
+    assert [(it["env"]["LR"], it["metrics"]) for it in best] == [("$(a b)", {"size": 2}), ("1e-4", {"size": 2})]
     assert len(desk.cli("status", "train", "--json").ok().json()["jobs"]) == 4
     later = desk.start("train", "sleep 900", "--gpu", "24GB+")
     assert desk.cli("cancel", "train", "--json").ok().json()["runId"] == later

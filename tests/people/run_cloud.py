@@ -367,7 +367,7 @@ class RemoteRun:
         disk.lingers_until = max(disk.lingers_until, self._world.now() + 120 * (is_done and is_pulled))
         return is_done
 
-    def read_log(self, offsets, on_log, *, follow_seconds):
+    def read_log(self, offsets, on_log, *, follow_seconds, on_metrics):
         while (record := self.status()) and not record.final and follow_seconds is None:
             self._cloud.end_command(self._machine, self._world.exit_code)
             if self._machine.startswith(SCRATCH):

@@ -68,6 +68,9 @@ def test_a_finished_run_has_its_status_log_cost_and_outputs_and_is_not_run_again
 def test_a_finished_run_opens_from_its_store_alone(world):
     said = restore(world, LAST_RELEASE, "finished-run")
     forget(world, "home/.local/state/gpuladder", "project/results", "state/.pulumi/stacks")
+    (past,) = world.cli("history", "--json").ok().json()["runs"]
+    assert (past["name"], past["state"]) == ("tune", "succeeded")
+    assert past["runId"] in world.cli("show", past["runId"]).ok().stdout
     # The machine and its price were in the state.
     assert_answers_as_the_release_did(world, said, apart_from=["cost", "machine"])
     world.cli("pull", "tune").ok()
@@ -76,6 +79,7 @@ def test_a_finished_run_opens_from_its_store_alone(world):
 
 def test_a_sweep_with_no_store_has_each_members_status_log_and_cost_even_once_its_stacks_are_gone(world):
     said = restore(world, LAST_RELEASE, "sweep")
+    assert sorted(it["name"] for it in world.cli("history", "--json").ok().json()["runs"]) == ["rates-1", "rates-2"]
     assert_answers_as_the_release_did(world, said)
     world.cli("wait", "rates", "--all").failed(code=1)
     assert [pulled(world, f"rates-{n}") for n in (1, 2)] == [{"out/lr": "0.1\n"}, {"out/lr": "0.01\n"}]

@@ -1,0 +1,1 @@
+"""`history` and `show`: what the stores say of runs that have been."""

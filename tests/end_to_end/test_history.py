@@ -1,0 +1,30 @@
+"""Metrics and history, on the real engine."""
+
+import pytest
+
+from tests.support.desk import LINGER, Desk
+from tests.support.runs import shared_folder
+from tests.support.world import ON
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_recovered_run_has_one_curve_and_another_computer_sees_which_was_best(world):
+    desk = Desk(world, **ON["runpod"], **shared_folder(world))
+    first = "printf 'step,loss\\n1,9\\n2,8\\n3,7\\n' >metrics.csv; sleep 900"
+    line = f"if [ $GPULADDER_ATTEMPT = 1 ]; then {first}; fi; printf 'step,loss\\n3,6\\n4,5\\n' >metrics.csv"
+    lost = desk.start("tune", line, "--env", "LR=0.1", "--env", "SAME=1", *LINGER)
+    world.until(lambda: desk.cli("show", "tune", "--json").ok().json()["metrics"] == {"loss": 7})
+    world.vanish(world.machine())
+    desk.cli("wait", lost[:-2]).ok()
+    shown = desk.cli("show", lost, "--json").ok().json()
+    assert shown["curves"] == {"loss": [[1, 9], [2, 8], [3, 6], [4, 5]]}
+    assert sum(it["cost"] for it in shown["phases"]) == pytest.approx(shown["cost"], abs=0.001)
+
+    named = ("--metrics", "score.json", "--metrics", "absent.csv", "--env", "LR=0.2", "--env", "SAME=1")
+    desk.run("tune", "echo '{\"loss\": 6}' >score.json", *named).ok()
+    assert "absent.csv could not all be read" in desk.cli("show", "tune").ok().stdout
+    header, best, _ = desk.cli("history", "tune", "--sort", "loss").ok().stdout.splitlines()
+    assert (header.split()[3:5], best.split()[:5]) == (["LR", "loss"], [lost, "tune", "succeeded", "0.1", "5"])
+    other = {"XDG_STATE_HOME": str(world.box.root / "other")}
+    assert [it["metrics"]["loss"] for it in desk.cli("history", "--json", env=other).ok().json()["runs"]] == [6, 5]
