@@ -405,7 +405,7 @@ def install(monkeypatch):
         (runs["planner"], runs["handing_over"], runs["finding"]): {
             "results_access": lambda *_: StoreAccess("s3://lab/runs")
         },
-        (runs["finding"],): {"_copy_of_format_1": lambda *_: []},
+        (runs["finding"],): {"copy_of_format_1": lambda *_: []},
         (runs["handing_over"],): {"read_payload": lambda *_: Payload(env={})}
         | {"_log_in": lambda _, machine, __: SimpleNamespace(host=run_cloud.Host(machine.presence.address, ""))},
         (runs["handing_over"], "gpuladder.machines.noting"): {
