@@ -10,7 +10,7 @@ from gpuladder.cli.views import Part, Styled, Table, as_text
 from gpuladder.core.curves import Point
 from gpuladder.core.gpus import gpus_text
 from gpuladder.core.history import History, PastRun, RunDetails, Value
-from gpuladder.core.tables import counted, dollars, span
+from gpuladder.core.tables import counted, dollars, time_taken
 
 _MOST_METRICS, _MOST_CURVES, _MOST_CELL = 6, 12, 40
 _WIDTH, _HEIGHT = 60, 6
@@ -131,4 +131,4 @@ def _gpus(run: PastRun) -> str:
 
 
 def _time(seconds: Value) -> str:
-    return "-" if not isinstance(seconds, float) else span(seconds) if seconds >= 60 else f"{seconds:.0f}s"
+    return time_taken(seconds if isinstance(seconds, float) else None)

@@ -10,7 +10,7 @@ from gpuladder.core.make_report import JobStatus, MakeReport
 from gpuladder.core.reports import RunStatuses, TimerStatus
 from gpuladder.core.run_record import RunState
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import counted, dollars, span
+from gpuladder.core.tables import counted, dollars, span, time_taken
 
 HEADER = ("job", "state", "machine", "time", "cost", "detail")
 # A sweep with more members is shown as one row for each way in which they stand.
@@ -29,7 +29,7 @@ def cells(job: JobStatus) -> list[str]:
     seconds = job.started_at and (job.ended_at or time.time()) - job.started_at
     cost = f"~{dollars(job.cost)}" if job.started_at else "-"
     detail = job.reason if job.state == RunState.SUCCEEDED and not job.exit_status else job.detail or job.reason
-    return [job.name, state_of(job), job.machine or "-", _time(seconds), cost, detail]
+    return [job.name, state_of(job), job.machine or "-", time_taken(seconds), cost, detail]
 
 
 def what_goes_on(report: MakeReport) -> Iterator[str]:
@@ -84,7 +84,14 @@ def _timer(timer: TimerStatus) -> Iterator[Part]:
 
 def _dry_run(report: MakeReport) -> Iterator[Part]:
     rows = (
-        [job.name, job.action, job.offer or "-", dollars(job.price_per_hour), _time(job.estimated_seconds), job.reason]
+        [
+            job.name,
+            job.action,
+            job.offer or "-",
+            dollars(job.price_per_hour),
+            time_taken(job.estimated_seconds),
+            job.reason,
+        ]
         for job in report.jobs
     )
     yield Table(("job", "action", "offer", "an hour", "time", "note"), _folded(report.jobs, rows, kept=(1, 2, 3, 4, 5)))
@@ -121,10 +128,6 @@ def _billing(report: MakeReport) -> Iterator[str]:
 def _names(jobs: Sequence[JobStatus]) -> str:
     counts = Counter(job.name.partition("/")[0] for job in jobs)
     return ", ".join(name if count == 1 else f"{name} ({count:,})" for name, count in counts.items())
-
-
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else span(seconds) if seconds >= 60 else f"{max(0, seconds):.0f}s"
 
 
 def _near(path: str) -> str:

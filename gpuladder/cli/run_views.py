@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from gpuladder.cli.views import Part, Table, as_text, gpu_use_text
 from gpuladder.core.names import short_name
 from gpuladder.core.reports import AllPulled, Pulled, RunStatuses
-from gpuladder.core.run_record import RunState
+from gpuladder.core.run_record import LIVE_STATES
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import counted, dollars, span
+from gpuladder.core.tables import counted, dollars, time_taken
 
 HEADER = ("name", "state", "exit", "attempt", "saved", "time", "cost", "detail")
-_LIVE = (RunState.QUEUED, RunState.STARTING, RunState.RUNNING, RunState.SAVING)
 
 
 def cells(run: RunStatus) -> list[str]:
@@ -41,7 +40,7 @@ def _run(run: RunStatus) -> Iterator[Part]:
         yield f"Its results are in {run.pulled_to}: {counted(run.files or 0, 'file')}, verified."
     elif run.saved and run.results:
         yield f"Its results are saved in {run.results}."
-    if run.state in _LIVE:
+    if run.state in LIVE_STATES:
         return
     machine = short_name(run.machine_stack or run.stack)
     if run.machine in ("none", "gone"):
@@ -60,7 +59,9 @@ def _run(run: RunStatus) -> Iterator[Part]:
 @as_text.register
 def _runs(found: RunStatuses) -> Iterator[Part]:
     yield Table(HEADER, [cells(run) for run in found.runs]) if found.runs else "No runs."
-    if billing := [run.stack for run in found.runs if run.state not in _LIVE and run.machine not in ("none", "gone")]:
+    if billing := [
+        run.stack for run in found.runs if run.state not in LIVE_STATES and run.machine not in ("none", "gone")
+    ]:
         yield f"These have ended, and their machines still bill: {', '.join(billing)}"
 
 
@@ -84,4 +85,4 @@ def _time(run: RunStatus) -> str:
     if run.started_at is None:
         return "-"
     seconds = (run.ended_at.timestamp() if run.ended_at else time.time()) - run.started_at.timestamp()
-    return span(seconds) if seconds >= 60 else f"{max(0, seconds):.0f}s"
+    return time_taken(seconds)

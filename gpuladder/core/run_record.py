@@ -33,6 +33,9 @@ class RunState(StrEnum):
     LOST = "lost"
 
 
+LIVE_STATES = (RunState.QUEUED, RunState.STARTING, RunState.RUNNING, RunState.SAVING)
+
+
 class EndReason(StrEnum):
     """Why an attempt has ended."""
 

@@ -89,6 +89,10 @@ def span(seconds: float) -> str:
     return f"{days}d{hours}h" if days else f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m"
 
 
+def time_taken(seconds: float | None) -> str:
+    return "-" if seconds is None else span(seconds) if seconds >= 60 else f"{max(0, seconds):.0f}s"
+
+
 def _gpus(rung: Rung) -> str:
     card = known_card(rung.gpu_type)
     name = card.typed_as[0] if card.typed_as and rung.gpu_type == card.full_name else rung.gpu_type

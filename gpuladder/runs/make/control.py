@@ -12,15 +12,13 @@ from gpuladder.core.job_keys import digest
 from gpuladder.core.make_report import JobStatus, MakeReport
 from gpuladder.core.policy import DAY
 from gpuladder.core.reporter import Reporter
-from gpuladder.core.run_record import RunState
+from gpuladder.core.run_record import LIVE_STATES, RunState
 from gpuladder.local.make_journal import Journal, journals_of
 from gpuladder.machines.context import Context
 from gpuladder.runs.make.driving import Driver
 from gpuladder.runs.make.keys import variable_parts
 from gpuladder.runs.make.plan import MakePlan
 from gpuladder.runs.make.pool import Pool
-
-_LIVE = (RunState.QUEUED, RunState.STARTING, RunState.RUNNING, RunState.SAVING)
 
 
 def dry_run(context: Context, plan: MakePlan) -> MakeReport:
@@ -163,7 +161,7 @@ def _make_way(context: Context, plan: MakePlan) -> Journal | None:
         stale = {name for name in common if old["jobs"][name] != about["jobs"][name] or name in plan.forced}
         stale |= common if old["budget"] != about["budget"] else set()
         rows = [it for it in status(context, journal).jobs if it.name.partition("/")[0] in stale - given_up]
-        if live := [row for row in rows if row.state in _LIVE and row.action == "run"]:
+        if live := [row for row in rows if row.state in LIVE_STATES and row.action == "run"]:
             which = f"{run_name(next(iter(stale)))} --all" if not plan.is_of_a_file else journal.id
             raise LockedError(
                 f"{live[0].name} has a run already, {live[0].run_id}, from before it or the budget was changed. "

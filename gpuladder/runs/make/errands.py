@@ -18,7 +18,7 @@ from gpuladder.core.errors import (
 from gpuladder.core.job_keys import Awaited, key_of
 from gpuladder.core.names import new_id
 from gpuladder.core.packing import LINGER_SECONDS, MachineFacts
-from gpuladder.core.run_record import RunState
+from gpuladder.core.run_record import LIVE_STATES, RunState
 from gpuladder.core.tables import dollars
 from gpuladder.local.make_journal import Journal
 from gpuladder.machines.context import Context
@@ -37,7 +37,6 @@ _ENDING_SECONDS = 30
 _MOST_LOGS_SHOWN = 2
 # A run that machines keep handing back, or losing before it has started, is given up after so many.
 _MOST_FALSE_STARTS = 10
-_LIVE = (RunState.QUEUED, RunState.STARTING, RunState.RUNNING, RunState.SAVING)
 
 
 class Errands:
@@ -168,7 +167,7 @@ class Errands:
 
     def show_the_news(self, task: Task, machine: Machine) -> None:
         news = task.news.copy()
-        if (state := news.pop("live_state", None)) in _LIVE:
+        if (state := news.pop("live_state", None)) in LIVE_STATES:
             news["state"] = state
         if (started := news.get("started_at") or task.row.started_at) and machine.facts:
             price = machine.facts.price * machine.queue[task] / machine.capacity
