@@ -3,15 +3,21 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuladder.agent.assignment import Assignment
+from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.metrics import watching
 from gpuladder.agent.metrics.files import MetricsFile
 from gpuladder.agent.metrics.gathering import gathered, usual_files
+from gpuladder.agent.outputs import Collector
 from gpuladder.core.curves import Metrics, of_all_attempts, thinned
+from gpuladder.core.run_record import AttemptRecord, to_json
 from gpuladder.store import layout
 from gpuladder.store.objects import Store
 from tests.support.sshd import wait_until
@@ -60,6 +66,14 @@ def test_a_file_that_is_read_at_every_byte_gives_the_same(name, tmp_path):
         ("a.csv", "step,loss,note\n1,0.5,x\n2,,y\n2,9,y\n2,nan,y\n3,0.25,z"),
         ("a.csv", '\ufeff"Step"; loss\r\n1;0,5\r\n\r\n2;NaN\r\n3;"0,25"\r\n'),
         ("a.tsv", "loss\tepoch\n0.5\t1\n7\t2\n7\t3\nloss\tepoch\ninf\t2\n0.25\t3\n0.1"),
+        ("a.csv", "step,loss\r1,0.5\r2,nan\r3,0.25\r"),
+        ("a.csv", 'step,note,loss\n1,"two\n\n# lines",0.5\n2,5" disk,nan\n3,,0.25\n4,"torn'),
+        ("a.csv", "# seed 1\nsep=;\nMy run;\nseed;42\n\nstep;loss;note\n1;0,5;a, b, c, d\n2;nan;\n3;0,25;\n"),
+        ("a.csv", "step,loss\n1,0.5\nstep,note,loss\n2,x,nan\n,,\n3,y,0.25\n"),
+        ("a.csv", "Step,Metric,Value\n1,loss,0.5\n2,loss,nan\n3,loss,0.25\n"),
+        ("a.csv", ",loss\n0,np.float32(0.5)\n1,\"tensor(nan, device='cuda:0')\"\n2,0.25%\n"),
+        ("a.csv", "Global Step,loss\nstart,none\n1,0.5\n2,nan\n3,0.25\n"),
+        ("a.jsonl", '# seed 1\r{"loss": 0.5}\r{"loss": NaN}\r{"loss": 0.25}'),
         ("a.jsonl", '{"loss": 0.5}\n{"loss": NaN, "ok": true}\n{"loss": "0.25"}\n{"loss": 0.1'),
         ("a.json", '{"step": 1, "loss": 0.5}\n{"step": 2, "loss": Infinity}\n{"step": 3, "loss": 0.25}\n'),
         ("a.json", '{"loss": [0.5, NaN, 0.25], "name": "x"}'),
@@ -79,6 +93,9 @@ def test_what_is_ordinary_gives_the_same_curve(tmp_path, name, content):
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", json.dumps(dict.fromkeys(map(str, range(300)), 1)), "more than 200"),
         ("a.jsonl", 'words\n{"loss": 1}\n', "1 of its lines"),
+        ("a.csv", 'step,loss\n1,2\n"1,300",1\n', "line 3, which has a number with separators for step"),
+        ("a.csv", "1,0.5\n2,0.25\n", "no names above it"),
+        ("a.csv", 'step,loss\n1,"2\n2,1\n', "line 2 has a quote that is not closed"),
         ("a.csv", "x" * (1 << 21), "over 1 MiB"),
         ("events.out.tfevents.1", "not an event file", "damaged at byte 0"),
     ],
@@ -139,3 +156,34 @@ def test_the_machine_reads_them_as_the_command_runs_and_saves_them_with_no_secre
     assert machine.finish().state == "succeeded"
     saved = Metrics.from_json(Store(machine.access, "runs/r1").get(layout.metrics(1)))
     assert (saved.curves["loss"], saved.unread) == ([(1, 5), (2, 4)], {"results.json": "it is not valid JSON"})
+
+
+def test_it_samples_the_runs_own_gpus_and_its_cost_and_goes_on_after_a_restart(machine, monkeypatch):
+    (machine.root / "gpus").write_text("3,H100,81559,0\n")
+    for index, use in enumerate(("80000 100", "2048 90", "10240 50")):
+        (machine.root / f"gpu-{index}").write_text(f"{use}\n")
+    monkeypatch.setenv("PATH", machine.env["PATH"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2")
+    for name in ("_LOOK_SECONDS", "_SAMPLE_SECONDS", "_PAUSE_FACTOR"):
+        monkeypatch.setattr(watching, name, 0.01)
+    (folder := RunFolder(machine.workspace, "r1")).prepare_for_attempt()
+    watching.note_the_start(folder)
+    # It was handed to a machine that had been up for long, and has had its folder for an hour.
+    costs = {"earlier_cost": 5, "cost_per_hour": 2, "billed_from": 1, "is_bootstrapped": False}
+    job = Assignment("r1", "r1", 1, 1, "true", checkout=str(machine.checkout), machine_gpus=3, **costs)
+
+    def samples_after(seconds):
+        times = {"taken_at": time.time() - 3600, "started_at": time.time() - seconds}
+        folder.write("record.json", to_json(AttemptRecord("r1", 1, traffic_dollars=0.5, **times)))
+        before = folder.read("attempt-1.metrics")
+        watcher = watching.MetricsWatcher(folder, job, Collector(machine.workspace, machine.checkout), 1)
+        wait_until(lambda: folder.read("attempt-1.metrics") != before, lambda: "no sample came", 30)
+        watcher.finish(30)
+        return Metrics.from_json(folder.read("attempt-1.metrics")).machine
+
+    samples_after(100)
+    curves = samples_after(200)
+    assert {name: points[-1][1] for name, points in curves.items()} == pytest.approx(
+        {"GPU use, %": 70, "GPU memory, GB": 10, "cost, $": 7.5}, abs=0.05
+    )
+    assert {seconds // 100 for seconds, _ in curves["GPU use, %"]} == {1, 2}

@@ -1,11 +1,11 @@
 """One file of metrics, which may grow, be cut short or be written anew at any time."""
 
-import csv
 import json
 import os
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+from gpuladder.agent.metrics.rows import Rows
 from gpuladder.agent.metrics.series import (
     MOST_METRICS,
     Series,
@@ -55,7 +55,7 @@ class MetricsFile:
 
     def _begin_anew(self) -> None:
         self.series, self._offset, self._sample = Series(), 0, b""
-        self._header, self._delimiter, self._bad_lines = list[str](), ",", 0
+        self._rows = Rows(self.series, is_csv=self._kind == "csv")
 
     def _read(self, file: IO[bytes], size: int, is_last: bool) -> None:
         if self._kind == "json" and self._read_json(file, size):
@@ -103,40 +103,16 @@ class MetricsFile:
         return True
 
     def _read_lines(self, file: IO[bytes], size: int, is_last: bool) -> None:
-        while self._offset < size and (line := file.readline(_MOST_LINE_BYTES)):
-            if not (is_whole := line.endswith(b"\n")) and len(line) == _MOST_LINE_BYTES:
+        while self._offset < size and (piece := file.readline(_MOST_LINE_BYTES)):
+            if not piece.endswith(b"\n") and b"\r" in piece:
+                file.seek(self._offset + len(piece := piece[: piece.rindex(b"\r") + 1]))
+            if not (is_whole := piece.endswith((b"\n", b"\r"))) and len(piece) == _MOST_LINE_BYTES:
                 raise UnreadableError("it has a line of over 1 MiB")
             if not (is_whole or is_last):
                 self._version = self._version if self._offset else None
                 break
-            self._offset += len(line)
-            if text := line.decode("utf-8-sig", "replace").strip("\r\n"):
-                row = self._row_of_csv(text) if self._kind == "csv" else _row_of_json(text)
-                self._bad_lines += row is None and is_whole and bool(text.strip())
-                if row:
-                    self.series.add_row(row)
-        if self._bad_lines:
-            raise UnreadableError(f"{self._bad_lines:,} of its lines could not be read")
-
-    def _row_of_csv(self, line: str) -> dict[str, Any] | None:
-        if not self._header:
-            self._delimiter = max(",;\t", key=line.count)
-        try:
-            (cells,) = csv.reader([line], delimiter=self._delimiter)
-        except csv.Error:
-            return None
-        if not self._header or [it.strip() for it in cells] == self._header:
-            self._header = [it.strip() for it in cells]
-            return {}
-        if len(cells) != len(self._header):
-            return None
-        # A spreadsheet that separates by semicolons has commas for decimal points.
-        values = (it.replace(",", ".") for it in cells) if self._delimiter == ";" else cells
-        return {name: value for name, value in zip(self._header, values, strict=True) if name}
-
-
-def _row_of_json(line: str) -> dict[str, Any] | None:
-    try:
-        return row if isinstance(row := json.loads(line), dict) else None
-    except (ValueError, RecursionError):
-        return None
+            self._offset += len(piece)
+            for line in piece.splitlines():
+                self._rows.add(line.decode("utf-8-sig", "replace"), is_whole=is_whole)
+        if problem := self._rows.problem():
+            raise UnreadableError(problem)

@@ -1,6 +1,7 @@
 """What one file has said so far, in bounded memory."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ MOST_METRICS = 200
 _MOST_POINTS, _MOST_NAME_LENGTH, _MOST_DEPTH = 3000, 200, 5
 # The first of these that a row has is its step.
 _STEP_NAMES = ("step", "global_step", "_step", "steps", "iteration", "iter", "epoch")
+# As PyTorch and NumPy print one number, and a percentage.
+_WRAPPED = re.compile(r"(?:tensor|np\.\w+)\(([-+.\w]+)(?:, \w+=.*)?\)|([-+.\d]+) ?%")
 
 
 class UnreadableError(Exception):
@@ -18,6 +21,9 @@ class UnreadableError(Exception):
 
 class Series:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.curves, self.values = Curves(), dict[str, float | None]()
         self.has_too_many, self._rows = False, 0
 
@@ -51,8 +57,12 @@ class Series:
         return has_room
 
 
+def is_a_step(name: str) -> bool:
+    return _plain(name) in _STEP_NAMES
+
+
 def step_in(numbers: Mapping[str, float]) -> str | None:
-    names = {name.lower(): name for name, value in numbers.items() if math.isfinite(value)}
+    names = {_plain(name): name for name, value in numbers.items() if math.isfinite(value)}
     return next((names[it] for it in _STEP_NAMES if it in names), None)
 
 
@@ -74,5 +84,11 @@ def as_number(value: object) -> float | None:
         return None
     try:
         return float(value)
-    except (ValueError, OverflowError):
+    except OverflowError:
         return None
+    except ValueError:
+        return as_number(found[1] or found[2]) if (found := _WRAPPED.fullmatch(str(value))) else None
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace(" ", "_")
