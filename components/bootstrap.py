@@ -83,7 +83,14 @@ class Bootstrap(pulumi.ComponentResource):
         env = hashlib.sha256(str(credentials["dotenv"]).encode()).hexdigest()
         # Half of the step's time at most, so that a watchdog that never starts is named as the cause.
         start_seconds = int(min(settings.boot_minutes * 60, settings.step_minutes * 30))
-        installed = settings.apt, settings.python, settings.install, settings.setup, settings.job.subfolder
+        installed: tuple[object, ...] = (
+            settings.apt,
+            settings.python,
+            settings.install,
+            settings.setup,
+            settings.job.subfolder,
+        )
+        installed += (settings.pins,) if settings.pins else ()
         inputs: dict[str, object] = {"setup": installed, "env": env, "start_seconds": start_seconds}
         inputs["booted"] = args.presence.machine.started
         passed = self._step("preflight", setup | preflight_values(claim, settings) | inputs)

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from gpuladder.core.job import Job
     from gpuladder.core.machine_info import MachineInfo
     from gpuladder.core.make_report import BillingMachine, JobStatus, MakeReport
+    from gpuladder.core.pruning import FreedStore, Pruned, PrunedRun, WhyKept
     from gpuladder.core.records import Attempt, GpuUse, Selection
     from gpuladder.core.reports import (
         AccountBurn,
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
         VolumeDeleted,
         VolumeListing,
     )
+    from gpuladder.core.run_diff import Difference, RunDiff
     from gpuladder.core.run_record import EndReason, RunState
     from gpuladder.core.run_status import RunStatus
     from gpuladder.lanes.settings import Settings
@@ -103,11 +105,13 @@ __all__ = [
     "CostRow",
     "CredentialsError",
     "DeletedOrphan",
+    "Difference",
     "DoctorCheck",
     "DoctorReport",
     "EndReason",
     "Event",
     "Family",
+    "FreedStore",
     "GpuUse",
     "GpuladderError",
     "GuardError",
@@ -141,6 +145,8 @@ __all__ = [
     "PlannedRung",
     "Progress",
     "Project",
+    "Pruned",
+    "PrunedRun",
     "Pulled",
     "PulledBranch",
     "Pushed",
@@ -150,6 +156,7 @@ __all__ = [
     "Run",
     "RunChanged",
     "RunDetails",
+    "RunDiff",
     "RunState",
     "RunStatus",
     "RunStatuses",
@@ -170,6 +177,7 @@ __all__ = [
     "VolumeDeleted",
     "VolumeListing",
     "Warned",
+    "WhyKept",
     "list_intents",
     "ssh_include",
 ]
@@ -182,6 +190,8 @@ _MODULES = (
         "core.job",
         "core.make_report",
         "core.history",
+        "core.run_diff",
+        "core.pruning",
         "core.events",
         "core.machine_info",
         "core.reports",

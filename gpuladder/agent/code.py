@@ -47,7 +47,8 @@ class CodePool:
         sent = {}
         for part in into.iterdir():
             path, commit, _, tree, _ = os.fsdecode((part / "about").read_bytes()).split("\0")
-            sent[path] = [tree, *filter(None, [commit])]
+            # To name a commit is to say that its history is here too.
+            sent[path] = [tree, *([commit] if commit and not (part / "shallow").exists() else [])]
             with (part / "pack").open("rb") as pack:
                 # Many small packs would slow git down.
                 how = (

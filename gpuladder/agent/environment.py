@@ -28,17 +28,24 @@ def describe_environment(workspace: Path, working_folder: str) -> Environment:
     paths = [path for path in map(Path, reversed(noted("path"))) if not of_the_image or path.is_relative_to(workspace)]
     folders = [*of_the_image, *(name for path in paths for name in _names_in(path))]
     packages = {_normal(found[1]): found[2] for found in map(_DISTRIBUTION.fullmatch, folders) if found}
+    direct = {it.parent.name for path in paths for it in path.glob("*.dist-info/direct_url.json") if not _is_condas(it)}
     of_conda = [name for prefix in noted("prefix") for name in _names_in(Path(prefix, "conda-meta"))]
     builds = [name.removesuffix(".json").rsplit("-", 2) for name in of_conda if name.endswith(".json")]
     return Environment(
         installed_from=noted("from"),
         python="".join(noted("python")),
         packages=dict(sorted(packages.items())),
+        direct_packages=sorted({_normal(found[1]) for found in map(_DISTRIBUTION.fullmatch, direct) if found}),
         conda_packages={name: " ".join(rest) for name, *rest in sorted(builds)},
         apt_packages=dict(line.partition(" ")[::2] for line in noted("apt")),
         driver=shown("(?:Driver|KMD)"),
         cuda=shown("CUDA(?: UMD)?"),
     )
+
+
+def _is_condas(origin: Path) -> bool:
+    """Those name the folder that they were built in."""
+    return read_if_there(origin.with_name("INSTALLER")).strip() == b"conda"
 
 
 def _names_in(folder: Path) -> list[str]:

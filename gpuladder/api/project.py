@@ -11,14 +11,14 @@ from typing import Self, Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.make import Make
-from gpuladder.api.run import Family, Folder, Run, as_path, submit_job
+from gpuladder.api.run import Family, Folder, Run, as_path, ref_to, submit_job
 from gpuladder.api.stack import Stack
 from gpuladder.api.timer import Timer
 from gpuladder.api.wanted import RunWanted, Wanted, changes_for, job_from, texts_of
 from gpuladder.core.history import History
 from gpuladder.core.job import Job
 from gpuladder.core.make_report import MakeReport
-from gpuladder.core.names import begins_a_run_id
+from gpuladder.core.pruning import Pruned
 from gpuladder.core.reports import (
     CostReport,
     DeletedOrphan,
@@ -181,8 +181,8 @@ class Project:
 
     def find_run(self, id_or_name: str | int) -> Run:
         """The run whose id is or begins so, or whichever is that name's latest. It is read only when it is used."""
-        text = str(id_or_name).strip().lower()
-        return Run(text, self._context) if begins_a_run_id(text) else self.stack(id_or_name).last_run
+        ref = ref_to(self._folder, id_or_name)
+        return Run(ref, self._context) if isinstance(ref, str) else Stack(self._folder, ref, self._on_event).last_run
 
     @property
     def mine(self) -> Family:
@@ -259,6 +259,21 @@ class Project:
         context, conditions = self._context(), [where] if isinstance(where, str) else where
         stack = None if name is None else self._folder.stack_named(str(name).replace("_", "-")).stack
         return history(context, stack, start_of(since, context.clock.now()), conditions, sort)
+
+    @api_call
+    def prune(
+        self,
+        *,
+        older_than: str | datetime | timedelta | None = None,
+        dry_run: bool = False,
+        confirm: Callable[[str], bool] | None = None,
+    ) -> Pruned:
+        """Deletes your runs that ended longer ago than that, or 30 days, and the content that no kept run needs.
+
+        `confirm`, if given, is asked first."""
+        from gpuladder.runs.prune.pruning import prune
+
+        return prune(self._context(), older_than, dry_run, confirm)
 
     @api_call
     def reap(self, *, dry_run: bool = False, parallel: int = 10) -> ReapReport:

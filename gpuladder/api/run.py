@@ -2,23 +2,28 @@
 
 Each method imports what it needs when it is called, so that only those that run Pulumi load it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gpuladder.api.calls import api_call
+from gpuladder.api.wanted import RerunWanted, job_from, texts_of
 from gpuladder.core.history import RunDetails
 from gpuladder.core.job import Job
-from gpuladder.core.names import StackName, is_run_id
-from gpuladder.core.reports import AllPulled, MachineState, MachineStates, Pulled, RunStatuses
+from gpuladder.core.names import StackName, begins_a_run_id, is_run_id
+from gpuladder.core.reports import AllPulled, MachineState, MachineStates, Plan, Pulled, RunStatuses
+from gpuladder.core.run_diff import RunDiff
 from gpuladder.core.run_status import RunStatus
+from gpuladder.engine.project import ProjectFolder
 from gpuladder.local.make_journal import Journal
 from gpuladder.machines.context import Context
 
 if TYPE_CHECKING:
+    from gpuladder.api.run_files import RunFiles
     from gpuladder.runs.open_run import OpenRun
+    from gpuladder.runs.resolving import ResolvedJob
 
 Folder = str | PathLike[str] | None
 _AT_ONCE = 8
@@ -48,6 +53,77 @@ class Run:
 
         with _opened(self._context(), self._ref, to_read=True) as opened:
             return show(opened)
+
+    @property
+    def files(self) -> "RunFiles":
+        from gpuladder.api.run_files import RunFiles
+
+        return RunFiles(self._ref, self._context)
+
+    @api_call
+    def diff(self, other: "Run | str") -> RunDiff:
+        """What the other run, or the run of that name or id, has differently."""
+        from gpuladder.runs.history.comparing import diff
+
+        context = self._context()
+        return diff(context, self._ref, other._ref if isinstance(other, Run) else ref_to(context.project, other))
+
+    @api_call
+    def pull_code(self, *, to: Folder = None) -> Pulled:
+        """Writes the source that it got to `to`, or to results/NAME.ID.code."""
+        from gpuladder.runs.history.pulling_code import pull_code
+
+        return pull_code(self._context(), self._ref, as_path(to))
+
+    @api_call
+    def rerun(self, *, wait_for_capacity: bool = False, **changes: Unpack[RerunWanted]) -> "Run":
+        """Submits its job again, with the recorded code, inputs and package versions, and returns the new run.
+
+        It needs the store and no checkout. What it cannot pin comes as Progress events."""
+        from gpuladder.runs.submit import submit
+
+        context, _, job = self._again(changes)
+        with submit(context, job, wait_for_capacity=wait_for_capacity) as opened:
+            return Run(opened.run.id, self._context)
+
+    @api_call
+    def rerun_each(
+        self,
+        each: Mapping[str, Sequence[object]],
+        *,
+        parallel: int | None = None,
+        detach: bool = False,
+        to: Folder = None,
+        wait_for_capacity: bool = False,
+        **changes: Unpack[RerunWanted],
+    ) -> RunStatuses:
+        """As `Stack.sweep`, of the job that `rerun` would submit."""
+        from gpuladder.runs.sweeps import sweep
+
+        how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
+        context, job, resolved = self._again(changes)
+        return sweep(context, job, texts_of(each), resolved=resolved, **how)
+
+    @api_call
+    def plan_rerun(self, **changes: Unpack[RerunWanted]) -> Plan:
+        """Makes the checks of `rerun`, and rents nothing."""
+        from gpuladder.runs.submit import plan_run
+
+        context, _, job = self._again(changes)
+        return plan_run(context, job)
+
+    def _again(self, changes: RerunWanted) -> "tuple[Context, Job, ResolvedJob]":
+        from gpuladder.runs.history.repeating import job_again
+
+        wanted: Any = dict(changes)
+        name, command, ask = (wanted.pop(key, None) for key in ("name", "command", "ask_secret"))
+        job, resolved = job_again(
+            context := self._context(),
+            self._ref,
+            lambda its_name, its_command: job_from(name or its_name, command or its_command, None, wanted),
+            ask,
+        )
+        return context.for_worker(resolved.name.stack), job, resolved
 
     @api_call
     def status(self) -> RunStatus:
@@ -228,6 +304,12 @@ def _pull(context: Context, ref: str | StackName, paths: Sequence[str], to: Path
 
     context.costs.spare_pulumi()
     return pull_wherever_kept(context, ref, paths, to)
+
+
+def ref_to(project: ProjectFolder, id_or_name: str | int) -> str | StackName:
+    """A job's name may have underscores, which its runs' names do not."""
+    text = str(id_or_name).strip().lower()
+    return text if begins_a_run_id(text) else project.stack_named(text.replace("_", "-"))
 
 
 def as_path(folder: Folder) -> Path | None:

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -62,6 +62,15 @@ class RunWanted(Wanted, total=False):
     linger: str | None
     # Unset, the checkout goes as it is on the disk. False sends no edits. True sends even another repository's.
     sync: bool | None
+
+
+class RerunWanted(RunWanted, total=False):
+    """What a rerun is to have differently. `env`, `secrets` and `inputs` are added to the recorded ones."""
+
+    name: str | None
+    command: str | Sequence[str] | None
+    # Is given the name of a secret that has no value here, and returns that. Without it, such a secret is an error.
+    ask_secret: Callable[[str], str] | None
 
 
 def job_from(name: str, command: str | Sequence[str], code: str | PathLike[str] | None, wanted: RunWanted) -> Job:

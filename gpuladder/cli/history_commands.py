@@ -5,12 +5,17 @@ from typing import Annotated
 import typer
 
 from gpuladder.cli.app import Issue, Json, Name, Suffix, on_project, open_project, output, run_name
+from gpuladder.cli.prune_command import prune
+from gpuladder.cli.rerun_command import rerun
 from gpuladder.core.errors import SettingsError
 
 
 def add_to(app: typer.Typer) -> None:
     app.command()(history)
     app.command()(show)
+    app.command()(diff)
+    app.command()(rerun)
+    app.command()(prune)
 
 
 def history(
@@ -43,3 +48,13 @@ def show(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json:
     """Show a run's record, its curves and what it cost."""
     which = run_name(name, issue, suffix)
     on_project(lambda project: project.find_run(which).show(), output(as_json))
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="RUN", hidden=True)],
+    second: Annotated[str, typer.Argument(metavar="RUN", hidden=True)],
+    as_json: Json = False,
+) -> None:
+    """Show what differs between two runs, from their code to their metrics."""
+    one, other = (run_name(it, None, None) for it in (first, second))
+    on_project(lambda project: project.find_run(one).diff(other), output(as_json))

@@ -10,7 +10,14 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from gpuladder.cli import history_views, make_views, run_views, spending_views, views  # noqa: F401 (they add to views)
+from gpuladder.cli import (  # noqa: F401 (they add to views)
+    diff_views,
+    history_views,
+    make_views,
+    run_views,
+    spending_views,
+    views,
+)
 from gpuladder.core.errors import CloudError, GpuladderError
 from gpuladder.core.events import Event, LogText, RunChanged, StackReaped, Started, Transferred, Warned
 from gpuladder.core.records import Record
@@ -114,8 +121,8 @@ class Output:
         width = self._console.width if self._console.is_terminal else sys.maxsize
         heading, *rest = table_within(width, header, list(rows))
         self.write(heading, "bold")
-        for line in rest:
-            self.write(line)
+        if rest:
+            self.write("\n".join(rest))
 
     def _print_text(self, parts: Iterable[views.Part]) -> None:
         for part in parts:

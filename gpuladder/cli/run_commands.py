@@ -1,13 +1,11 @@
 """The commands for runs. Where one shows a run's log, the log has stdout to itself."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-import gpuladder
 from gpuladder.cli.app import (
     All,
     Command,
@@ -43,7 +41,7 @@ from gpuladder.cli.app import (
     runs_in,
     stack_name,
 )
-from gpuladder.cli.failures import RunsFailed
+from gpuladder.cli.following import follow_runs, status_after_the_start
 from gpuladder.cli.make_command import follow_make, make_meant, status_of_all
 from gpuladder.cli.pull_command import To, pull
 from gpuladder.cli.run_flags import (
@@ -65,12 +63,11 @@ from gpuladder.cli.run_flags import (
     run_wanted_in,
     values_in,
 )
-from gpuladder.core.errors import GpuladderError, SettingsError
-from gpuladder.core.names import parse_name, short_name
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.names import parse_name
 
 if TYPE_CHECKING:
-    from gpuladder import Project, Run, RunStatus, RunStatuses
-    from gpuladder.cli.output import Output
+    from gpuladder import Project, RunStatus, RunStatuses
 
 
 class _NameBeforeCommand(TyperCommand):
@@ -162,13 +159,13 @@ def run(
             )
         job = job_from(stack, line, ".", wanted)
         if detach:
-            return _status_after_the_start(project.submit(job, wait_for_capacity=wait_for_capacity))
+            return status_after_the_start(project.submit(job, wait_for_capacity=wait_for_capacity))
         return project.run(job, to=to, wait_for_capacity=wait_for_capacity)
 
     if dry_run:
         on_stack(lambda it: it.plan_run(line, code=".", **wanted), (stack, None, None), as_json, may_create=True)
     else:
-        _follow(call, stack, as_json, many=bool(values), to_the_end=not detach, may_create=True)
+        follow_runs(call, stack, as_json, many=bool(values), to_the_end=not detach, may_create=True)
 
 
 def status(
@@ -210,7 +207,7 @@ def wait(
             raise SettingsError("A make keeps the results folder that it began with. Leave out --to.")
         return follow_make(lambda project: make(project).wait(), as_json)
     which = run_name(name, issue, suffix, whole_family)
-    return _follow(lambda it: runs_in(it, which, whole_family).wait(to=to), which, as_json, many=whole_family)
+    return follow_runs(lambda it: runs_in(it, which, whole_family).wait(to=to), which, as_json, many=whole_family)
 
 
 def cancel(
@@ -221,53 +218,3 @@ def cancel(
         follow_make(lambda project: make(project).cancel(), as_json, must_succeed=False)
     else:
         on_runs(lambda it: it.cancel(), (name, issue, suffix), whole_family, as_json)
-
-
-def _status_after_the_start(started: "Run") -> "RunStatus":
-    """A script that saw `run --detach` fail would take the run for not started. The status says if it is stale."""
-    try:
-        return started.status()
-    except GpuladderError as error:
-        if isinstance(error.result, gpuladder.RunStatus):
-            return error.result
-        raise
-
-
-def _table(as_json: bool) -> "Output":
-    from gpuladder.cli.run_table import RunTable
-
-    return RunTable(as_json)
-
-
-def _follow(
-    call: Callable[["Project"], "RunStatus | RunStatuses"],
-    stack: str,
-    as_json: bool,
-    *,
-    many: bool,
-    to_the_end: bool = True,
-    may_create: bool = False,
-) -> None:
-    out = _table(as_json) if many else output(as_json, events_on_stderr=to_the_end)
-    which = short_name(stack) + (" --all" if many else "")
-
-    def checked() -> "RunStatus | RunStatuses":
-        result = call(open_project(out, may_create=may_create))
-        runs = result.runs if isinstance(result, gpuladder.RunStatuses) else (result,)
-        if to_the_end and (failed := [run for run in runs if run.exit_status]):
-            message = ", ".join(f"{run.name} is {run.state}" for run in failed)
-            raise RunsFailed(message, failed[0].exit_status).with_result(result)
-        return result
-
-    try:
-        out.show(checked)
-    except KeyboardInterrupt:
-        more = " The same command starts the members that are left." if many else ""
-        typer.echo(
-            f"\nDetached. Whatever has started goes on: `gpuladder wait {which}` follows it again, and "
-            f"`gpuladder cancel {which}` ends it.{more}",
-            err=True,
-        )
-        raise
-    if not to_the_end and not as_json:
-        out.write(f"`gpuladder wait {which}` follows it and pulls the results, and `gpuladder cancel {which}` ends it.")

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from gpuladder.config.repo import parse_repo
 from gpuladder.config.store_key import STORE_CREDENTIALS
 from gpuladder.core.images import PASSWORD_VARIABLE
-from gpuladder.core.job_settings import AptPackages, EnvName, InstallFile, JobSettings, PythonVersion
+from gpuladder.core.job_settings import AptPackages, EnvName, InstallFile, JobSettings, Pins, PythonVersion
 from gpuladder.core.options import Command, Line, Listed, Lower, Part, part_field
 from gpuladder.core.policy import Policy
 
@@ -36,6 +36,9 @@ class CommonSettings(Policy):
         None, description="the file that [the environment](environments.md) comes from, or `none`; unset, it is found"
     )
     setup: Command | None = Field(None, description="a shell script that runs [after that](environments.md#setup)")
+    pins: Pins | None = Field(
+        None, description="[versions that the install is held to](repeating.md#packages): `{NAME: VERSION}`"
+    )
     preflight: Command | None = Field(None, description="your own last check, run in the checkout")
     min_free_disk_gb: float = Field(5, ge=0, description="what preflight wants free in the workspace")
     step_minutes: float = Field(30, gt=0, le=1440, description="the time limit of each bootstrap step")

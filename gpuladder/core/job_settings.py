@@ -72,6 +72,15 @@ def _a_python_version(typed: Any) -> Any:
 
 AptPackages = Annotated[tuple[Annotated[Line, Lower, AfterValidator(_a_package)], ...], Listed, Field(max_length=200)]
 PythonVersion = Annotated[str, BeforeValidator(_a_python_version)]
+# A name is a Python package's, `python`, or a conda package's after `conda:`, whose version may end in =BUILD.
+Pins = Annotated[
+    dict[
+        Annotated[str, StringConstraints(pattern=r"^(conda:)?\w[\w.-]*$")],
+        Annotated[str, AsText, StringConstraints(pattern=r"^\w[\w.+!=-]*$")],
+    ],
+    Structured,
+    Field(max_length=5000),
+]
 InstallFile = Annotated[
     Line,
     BeforeValidator(lambda typed: "none" if str(typed).strip().lower() in ("none", "false") else typed),

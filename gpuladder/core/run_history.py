@@ -246,10 +246,14 @@ class RunHistory(Record):
         """An estimate in dollars, from each machine's hourly price. A lost one counts until it was missed."""
         return round(sum(lost.dollars for lost in self.lost) + self.machine_cost(now), 4)
 
+    def billed_until(self, now: float) -> float:
+        if self.current and self.current.final and self.current.ended_at:
+            return self.current.ended_at + self.current.saving_seconds
+        return min(now, self.expires or now)
+
     def machine_cost(self, now: float) -> float:
         if self.current and self.current.state == RunState.QUEUED:
             return 0
-        ended = self.current.ended_at if self.current and self.current.final else None
-        until = ended or min(now, self.expires or now)
+        until = self.billed_until(now)
         traffic = self.current.traffic_dollars if self.current else 0
         return self.claim.cost_per_hour * max(0, until - self.billed_from) / 3600 + traffic if self.claim else 0

@@ -66,6 +66,10 @@ class ProjectFolder:
             key: Secret(texts[key]) if _is_encrypted(value) else texts[key] for key, value in self.own(stack).items()
         }
 
+    def is_encrypted(self, stack: str, key: str) -> bool:
+        """Whether any of that setting of the stack's own is."""
+        return _is_encrypted(self.own(stack).get(key))
+
     def encrypted_in(self, stack: str, key: str) -> set[str]:
         """The names whose values are encrypted, in a setting of the stack's own that is a map."""
         if not _is_encrypted(value := self.own(stack).get(key, {})):

@@ -47,7 +47,7 @@ def identity(folder: Path = Path()) -> tuple[str, str]:
     return name, email
 
 
-def git_with_token(url: str, token: str) -> Git:
+def git_with_token(url: str, token: str, seconds: float = _REMOTE_SECONDS) -> Git:
     """A git that reaches `url` as a machine would: with this token alone, whatever else this computer could use."""
     origin = Repo(url).origin
     settings = ["credential.helper=", f"url.{url}.insteadOf={url}"]
@@ -57,9 +57,9 @@ def git_with_token(url: str, token: str) -> Git:
 
     def run(*args: str) -> Output:
         try:
-            return git(*(word for line in settings for word in ("-c", line)), *args, env=env, seconds=_REMOTE_SECONDS)
+            return git(*(word for line in settings for word in ("-c", line)), *args, env=env, seconds=seconds)
         except subprocess.TimeoutExpired:
-            raise CouldNotAskError(f"{url} did not answer in {_REMOTE_SECONDS} s") from None
+            raise CouldNotAskError(f"{url} did not answer in {seconds:g} s") from None
 
     return run
 

@@ -29,7 +29,7 @@ _MAY_DIFFER = {
         "skipChecks",
     ),
     *("ref", "uploadFrom", "envFile", "requiredEnv", "setup", "preflight", "minFreeDiskGb", "stepMinutes", "owner"),
-    *("image", "apt", "python", "install", "micromambaUrl"),
+    *("image", "apt", "python", "install", "pins", "micromambaUrl"),
 }
 # A kept machine is given these by `pulumi up`. On one that lingers, each run has an expiry of its own.
 _LIFE = {"ttlDays", "maxTtlDays"}

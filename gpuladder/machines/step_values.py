@@ -88,6 +88,7 @@ def setup_values(claim: Claim, settings: Settings) -> dict[str, object]:
         "python": settings.python,
         "install": settings.install,
         "command": settings.setup,
+        "pins": " ".join(f"{name}=={version}" for name, version in (settings.pins or {}).items()),
         "subfolder": settings.job.subfolder if settings.job.run else ".",
         "has_gpus": "yes" if claim.rung.gpu_count else "",
         "micromamba_url": settings.micromamba_url,

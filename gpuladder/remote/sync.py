@@ -20,6 +20,8 @@ from gpuladder.remote.shell import SCRIPTS, remote_script
 Haves = Mapping[int, Sequence[str]]
 # Starts one of our scripts there, with pipes for its input and output, and its errors in that file.
 Start = Callable[[str, IO[bytes]], "subprocess.Popen[bytes]"]
+# A partial clone would ask its remote for each object that it lacks.
+_NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
 class NotReachedError(CouldNotAskError):
@@ -81,7 +83,7 @@ def send(
     raise MachineError(f"The sync failed, and the machine may have only part of it. Run it again. {said}".strip())
 
 
-def write_bundle(parts: Sequence[Part], haves: Haves, into: IO[bytes]) -> None:
+def write_bundle(parts: Sequence[Part], haves: Haves, into: IO[bytes], *, with_history: bool = True) -> None:
     """A tar file with a folder for each part: what it is to become, and the objects that the machine lacks for that."""
     with tarfile.open(fileobj=into, mode="w|") as archive:
 
@@ -96,11 +98,18 @@ def write_bundle(parts: Sequence[Part], haves: Haves, into: IO[bytes]) -> None:
             about = "".join(f"{text}\0" for text in (part.path, part.commit, part.branch, part.tree))
             add(f"{number}/about", io.BytesIO(os.fsencode(about)))
             with tempfile.TemporaryFile() as pack:
-                _write_pack(part, shared, pack)
+                _write_pack(part, shared, pack, with_history)
                 add(f"{number}/pack", pack)
             for name, path in _files_beside_the_objects(part, shared).items():
                 with path.open("rb") as file:
                     add(f"{number}/{name}", file)
+
+
+def size_of_files(part: Part) -> int:
+    """Of its tree, with the content of its LFS files."""
+    listed = git(part.folder, "ls-tree", "-r", "--long", part.tree, variables=part.variables | _NO_FETCH)
+    beside = _files_beside_the_objects(part, ()).values()
+    return sum(map(int, re.findall(r"(?m)^\d+ blob \w+ +(\d+)", listed))) + sum(it.stat().st_size for it in beside)
 
 
 def _read_haves(stream: IO[bytes]) -> dict[int, list[str]] | None:
@@ -115,20 +124,20 @@ def _read_haves(stream: IO[bytes]) -> dict[int, list[str]] | None:
 
 def _known_here(part: Part, ids: Sequence[str]) -> list[str]:
     asked = "".join(f"{it}\n" for it in ids)
-    # A partial clone would ask its remote for each one that it lacks.
-    variables = part.variables | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+    variables = part.variables | _NO_FETCH
     lines = git(part.folder, "cat-file", "--batch-check", variables=variables, stdin=asked, check=False).splitlines()
     return [line.split()[0] for line in lines if not line.endswith("missing")]
 
 
-def _write_pack(part: Part, shared: Sequence[str], into: IO[bytes]) -> None:
+def _write_pack(part: Part, shared: Sequence[str], into: IO[bytes], with_history: bool) -> None:
     # git leaves out a commit's files only where it has walked past that commit, but always those of a tree.
     trees = [f"{it}^{{tree}}" for it in shared[:2]]
     wanted = "".join(f"{it}\n" for it in (part.commit, part.tree, *(f"^{it}" for it in (*shared, *trees))) if it)
     command = ["git", "-C", part.folder, "pack-objects", "--revs", "--stdout", "--quiet"]
-    done = subprocess.run(
-        command, input=wanted.encode(), stdout=into, stderr=subprocess.PIPE, env=os.environ | part.variables
-    )
+    variables = os.environ | part.variables
+    if part.commit and not with_history:
+        wanted, variables = f"--shallow {part.commit}\n{wanted}", variables | _NO_FETCH
+    done = subprocess.run(command, input=wanted.encode(), stdout=into, stderr=subprocess.PIPE, env=variables)
     if done.returncode:
         raise SettingsError(f"git could not pack {part.folder}: {os.fsdecode(done.stderr).strip()}")
 

@@ -16,7 +16,7 @@ from gpuladder.core.job_keys import Parts
 from gpuladder.core.job_settings import JobSettings
 from gpuladder.core.names import new_id
 from gpuladder.core.options import keys_of
-from gpuladder.core.pinned_inputs import PinnedInput
+from gpuladder.core.pinned_inputs import InputKind, PinnedInput
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim
 from gpuladder.core.reporter import Reporter
@@ -38,6 +38,7 @@ from gpuladder.store.access import StoreAccess
 FIXED_KEYS = (
     *(key for key in keys_of(JobSettings) if key not in (*keys_of(Policy), "keep")),
     *("repo", "ref", "repoAuth", "uploadFrom", "image", "apt", "python", "install", "setup", "bootstrap", "skipChecks"),
+    "pins",
 )
 
 
@@ -110,7 +111,9 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
     assert claim is not None
     key = [value for name, value in (store.options if store else {}).items() if "access_key" in name or name == "token"]
     variables, hidden = split_variables(settings)
-    hashes = run.record.input_hashes if run.record else {}
+    # A rerun knows what an earlier run has downloaded.
+    hashes = {pin.path: pin.sha256 for pin in run.inputs if pin.kind == InputKind.WEB and pin.sha256}
+    hashes |= run.record.input_hashes if run.record else {}
     make = run.make or InMake(id="", job="", is_packed=False)
     return Assignment(
         run_id=run.id,

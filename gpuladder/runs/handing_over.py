@@ -31,6 +31,7 @@ from gpuladder.remote.sync import write_bundle
 from gpuladder.runs.assigning import assignment_for
 from gpuladder.runs.carrying import carry_earlier_runs
 from gpuladder.runs.early_login import Logins, log_in, may_ask_its_user
+from gpuladder.runs.history.keeping import keep_recipe
 from gpuladder.runs.inputs.delivering import Delivery, NoRoomError, after_a_break
 from gpuladder.runs.inputs.uploading import Upload
 from gpuladder.runs.logs import with_its_log_kept
@@ -327,6 +328,7 @@ def _keep_for_later_attempts(
     sealed = seal(secrets.model_dump_json(by_alias=True), remembered_key(token) or "", run.id)
     with store_errors_as_ours():
         records.deciding.files_of(run).put(layout.SEALED_SECRETS, sealed)
+    keep_recipe(context, records.deciding, run, job.settings, payload, overrides)
     for runs in filter(None, (records.local, records.results)):
         runs.note_guest(token, run.id)
     if store and parts and run.recoveries:

@@ -29,6 +29,7 @@ from gpuladder.machines.run_secrets import RunSecrets
 from gpuladder.machines.stores import results_access
 from gpuladder.runs.assigning import check_new_run, expiry_warning, key_of, new_history
 from gpuladder.runs.finding import latest_run, run_in, runs_of
+from gpuladder.runs.history.keeping import keep_recipe
 from gpuladder.runs.images import with_pinned_image
 from gpuladder.runs.inputs.pinning import pin_inputs, sources_for_a_later_attempt
 from gpuladder.runs.inputs.room import with_room_for
@@ -36,7 +37,7 @@ from gpuladder.runs.inputs.uploading import Upload
 from gpuladder.runs.later_attempts import as_it_began, for_a_later_attempt
 from gpuladder.runs.making_way import refuse_a_live_run, refuse_unsaved_results
 from gpuladder.runs.open_run import OpenRun, RunObservation
-from gpuladder.runs.recording import begin, record_end
+from gpuladder.runs.recording import begin, record_end, records_in
 from gpuladder.runs.variables import credentials_in_clear, with_secret_values
 from gpuladder.store.opening import store_access, try_store
 from gpuladder.store.runs import AlreadyHandledError
@@ -186,6 +187,8 @@ class Planner:
                 upload = Upload(self._context.stores.folder, store, run.inputs, sources)
                 upload.run_until_a_boot_would_hide_the_rest(self._caller)
         if not self._is_preview:
+            deciding = records_in(self._context, store).deciding
+            keep_recipe(self._context, deciding, run, settings, inputs.payload, overrides)
             begin(self._context, run, store, earlier_runs)
             if earlier and not earlier.finished:
                 with OpenRun(self._context, earlier) as opened, suppress(GpuladderError):

@@ -169,6 +169,7 @@ def _from_store(
     with store_errors_as_ours():
         written = store.get(layout.manifest(run.record.attempt))
         if written is None and run.is_in_store:
+            opened.records.deciding.refuse_if_pruned(run.id)
             raise CloudError(f"{store.url} no longer has the run's manifest.")
         manifest, attempt = Manifest.from_json(written) if written else None, run.record.attempt
         keys = layout.output_keys(manifest) if manifest else {}
@@ -204,6 +205,7 @@ def _from_machine(
     `stack` stops the machine again, if it is started for this and is then not released."""
     context, claim, address = opened.context, observed.run.claim, None
     assert claim is not None
+    began = context.clock.now()
     if observed.machine_state not in ("running", "gone") or (observed.live and observed.live.status != "running"):
         address = stack.enter_context(disk_of(context, opened.state_with_its_key(), claim, with_gpus=True))
         stack.callback(opened.close)
@@ -229,7 +231,10 @@ def _from_machine(
         _flush([*(folder.path / file.path for file in files), *log.files()])
         if observed.seen.any_attempt_started and files:
             remote.note_verified(files)
-        opened.learn(saved := record if record.saved else replace(record, saved=True, pulled=True))
+        seconds = record.saving_seconds + context.clock.now() - began
+        opened.learn(
+            saved := record if record.saved else replace(record, saved=True, pulled=True, saving_seconds=seconds)
+        )
         observed = replace(observed, run=run.replace(record=saved))
         # A machine that is told may go at once, and other computers must be able to learn of the run's end by then.
         is_told_now = not observed.run.releases_machine or (address and record_end(opened, observed.run))

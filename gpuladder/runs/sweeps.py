@@ -17,6 +17,7 @@ from gpuladder.local.make_journal import Journal
 from gpuladder.machines.context import Context
 from gpuladder.runs.make.control import cancel, make, wait
 from gpuladder.runs.make.planning import plan_sweep
+from gpuladder.runs.resolving import ResolvedJob
 
 
 def sweep(
@@ -28,9 +29,10 @@ def sweep(
     detach: bool,
     to: Path | None,
     wait_for_capacity: bool,
+    resolved: ResolvedJob | None = None,
 ) -> RunStatuses:
     """Detached, it returns once every member has started or is in a machine's queue."""
-    plan = plan_sweep(context, job, each, parallel, to, wait_for_capacity)
+    plan = plan_sweep(context, job, each, parallel, to, wait_for_capacity, resolved)
     name, reporter = context.project.stack_named(job.name), context.reporter
     heard, reasons = dict[str, RunStatus](), dict[str, str]()
 

@@ -78,7 +78,9 @@ class KeptUpload(Record):
             if store.get(self._about) is None:
                 size = path.stat().st_size
                 with reporting(reporter, "saving your code to `results`", size, copy.tell):
-                    key = layout.content(ContentWriter(store).add(copy, size, "your code"))
+                    key = layout.content(
+                        ContentWriter(store, self.prefix.rpartition("/")[2]).add(copy, size, "your code")
+                    )
                 store.put(self._about, json.dumps(json.loads(about) | {"key": key}).encode())
 
     def take_from(self, prefix: str) -> bool:

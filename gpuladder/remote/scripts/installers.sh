@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # One function for each kind of Install in config/environments.py. Each runs in the folder of its file, which is its
-# first argument, and installs into $venv. setup.sh gives them that, $python (the setting) and $micromamba_url.
+# first argument, and installs into $venv. setup.sh gives them that, $micromamba_url, the settings
+# $python and $pins, and $constraints, which is the file of those pins that are Python packages.
 MICROMAMBA_VERSION=2.9.0-0
 declare -A MICROMAMBA_SHA256=(
   [x86_64]=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
@@ -28,6 +29,19 @@ make_venv() {
   [[ -z $interpreter ]] || return 0
   begin_environment venv
   [[ -x $interpreter && -z $request ]] || uv venv --allow-existing ${request:+--python "$request"} "${@:2}" "$venv"
+  # The pinned versions were built for the pinned Python.
+  if [[ -z $request && " $pins" =~ \ python==([0-9]+\.[0-9]+) && $("$interpreter" -V) != "Python ${BASH_REMATCH[1]}."* ]]; then
+    uv venv --clear --python "${BASH_REMATCH[1]}" "${@:2}" "$venv"
+  fi
+}
+
+# For a tool that takes no constraints, and has had no lock file: changes what it has installed to the pinned versions.
+apply_pins() {
+  local wanted=()
+  [[ -n $constraints ]] || return 0
+  mapfile -t wanted < <(uv pip freeze --quiet --python "$interpreter" |
+    awk -F == 'NR == FNR { pin[$1] = $2; next } NF == 2 && $1 in pin && pin[$1] "" != $2 { print $1 "==" pin[$1] }' "$constraints" -)
+  ((${#wanted[@]} == 0)) || uv pip install --python "$interpreter" --no-deps "${wanted[@]}"
 }
 
 install_with_uv() {
@@ -40,7 +54,8 @@ install_with_pip() {
   # A project that lists no PyTorch may count on the image's. One that lists it gets its own.
   make_venv "" --system-site-packages
   # They were written for pip, which looks in every index for the best version.
-  UV_INDEX_STRATEGY=${UV_INDEX_STRATEGY:-unsafe-best-match} uv pip install --python "$interpreter" "${@:2}"
+  UV_INDEX_STRATEGY=${UV_INDEX_STRATEGY:-unsafe-best-match} uv pip install --python "$interpreter" \
+    ${constraints:+--constraint "$constraints"} "${@:2}"
 }
 
 # Poetry or Pipenv, with `VIRTUAL_ENV` set for it here and in every session, so that its `run` finds the environment.
@@ -62,14 +77,14 @@ install_with_poetry() {
   # Many projects use Poetry only for their dependencies, and have no package of the name that they declare.
   poetry install --no-interaction --only-root ||
     note "Poetry has installed the project's dependencies, but not the project itself. If it is no package, set package-mode = false."
-  [[ -n $2 ]] || rm -f poetry.lock
+  [[ -n $2 ]] || { rm -f poetry.lock && apply_pins; }
 }
 
 install_with_pipenv() {
   make_venv "$3"
   use_tool "$PIPENV"
   export PIPENV_DONT_LOAD_ENV=1 PIPENV_NOSPIN=1
-  if [[ -n $2 ]]; then pipenv verify && pipenv sync; else pipenv install --skip-lock; fi
+  if [[ -n $2 ]]; then pipenv verify && pipenv sync; else pipenv install --skip-lock && apply_pins; fi
 }
 
 get_micromamba() {
@@ -112,7 +127,7 @@ for file in [*sorted(pathlib.Path(sys.argv[1]).glob("etc/conda/env_vars.d/*")), 
 }
 
 install_with_conda() {
-  local verb=create
+  local verb=create pin specs=()
   get_micromamba
   begin_environment conda
   tell_conda_of_the_gpus
@@ -120,12 +135,16 @@ install_with_conda() {
   [[ ! -d $venv/conda-meta ]] || verb=install
   # The file's variables as they were.
   rm -f -- "$venv/conda-meta/state"
-  micromamba "$verb" --yes --prefix "$venv" --file "./$1" ${python:+"python=$python"}
+  for pin in $pins; do
+    [[ $pin != conda:* ]] || { pin=${pin#conda:} && specs+=("${pin/==/=}"); }
+  done
+  env ${constraints:+"PIP_CONSTRAINT=$constraints"} micromamba "$verb" --yes --prefix "$venv" --file "./$1" \
+    ${python:+"python=$python"} "${specs[@]}"
   conda_activation | save_activation "$venv/bin"
 }
 
 # A lock file has its own Python, which setup.sh holds against the setting.
-install_with_conda_lock() { python='' install_with_conda "$1"; }
+install_with_conda_lock() { python='' pins='' constraints='' install_with_conda "$1"; }
 
 install_with_pixi() {
   local tool=$HOME/.local/share/gpuladder/${PIXI/=/-}

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016,SC2030,SC2031,SC2034
 # System packages, the Python environment that the project declares, and then the user's own command.
-: "${command?}" "${apt?}" "${python?}" "${install?}" "${subfolder?}" "${has_gpus?}" "${micromamba_url:?}" "${chooser:?}"
+: "${command?}" "${apt?}" "${python?}" "${install?}" "${pins?}" "${subfolder?}" "${has_gpus?}" "${micromamba_url:?}" "${chooser:?}"
 cd "$GPULADDER_CHECKOUT" || exit
 # The agent's note of what is installed here.
 rm -f -- "$GPULADDER_WORKSPACE/.gpuladder/folders/${GPULADDER_CHECKOUT##*/}.json"
@@ -92,10 +92,18 @@ add_python() {
   chmod +x ~/.gpuladder/last-on-path/python
 }
 
-# The .env may have any name, so what this needs comes as its arguments: the calls, and three settings.
+# Writes those of `pins` that are Python packages as a file of constraints, and prints its path.
+write_constraints() {
+  local path=$HOME/.gpuladder/pins-${GPULADDER_CHECKOUT##*/}.txt
+  [[ -n $pins ]] || return 0
+  tr ' ' '\n' <<<"$pins" | { grep -Ev '^(conda:|python==)' || true; } >"$path"
+  echo "$path"
+}
+
+# The .env may have any name, so what this needs comes as its arguments: the calls, four settings and the constraints.
 install_environment() (
   load_env_for_install
-  local python=$2 micromamba_url=$3 has_gpus=$4 interpreter='' venv=${UV_PROJECT_ENVIRONMENT:-.venv}
+  local python=$2 micromamba_url=$3 has_gpus=$4 pins=$5 constraints=$6 interpreter='' venv=${UV_PROJECT_ENVIRONMENT:-.venv}
   [[ $venv == /* ]] || venv=$GPULADDER_CHECKOUT/$venv
   eval "$1"
   if [[ -n $python ]]; then
@@ -125,11 +133,13 @@ where_the_command_runs add_python
 calls=$(printf %s "$command" | "$(any_python)" -ISc "$chooser" "$subfolder" "$install")
 # An image may have no curl to download it with.
 [[ -z $in_the_image || ! $calls =~ install_one\ (conda|pixi) ]] || get_micromamba
-where_the_command_runs install_environment "$calls" "$python" "$micromamba_url" "$has_gpus"
+constraints=$(write_constraints)
+[[ -z $pins ]] || echo "The install is held to the versions in \`pins\`. If one is not to be had, --set pins= lifts them."
+where_the_command_runs install_environment "$calls" "$python" "$micromamba_url" "$has_gpus" "$pins" "$constraints"
 if [[ -n $command ]]; then
   [[ $command != 'micromamba --version' ]] || get_micromamba
   [[ $command != *'-m pip'* || ! -x .venv/bin/pip ]] || as_user 'pip --version'
   # For a script that makes an environment where there is one already.
-  UV_VENV_CLEAR=1 as_user "$command"
+  UV_VENV_CLEAR=1 as_user "${constraints:+$(printf 'export UV_CONSTRAINT=%q PIP_CONSTRAINT=%q; ' "$constraints" "$constraints")}$command"
   venv=$PWD/.venv interpreter=$PWD/.venv/bin/python add_pip
 fi

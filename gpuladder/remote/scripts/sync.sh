@@ -57,13 +57,27 @@ require_lfs() {
   git lfs install --skip-repo >/dev/null || { echo "The checkout has files in Git LFS, and the machine has no git-lfs." >&2 && exit 1; }
 }
 
+# Whether the commit $1 is not here yet, or is here without its history.
+lacks_history() {
+  local parent
+  git cat-file -e "$1" 2>/dev/null || return 0
+  parent=$(git cat-file commit "$1" | sed -n '2s/^parent //p')
+  [[ -n $parent ]] && ! git cat-file -e "$parent" 2>/dev/null
+}
+
+# A rerun's commit comes without its history, which a later run may bring.
+mark_where_history_ends() {
+  local id ends=() own
+  own=$(git rev-parse --git-path shallow)
+  [[ -e $1/shallow || -e $own ]] || return 0
+  while read -r id; do
+    if lacks_history "$id"; then ends+=("$id"); fi
+  done < <(cat "$1/shallow" "$own" 2>/dev/null | sort -u)
+  if ((${#ends[@]})); then printf '%s\n' "${ends[@]}" >"$own"; else rm -f "$own"; fi
+}
+
 take_objects() {
-  local id
-  if [[ -e $1/shallow ]]; then
-    while read -r id; do
-      git cat-file -e "$id" 2>/dev/null || echo "$id" >>"$(git rev-parse --git-path shallow)"
-    done <"$1/shallow"
-  fi
+  mark_where_history_ends "$1"
   [[ -z $pool ]] || return 0
   if [[ -d $1/lfs ]]; then
     require_lfs

@@ -118,19 +118,40 @@ def sources_for_a_later_attempt(
         source, advice = saved.get(pin.path), f"`gpuladder cancel {run.id}` gives the run up."
         if pin.kind == InputKind.RUN or (source is None and store and is_uploaded(store, pin)):
             continue
-        with _naming(pin.label, f" Attempt {run.attempt} was not started, since it must get the same. {advice}"):
-            if source is None:
-                is_same = LocalInput(Path(pin.source), context.reporter).listing == pin.listing
-            else:
-                found = _find(context, source.url if pin.kind == InputKind.WEB else pin.source, keys, source, pin)
-                now = {(file.name, file.size, file.version) for file in found.files}
-                is_same = all((file.name, file.size, file.version) in now for file in listings.files(pin))
-                # A download that has no version is held to its hash on the machine.
-                is_same |= pin.kind == InputKind.WEB and not pin.revision
-                sources[pin.path] = (found.source or source) if pin.kind != InputKind.WEB else source
-            if not is_same:
-                raise SettingsError("has changed since the run began.")
+        try:
+            found = source_as_pinned(context, pin, listings, keys, source, is_local=source is None)
+        except GpuladderError as error:
+            error.cause += f" Attempt {run.attempt} was not started, since it must get the same. {advice}"
+            raise
+        if found and pin.kind != InputKind.WEB:
+            sources[pin.path] = found
     return sources
+
+
+def source_as_pinned(
+    context: Context,
+    pin: PinnedInput,
+    listings: Listings,
+    keys: Keys,
+    earlier: InputSource | None = None,
+    *,
+    is_local: bool,
+) -> InputSource | None:
+    """Raises unless its source still has that content. `earlier` is how a machine has fetched it before."""
+    with _naming(pin.label):
+        if is_local:
+            is_same, source = LocalInput(Path(pin.source), context.reporter).listing == pin.listing, None
+        else:
+            found = _find(
+                context, earlier.url if earlier and pin.kind == InputKind.WEB else pin.source, keys, earlier, pin
+            )
+            now, source = {(file.name, file.size, file.version) for file in found.files}, found.source
+            is_same = all((file.name, file.size, file.version) in now for file in listings.files(pin))
+            # A download that has no version is held to its hash on the machine.
+            is_same |= pin.kind == InputKind.WEB and not pin.revision
+        if not is_same:
+            raise SettingsError("has changed since the run began.")
+    return source
 
 
 def _find(
@@ -157,13 +178,13 @@ def _find(
 
 
 @contextmanager
-def _naming(label: str, after: str = "") -> Iterator[None]:
+def _naming(label: str) -> Iterator[None]:
     try:
         yield
     except UnusableInputError as error:
-        raise SettingsError(f"The {label} {error}.{after}") from None
+        raise SettingsError(f"The {label} {error}.") from None
     except GpuladderError as error:
-        error.cause = f"The {label} {error.cause}{after}"
+        error.cause = f"The {label} {error.cause}"
         raise
 
 

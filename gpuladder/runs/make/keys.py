@@ -13,7 +13,7 @@ from gpuladder.local.payload import read_env
 from gpuladder.runs.identity import settings_with_effect, slow_digest
 
 # With the code and the inputs, these make a result. Which machine it was made on does not.
-_IN_THE_KEY = ("subfolder", "apt", "python", "install", "setup", "image", "outputs", "runTag")
+_IN_THE_KEY = ("subfolder", "apt", "python", "install", "setup", "pins", "image", "outputs", "runTag")
 # The digests are stored in clear, and must be the same for everybody.
 _SALT = "gpuladder make"
 

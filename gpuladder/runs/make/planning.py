@@ -57,14 +57,22 @@ def plan_file(context: Context, file: JobFile, request: MakeRequest) -> MakePlan
 
 
 def plan_sweep(
-    context: Context, job: Job, each: Each, machines: int | None, to: Path | None, wait_for_capacity: bool
+    context: Context,
+    job: Job,
+    each: Each,
+    machines: int | None,
+    to: Path | None,
+    wait_for_capacity: bool,
+    resolved: ResolvedJob | None = None,
 ) -> MakePlan:
-    """For `run --each`."""
+    """For `run --each`. `rerun` gives the job `resolved`."""
     if not each:
         raise SettingsError("A sweep needs a list of values for each variable, as in --each LR=0.1,0.01.")
     checked_sweep(each, machines)
     spec = JobSpec(context.project.stack_named(job.name).stack, job, each=each, machines=machines or DEFAULT_MACHINES)
-    planned, settings = _Planner(context, CodeOfJobs(context, [spec], None, None), is_of_a_file=False).plan(spec)
+    planned, settings = _Planner(context, CodeOfJobs(context, [spec], None, None), is_of_a_file=False).plan(
+        spec, resolved
+    )
     return MakePlan(
         id=new_id(now := context.clock.now()),
         created=now,
@@ -99,16 +107,16 @@ class _Planner:
         # Jobs often have the same input, which is then looked at once.
         self._pinned: dict[object, Callable[[], Pinned]] = {}
 
-    def plan(self, spec: JobSpec) -> tuple[PlannedJob, Settings]:
+    def plan(self, spec: JobSpec, resolved: ResolvedJob | None = None) -> tuple[PlannedJob, Settings]:
         project, self._unanswered = self._context.project, []
         with _at_its_line(spec):
-            job = self._with_its_image(spec)
+            job = resolved or self._with_its_image(spec)
             with _at_its_line(spec, "run"):
                 refuse_a_credential_in_the_command(job.settings)
         with _at_its_line(spec, "code"):
             code = self._code.of(spec, job)
         mounts = tuple(from_the_top(job.settings.job.subfolder, path) for path in spec.mounts)
-        inputs = self._inputs(spec, job.settings, code, mounts)
+        inputs = resolved.inputs if resolved else self._inputs(spec, job.settings, code, mounts)
         parts = parts_of(job.settings, project.folder, is_of_a_file=self._is_of_a_file)
         doubts = self._unanswered + ["which commit it would run could not be found out"] * (not code.digest)
         doubts += [

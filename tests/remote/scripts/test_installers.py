@@ -67,6 +67,12 @@ def test_conda_gives_its_python_pip_and_variables_keeps_what_was_added_and_obeys
 
     assert machine.sh(". ~/.gpuladder/session.sh; echo $RUNS") == "1"
 
+    assert found.direct_packages == ["tiny"]
+    pins = {f"conda:{name}": it.replace(" ", "=") for name, it in found.conda_packages.items()}
+    machine.sh("rm -r .venv")
+    machine.set_up(pins=pins, **online).ok()
+    assert machine.environment().conda_packages == found.conda_packages
+
     write_conda_lock(machine.checkout)
     machine.sh("git add -A; git commit -qm lock; rm -r .venv; echo 'dependencies: [python=3.11]' >environment.yml")
     for _ in range(2):
@@ -79,6 +85,10 @@ def test_conda_gives_its_python_pip_and_variables_keeps_what_was_added_and_obeys
         machine.sh("rm -rf .venv *.yml")
         machine.set_up(python="3.10", install=wanted).ok()
         assert machine.sh(f"{VERSION}; uv run --no-project {VERSION}") == "3 10\n3 10"
+    machine.sh("rm -rf .venv")
+    machine.set_up("uv pip install -q six", pins={"python": found.python, "six": "1.15.0"}).ok()
+    assert machine.sh(f"{VERSION}; {SIX}") == "3 10\n1.15.0"
+    machine.set_up("uv pip install -q six", pins={"six": "0.0.1"}).failed("0.0.1")
     machine.set_up(python="3.7").failed("3.7")
 
 
@@ -146,6 +156,11 @@ def test_a_lock_is_obeyed_over_requirements_and_one_that_is_out_of_date_fails(ma
     assert machine.sh(f"{SIX}; {tool} run {SIX}; git status --porcelain") == "1.16.0\n1.16.0"
     edit(machine, name, "==1.16.0", "==1.17.0")
     machine.set_up().failed(stale)
+
+    edit(machine, name, "==1.17.0", ">=1.15")
+    machine.sh("git rm -qf *.lock requirements.txt; git commit -qam loose")
+    machine.set_up(pins={"six": "1.15.0", "absent": "1.0"}).ok()
+    assert machine.sh(SIX) == "1.15.0"
 
 
 def test_a_bare_setup_py_is_installed_and_a_bare_pip_adds_to_its_environment(machine, online):
