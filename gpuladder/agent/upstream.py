@@ -12,6 +12,7 @@ from gpuladder.core.job_keys import UPSTREAM_PATH, SameOutputError, key_of, pass
 from gpuladder.core.pinned_inputs import InputSource, ListedFile, Protocol, listing_lines
 from gpuladder.core.run_record import EndReason, to_json
 from gpuladder.store import layout
+from gpuladder.store.in_use import InUse, declare
 from gpuladder.store.key_index import KeyIndex
 from gpuladder.store.objects import Store, StoreError
 
@@ -29,7 +30,10 @@ def with_upstream_outputs(folder: RunFolder, job: Assignment) -> Assignment:
                 by_job[name] += _outputs_of(store, run_id, name, member)
         parts, files = upstream_of(by_job)
         pin, listing = upstream_pin(by_job, files), b"".join(listing_lines(files))
+        began = time.time()
         store.put(layout.content(pin.listing), listing)
+        if declare(store, InUse(listings=[pin.listing]), for_run=job.run_id, since=began):
+            store.put(layout.content(pin.listing), listing)
         index, key = KeyIndex(store), key_of(awaited.parts | parts)
         if not index.add(key, 0, replace(awaited.entry, at=time.time())) and not any(
             entry.run_id == job.run_id for entry in index.newest_first(key, 1)

@@ -11,6 +11,7 @@ from gpuladder.core.gpus import gpus_text
 from gpuladder.core.machine_info import MachineInfo
 from gpuladder.core.names import DEFAULT_PREFIX, short_name
 from gpuladder.core.pinned_inputs import size_text
+from gpuladder.core.pruning import RUNS_HEADER, Pruned, summary_of
 from gpuladder.core.records import GpuUse, Record
 from gpuladder.core.reports import (
     DeletedOrphan,
@@ -65,6 +66,13 @@ def as_json(result: Record) -> dict[str, Any]:
 @singledispatch
 def as_text(result: Record) -> Iterator[Part]:
     raise TypeError(f"{type(result).__name__} has no view")
+
+
+@as_text.register
+def _pruned(pruned: Pruned) -> Iterator[Part]:
+    if pruned.runs and pruned.dry_run:
+        yield Table(RUNS_HEADER, [it.row() for it in pruned.runs])
+    yield from summary_of(pruned, "This would delete" if pruned.dry_run else "Deleted")
 
 
 @as_text.register

@@ -27,6 +27,7 @@ _STORE_MODULES = (
     "connection",
     "content",
     "errors",
+    "in_use",
     "key_index",
     "layout",
     "objects",

@@ -169,12 +169,14 @@ def _id_that_begins(context: Context, start: str) -> str:
 def _by_id(context: Context, run_id: str) -> RunHistory:
     if run := context.stores.local.read(run_id):
         return run
+    context.stores.local.refuse_if_pruned(run_id)
     if (copies := copy_of_format_1(context, run_id)) and copies[0].id == run_id:
         return copies[0]
     failures: list[GpuladderError] = []
     for store in results_of_the_project(context, failures):
         if run := store.read(run_id):
             return run
+        store.refuse_if_pruned(run_id)
         if old := format_1.find_in_results(store, run_id):
             return migrated_run(context, old[1], old[0])
     for state in context.backend.all_states()[0]:

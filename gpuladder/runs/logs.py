@@ -98,6 +98,8 @@ class RunLog:
             else:
                 parts = sorted(store.children(layout.log_parts(attempt)).items())
                 pieces = {f"{layout.log_parts(attempt)}/{name}": (int(name), size) for name, size in parts}
+            if not pieces and self._opened.run.finished:
+                self._opened.records.deciding.refuse_if_pruned(self._opened.run.id)
             for key, (start, size) in pieces.items():
                 if start <= (offset := self._opened.files_here.log_size(attempt)) < start + size:
                     for data in store.read(key, offset - start):

@@ -28,6 +28,7 @@ from gpuladder.store import layout
 from gpuladder.store.objects import Store
 from gpuladder.store.opening import store_errors_as_ours
 from gpuladder.store.records import RunRecords, adopt, note_here
+from gpuladder.store.runs import PrunedError
 
 _SECONDS_TO_REACH_THE_STATE = 30
 _PAUSES_FOR_AN_ENDING_MACHINE = (0.3, 1)
@@ -273,14 +274,19 @@ class OpenRun:
         if not self._is_adopted:
             adopt(local, known)
             self._is_adopted = True
+        is_pruned = False
         with suppress(GpuladderError):
             here = self.recorded = local.read(known.id) or self.recorded
             if here.results and not (here.finished and here.is_saved):
-                self.recorded = self.records.deciding.read(known.id) or here
+                self.recorded = (there := self.records.deciding.read(known.id)) or here
+                is_pruned = not there and bool(self.records.deciding.pruned_among([known.id]))
             self.run = here if here.finished and not self.recorded.finished else self.recorded
             self.run = (
                 self.run if self.run.closed else self.run.with_newer_record(here.record).with_failed_start_of(here)
             )
+        if is_pruned:
+            # Its copy here has not heard of its end, and would pass for a run that was lost.
+            raise PrunedError(known.id)
         if not self.run.closed:
             self.run = self.run.with_newer_record(known.record)
         if (known.claim and known.claim.machine.id) != (self.run.claim and self.run.claim.machine.id):

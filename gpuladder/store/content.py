@@ -2,11 +2,13 @@
 
 import hashlib
 import threading
+import time
 from collections import defaultdict
 from typing import IO
 
 from gpuladder.store import layout
 from gpuladder.store.errors import StoreError
+from gpuladder.store.in_use import InUse, declare
 from gpuladder.store.objects import Store
 
 # To ask whether the store has a smaller file would take as long as to send it.
@@ -16,8 +18,12 @@ _SMALL_BYTES = 1 << 20
 class ContentWriter:
     """Threads may share one."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._held = store, set[str]()
+    def __init__(self, store: Store, run_id: str = "", *, declares_later: bool = False) -> None:
+        """No prune deletes what it adds while that run is kept, or with no run for a day.
+
+        With `declares_later`, that holds only after `declare_all`, which saves two requests for each file."""
+        self._store, self._run_id, self._declares_later, self._began = store, run_id, declares_later, time.time()
+        self._held, self._declared = set[str](), set[str]()
         # Cloud Storage takes one write a second to a name, and many outputs may be alike.
         self._writing = defaultdict[str, threading.Lock](threading.Lock)
 
@@ -29,6 +35,8 @@ class ContentWriter:
         with self._writing[sha256[:2]] if data is not None else self._writing[sha256]:
             if sha256 in self._held:
                 return sha256
+            if not self._declares_later:
+                declare(self._store, InUse(files=[sha256]), for_run=self._run_id)
             if data is not None:
                 self._store.put(key, data)
             elif not self._store.holds(key, etag, sha256) and self._store.put_file(key, file, size) != sha256:
@@ -36,3 +44,12 @@ class ContentWriter:
                 raise StoreError(f"{name} changed while it was saved")
             self._held.add(sha256)
         return sha256
+
+    def declare_all(self) -> set[str]:
+        """Returns the hashes of the files that a prune may have deleted meanwhile. Add those again."""
+        if not (new := sorted(self._held - self._declared)):
+            return set()
+        doubtful = declare(self._store, InUse(files=new), for_run=self._run_id, since=self._began)
+        self._declared.update(new)
+        self._held -= doubtful
+        return doubtful

@@ -14,9 +14,19 @@ RECORDS = "records"
 SEALED_SECRETS = "secrets.sealed"
 # Written by a machine whose guard has passed, just before it ends itself.
 GUARD_PASSED = "guard-passed.json"
+# What `rerun` needs beside the record.
+RECIPE = "recipe.json"
+# Each names the content that a later attempt's code is sent from.
+KEPT_CODE = ("code.json", "edits.json")
 CHECKPOINTS = "checkpoints"
 BLOCKS = "blocks"
 KEYS = "/keys"
+CONTENT, PIECES, UPLOADED = "/content", "/pieces", "/inputs"
+# The dot keeps it apart from the stacks of format 1, whose folders are at the top too.
+IN_USE = "/.in-use"
+PRUNES, PRUNED_RUNS, ROUNDS = "/pruned", "/pruned/runs", "/pruned/rounds"
+# After the name of a prune, or of one of its rounds.
+BEGUN, OVER = ".begun", ".done"
 CARRIED_FROM = "earlier"
 # A larger file of an input lies in pieces of this size, so that its upload can go on after a break.
 PIECE_BYTES = 16 << 20
@@ -27,16 +37,26 @@ def run_folder(run_id: str) -> str:
 
 
 def content(sha256: str) -> str:
-    return f"/content/{sha256}"
+    return f"{CONTENT}/{sha256}"
 
 
 def piece(sha256: str, number: int) -> str:
-    return f"/pieces/{sha256}/{number}"
+    return f"{PIECES}/{sha256}/{number}"
 
 
 def uploaded(listing: str) -> str:
     """An empty file, written once the store has all the content that the list with this hash names."""
-    return f"/inputs/{listing}"
+    return f"{UPLOADED}/{listing}"
+
+
+def in_use(run_id: str, token: str) -> str:
+    """A declaration, which is never written twice. The id is empty for one that is no run's."""
+    return f"{IN_USE}/{token}.{run_id}.json"
+
+
+def pruned(run_id: str) -> str:
+    """An empty file, written before anything of the run is deleted. From then on nothing may come to rely on it."""
+    return f"{PRUNED_RUNS}/{run_id}"
 
 
 def key_entry(key: str, number: int) -> str:

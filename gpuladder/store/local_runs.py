@@ -11,6 +11,10 @@ from pathlib import Path
 from gpuladder.core.run_record import Manifest, to_json
 from gpuladder.local.files import write_private
 from gpuladder.store import layout
+from gpuladder.store.access import StoreAccess
+from gpuladder.store.errors import StoreError
+from gpuladder.store.in_use import InUse, declare
+from gpuladder.store.opening import open_store
 
 _READ_BYTES = 1 << 20
 # Outputs larger than the first are copied only if the disk then has the second free, and as much as they take.
@@ -21,6 +25,7 @@ class LocalRunFiles:
     """One run's logs, as far as this computer has received them, and the code that its later attempts are to get."""
 
     def __init__(self, store: Path, run_id: str) -> None:
+        self._store, self._run_id = store.absolute(), run_id
         self.folder = store / layout.run_folder(run_id)
         self.code_folder = self.folder / "code"
         self._content = store / layout.content("").strip("/")
@@ -41,6 +46,11 @@ class LocalRunFiles:
 
     def keep_outputs(self, source: Path, manifest: Manifest) -> bool:
         """Copies the files that were pulled to that folder. Returns False if they would leave the disk too full."""
+        try:
+            used = InUse(files=[file.sha256 for file in manifest.files])
+            declare(open_store(StoreAccess(self._store.as_uri())), used, for_run=self._run_id)
+        except StoreError:
+            return False
         new = {file.sha256: file for file in manifest.files if not self._has_whole(file.sha256)}
         size = sum(file.size for file in new.values())
         if size > _SMALL_BYTES and shutil.disk_usage(self.folder).free - size < max(size, _SPARE_BYTES):

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from urllib.parse import quote
 
 from gpuladder.store.access import StoreAccess
@@ -15,7 +15,7 @@ from gpuladder.store.connection import TokenSource, connect, token_of_this_vm
 from gpuladder.store.errors import NotInStoreError, StoreError, as_store_errors
 from gpuladder.store.uplink import Uplink
 
-__all__ = ["PART_BYTES", "NotInStoreError", "Store", "StoreError"]
+__all__ = ["PART_BYTES", "NotInStoreError", "Store", "StoreError", "StoredFile"]
 
 PART_BYTES = 8 << 20
 # S3 takes 10,000.
@@ -24,6 +24,14 @@ _READ_BYTES = 1 << 20
 # These two bound the memory that uploads take.
 _PARTS_AT_ONCE = 3
 _LARGE_FILES = threading.BoundedSemaphore(2)
+
+
+class StoredFile(NamedTuple):
+    # From the store's top, and percent-encoded as the store has it.
+    key: str
+    size: int
+    # By the store's clock.
+    written_at: float
 
 
 class Store:
@@ -62,6 +70,12 @@ class Store:
         part = copy.copy(self)
         part.url, part._prefix = f"{self.url}/{prefix}", f"{self._prefix}/{prefix}"
         return part
+
+    def by_stored_keys(self) -> "Store":
+        """The same store, for keys as `files_below` gives them."""
+        same = copy.copy(self)
+        same._keeps_names = True
+        return same
 
     def create(self, key: str, data: bytes) -> bool:
         """Writes only if nothing has that key. Returns whether the key then has this data.
@@ -153,11 +167,23 @@ class Store:
             return None
         return int(found["size"]), str(found["e_tag"])
 
-    def sizes_below(self, key: str) -> Iterator[tuple[str, int]]:
-        """Of every file, however deep, by its key from the store's top."""
+    def time_of(self, key: str) -> float:
+        """When it was written, by the store's clock."""
+        with as_store_errors(self._access):
+            return float(self._store.head(self._path(key))["last_modified"].timestamp())
+
+    def files_below(self, key: str) -> Iterator[StoredFile]:
+        """However deep."""
         with as_store_errors(self._access):
             for batch in self._store.list(self._path(key), chunk_size=1000):
-                yield from ((f"/{it['path']}", it["size"]) for it in batch)
+                yield from (StoredFile(f"/{it['path']}", it["size"], it["last_modified"].timestamp()) for it in batch)
+
+    def sizes_below(self, key: str) -> Iterator[tuple[str, int]]:
+        return ((it.key, it.size) for it in self.files_below(key))
+
+    def times_below(self, key: str) -> dict[str, float]:
+        """By the last part of each key."""
+        return {it.key.rpartition("/")[2]: it.written_at for it in self.files_below(key)}
 
     def children(self, key: str = "") -> dict[str, int]:
         """What lies directly below the key, with each file's size."""
@@ -169,11 +195,14 @@ class Store:
     def discard(self, key: str) -> bool:
         """Returns whether it is gone. An S3 key that may not delete is enough for a run, so this raises nothing."""
         try:
-            with as_store_errors(self._access):
-                self._store.delete(self._path(key))
-        except StoreError as error:
-            return isinstance(error, NotInStoreError)
+            self.delete(key)
+        except StoreError:
+            return False
         return True
+
+    def delete(self, key: str) -> None:
+        with suppress(NotInStoreError), as_store_errors(self._access):
+            self._store.delete(self._path(key))
 
     def _put_parts(self, key: str, file: IO[bytes], offsets: range, seconds: float) -> tuple[str | None, str, str]:
         """Returns the store's ETag, the one that S3 would give, and the content's SHA-256."""

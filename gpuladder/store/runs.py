@@ -1,17 +1,19 @@
-"""RunStore: the records of one project's runs, in a folder or a bucket. No record is ever changed or deleted.
+"""RunStore: the records of one project's runs, in a folder or a bucket. No record is ever changed.
 
 Each record and each entry of a name takes the next number by a write that fails if that number is taken. So of two
 clients that decide at once, one wins and the other reads what it decided."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuladder.core.errors import LockedError
+from gpuladder.core.errors import LockedError, MachineError
 from gpuladder.core.names import as_label
 from gpuladder.core.run_history import RunHistory
 from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
-from gpuladder.store.objects import Store
+from gpuladder.store.in_use import InUse, declare
+from gpuladder.store.objects import Store, StoreError
 from gpuladder.store.opening import open_store, store_errors_as_ours
 
 # So that finding a name's latest run takes two short listings, however many runs it has.
@@ -23,6 +25,11 @@ class AlreadyHandledError(LockedError):
 
     def __init__(self, run: RunHistory) -> None:
         super().__init__(f"Another process already handled this run. See `gpuladder status {run.id}`.")
+
+
+class PrunedError(MachineError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"The run {run_id} was deleted by `gpuladder prune`.")
 
 
 class NameEntry(NamedTuple):
@@ -51,6 +58,8 @@ class RunStore:
         Without `after`, the caller only brings news, and leaves the store's placement as it is."""
         while True:
             number, known = self._newest(run.id)
+            if not known and after is not run:
+                self.refuse_if_pruned(run.id)
             expected = (after.placement, *[run.placement] * (not run.closed)) if after else ()
             if known and after and known.placement not in expected:
                 raise AlreadyHandledError(run)
@@ -64,8 +73,31 @@ class RunStore:
     def copy(self, run: RunHistory) -> None:
         """For a run that another store decides about."""
         number, known = self._newest(run.id)
-        if not (known and (_gist(known) == _gist(run) or _is_ahead(known, run))):
+        is_needless = (_gist(known) == _gist(run) or _is_ahead(known, run)) if known else self.pruned_among([run.id])
+        if not is_needless:
             self._create(run, number + 1)
+
+    def rely_on(self, run_ids: Collection[str]) -> set[str]:
+        """Keeps any prune from those runs for a day at least. Returns the ones for which that is too late."""
+        with store_errors_as_ours():
+            try:
+                declare(self._top, InUse(runs=sorted(run_ids)))
+            except StoreError as error:
+                # A key that may only read is enough to use a run's results.
+                if not error.denied:
+                    raise
+        return self.pruned_among(run_ids)
+
+    def pruned_among(self, run_ids: Collection[str]) -> set[str]:
+        """Some or all of such a run may still be there, where its prune was killed."""
+        if len(run_ids) > 1 or ((folder := self.access.folder) and not folder.exists()):
+            return set(run_ids).intersection(self._children(layout.PRUNED_RUNS))
+        with store_errors_as_ours():
+            return {it for it in run_ids if self._top.size_of(layout.pruned(it)) is not None}
+
+    def refuse_if_pruned(self, run_id: str) -> None:
+        if self.pruned_among([run_id]):
+            raise PrunedError(run_id)
 
     def latest_of(self, owner: str, name: str) -> NameEntry | None:
         entries = self._entries(owner, name)
@@ -120,9 +152,12 @@ class RunStore:
         names = self._children(records := f"{layout.run_folder(run_id)}/{layout.RECORDS}")
         with store_errors_as_ours():
             for name in reversed(names):
+                if (written := self._top.get(f"{records}/{name}")) is None:
+                    # A prune deletes the newest last.
+                    break
                 # A computer that lost power may have left its last record empty.
                 with suppress(*[ValueError] * (name != names[0])):
-                    run = RunHistory.model_validate_json(self._top.get(f"{records}/{name}") or b"")
+                    run = RunHistory.model_validate_json(written)
                     return int(names[-1].partition(".")[0]), run
         return 0, None
 

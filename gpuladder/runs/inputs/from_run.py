@@ -16,6 +16,7 @@ from gpuladder.runs.open_run import OpenRun
 from gpuladder.store import layout
 from gpuladder.store.objects import as_stored
 from gpuladder.store.opening import store_errors_as_ours
+from gpuladder.store.runs import PrunedError
 
 
 def find_in_a_run(context: Context, typed: str, keys: Keys) -> Found:
@@ -46,6 +47,8 @@ def _require_its_results(run: RunHistory, *, is_named_by_id: bool) -> None:
 def _outputs_of(opened: OpenRun, run: RunHistory, path: str, keys: Keys) -> Found:
     assert run.current is not None
     results = opened.records.results if run.is_in_store else None
+    if any(runs.rely_on([run.id]) for runs in filter(None, (results, opened.context.stores.local))):
+        raise PrunedError(run.id)
     store = results.files_of(run) if results else opened.local_files
     with store_errors_as_ours():
         if (written := store.get(layout.manifest(run.current.attempt))) is None:

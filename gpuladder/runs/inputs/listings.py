@@ -18,8 +18,10 @@ from gpuladder.core.pinned_inputs import (
     size_text,
 )
 from gpuladder.store import layout
+from gpuladder.store.access import StoreAccess
+from gpuladder.store.in_use import InUse, declare
 from gpuladder.store.objects import Store
-from gpuladder.store.opening import store_errors_as_ours
+from gpuladder.store.opening import open_store, store_errors_as_ours
 
 
 class Listing(NamedTuple):
@@ -75,10 +77,11 @@ class Listings:
 
     def add_content(self, content: bytes) -> str:
         """Of a file that no run has written. Returns its SHA-256."""
-        sha256 = self._write([content])
-        if self._results:
-            with store_errors_as_ours():
-                self._results.put(layout.content(sha256), content)
+        sha256 = hashlib.sha256(content).hexdigest()
+        with store_errors_as_ours():
+            for store in filter(None, (open_store(StoreAccess(self.content.parent.as_uri())), self._results)):
+                declare(store, InUse(files=[sha256]))
+                store.put(layout.content(sha256), content)
         return sha256
 
     def _write(self, pieces: Iterable[bytes]) -> str:

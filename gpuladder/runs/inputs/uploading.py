@@ -19,6 +19,7 @@ from gpuladder.runs.inputs.contents import Contents
 from gpuladder.runs.inputs.listings import Listings
 from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
+from gpuladder.store.in_use import KINDS_IN_A_STORE, InUse, declare
 from gpuladder.store.objects import Store
 from gpuladder.store.opening import open_store, store_errors_as_ours
 from gpuladder.store.workers import for_each, in_background
@@ -31,6 +32,8 @@ _SMALL_AT_ONCE, _LARGE_AT_ONCE = 16, 3
 # To ask after more files than this, one by one, takes longer than to list all that the store has.
 _MOST_ASKED = 2000
 _WEEK = 7 * 86400
+# A declaration lasts for a day, and an upload may take longer.
+_DECLARE_EVERY_SECONDS = 3600
 
 
 def is_uploaded(store: Store, pin: PinnedInput) -> bool:
@@ -47,6 +50,7 @@ class Upload:
         self._store, self._pins, self._fetched = open_store(results), pins, fetched
         self._listings, self._sent = Listings(store_folder, self._store), Counter()
         self._bytes_left_at_most, self._began = sum(it.size for it in pins if it.path not in fetched), time.monotonic()
+        self._declared_at = 0.0
 
     def run(self, caller: Caller) -> None:
         """It waits for any other process that is uploading the same. What the store has is not sent again."""
@@ -56,13 +60,16 @@ class Upload:
                 locked(f"input-{name}", "an upload", replace(caller, reporter=Reporter()), _WEEK),
                 store_errors_as_ours(),
             ):
-                if pin.path not in self._fetched and is_uploaded(self._store, pin):
-                    self._bytes_left_at_most -= pin.size
+                # A prune has to read the list to know what the declaration stands for, so the list goes first.
+                began = time.time()
+                self._send_listing(pin)
+                if pin.listing in self._declare(pin, began):
+                    self._send_listing(pin)
+                if pin.path in self._fetched:
                     continue
-                if self._store.size_of(key := layout.content(pin.listing)) is None:
-                    with (path := self._listings.path_of(pin)).open("rb") as file:
-                        self._store.put_file(key, file, path.stat().st_size)
-                if pin.path not in self._fetched:
+                if is_uploaded(self._store, pin):
+                    self._bytes_left_at_most -= pin.size
+                else:
                     self._send(pin, caller)
                     self._store.put(layout.uploaded(pin.listing), b"")
 
@@ -82,6 +89,19 @@ class Upload:
             raise
         return over
 
+    def _send_listing(self, pin: PinnedInput) -> None:
+        if self._store.size_of(key := layout.content(pin.listing)) is None:
+            with (path := self._listings.path_of(pin)).open("rb") as file:
+                self._store.put_file(key, file, path.stat().st_size)
+
+    def _declare(self, pin: PinnedInput, since: float | None = None) -> set[str]:
+        """Until a run's record names the input, nothing else keeps a prune from it."""
+        self._declared_at = time.time()
+        if pin.kind not in KINDS_IN_A_STORE:
+            return declare(self._store, InUse(files=[pin.listing]), since=since)
+        listed = (file.id for file in self._listings.files(pin))
+        return declare(self._store, InUse(listings=[pin.listing]), listed=listed, since=since)
+
     def _send(self, pin: PinnedInput, caller: Caller) -> None:
         contents = Contents(pin, self._listings)
         with contents.naming_the_input():
@@ -94,6 +114,9 @@ class Upload:
 
             def send(key: str) -> None:
                 caller.cancellation.raise_if_cancelled()
+                if time.time() - self._declared_at > _DECLARE_EVERY_SECONDS:
+                    for each in self._pins[: self._pins.index(pin) + 1]:
+                        self._declare(each)
                 at, file, offset, size = pieces[key]
                 opened = contents.open(file)
                 try:

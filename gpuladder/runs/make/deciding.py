@@ -44,6 +44,13 @@ class Decision:
     finding: Finding
     last: Made | None = None
 
+    @property
+    def earlier_runs(self) -> set[str]:
+        """The one whose result is reused, or those that a new run goes on from."""
+        if self.what == "reuse" and self.finding.manifest:
+            return {self.finding.manifest.record.run_id}
+        return set(self.finding.unfinished) if self.what == "run" else set()
+
 
 class Decider:
     """It changes no task, since it runs beside the thread that does."""
@@ -68,7 +75,12 @@ class Decider:
         def one(task: Task) -> None:
             decisions[task] = self._decide(task, known)
 
-        for_each(tasks, one, _AT_ONCE if self._earlier.access and len(tasks) > 1 else 1)
+        undecided = tasks
+        while undecided:
+            for_each(undecided, one, _AT_ONCE if self._earlier.access and len(tasks) > 1 else 1)
+            used = {task: decisions[task].earlier_runs for task in undecided}
+            pruned = set() if self._is_dry_run else self._earlier.rely_on(set().union(*used.values()))
+            undecided = [task for task in undecided if used[task] & pruned]
         return [decisions[task] for task in tasks]
 
     def parts_of(self, task: Task) -> Parts:

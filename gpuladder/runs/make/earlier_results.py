@@ -59,7 +59,7 @@ class EarlierResults:
         self._index = KeyIndex(self.store)
         self.listings = Listings(context.stores.folder, self.store if access else None)
         self._computer = digest([socket.gethostname(), str(state_path("makes"))])[:16]
-        self._sent = set[str]()
+        self._sent, self._pruned = set[str](), set[str]()
 
     def known_keys(self) -> Collection[str]:
         if self._is_empty:
@@ -88,6 +88,9 @@ class EarlierResults:
                     found.damage, is_going_on = found.damage or reason, False
                     continue
                 run = self._read(entry.run_id, manifest)
+                if entry.run_id in self._pruned or (run is None and self.runs.pruned_among([entry.run_id])):
+                    is_going_on = False
+                    continue
                 if age == 0 and self._is_live(entry, run):
                     found.live = entry
                 elif run and run.record and run.any_attempt_started:
@@ -100,9 +103,17 @@ class EarlierResults:
 
     def manifest_of(self, run_id: str) -> Manifest | None:
         """None also for one that is damaged."""
+        if self._is_empty or run_id in self._pruned:
+            return None
         with store_errors_as_ours(), suppress(ValueError, LookupError, TypeError):
-            return None if self._is_empty else layout.latest_manifest(self.store.below(layout.run_folder(run_id)))
+            return layout.latest_manifest(self.store.below(layout.run_folder(run_id)))
         return None
+
+    def rely_on(self, run_ids: Collection[str]) -> set[str]:
+        """Keeps a prune from them. Returns those that one has taken already, which are not found again."""
+        pruned = self.runs.rely_on(run_ids) if run_ids else set()
+        self._pruned |= pruned
+        return pruned
 
     def versions_of(self, files: Iterable[SavedFile]) -> dict[str, str] | None:
         """By SHA-256, a text that changes when the store's copy is written. None if any is gone or has another size."""
@@ -169,7 +180,7 @@ class EarlierResults:
         for runs in {self.runs, self._context.stores.local}:
             if (entry := runs.latest_of(run.owner, name)) and entry.run_id != run_id and runs.read(run_id):
                 latest = self.runs.read(entry.run_id)
-                if latest and latest.finished and latest.make:
+                if latest and latest.finished and latest.make and not self.rely_on([run_id]):
                     runs.take_name(run, entry.number)
 
     def is_own(self, run: RunHistory) -> bool:
