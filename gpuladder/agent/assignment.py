@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuladder.agent.input_order import InputOrder
 from gpuladder.core.job_keys import Awaited
-from gpuladder.core.run_record import from_document
+from gpuladder.core.run_record import AttemptRecord, from_document
 from gpuladder.store.access import StoreAccess
 
 
@@ -102,6 +102,11 @@ class Assignment:
     traffic_price: float = 0
     # Dollars an hour, to which checkpoints are spaced. With None they are saved at every interval.
     traffic_budget: float | None = None
+
+    def cost_at(self, now: float, record: AttemptRecord) -> float:
+        """The run's cost so far. A machine that was up already counts from when it gave the run a folder."""
+        since = max(self.billed_from, 0 if self.is_bootstrapped else record.taken_at or 0)
+        return round(self.earlier_cost + self.cost_per_hour * max(0, now - since) / 3600 + record.traffic_dollars, 4)
 
     @classmethod
     def from_document(cls, given: dict[str, Any]) -> "Assignment":

@@ -54,6 +54,9 @@ class Preparer:
     def prepare(self) -> None:
         """Raises NotPreparedError. It can be run again from the start."""
         job, wanted = self._job, hashlib.sha256(self._steps.credentials.encode()).hexdigest().encode()
+        # The bootstrap's first step writes the one file, and its last step the other.
+        booted_at = _written_at(Path.home() / ".gpuladder" / "session.sh")
+        ready_at = _written_at(self._folder.workspace / ".gpuladder" / "ready") if job.is_bootstrapped else 0
         cache = InputCache(self._folder.workspace, job.inputs, job.run_id)
         fetching = Fetching(cache, job.inputs) if job.inputs.pins else None
         # `pulumi up` skips a step whose inputs it has seen, and knows nothing of the runs that came in between.
@@ -78,6 +81,7 @@ class Preparer:
                     # It may install outside the folder, where every run sees it.
                     self._working.forget_other_installs(key)
                 self._install()
+                ready_at = 0
                 for place in places:
                     place.look_again()
             is_patched = job.has_own_folder and has_edits(self._working.path)
@@ -89,12 +93,15 @@ class Preparer:
             )
         self._folder.note_environment(describe_environment(self._folder.workspace, self._working.path.name))
         described = describe_code(job)
+        # After a bootstrap, the inputs from the client have been arriving since before this agent was started.
+        times = {"booted_at": booted_at, "installed_at": ready_at if ready_at > booted_at else time.time()}
         if fetching:
+            self._folder.update(**times)
             self._wait_for_inputs(fetching)
         for place in places:
             place.fill(cache, code, owns_the_folder=job.has_own_folder, force=False)
         hashes = {pin.path: sha256 for pin in job.inputs.pins if (sha256 := cache.sha256_of(pin))}
-        self._folder.update(detail="", input_hashes=hashes, **described._asdict())
+        self._folder.update(detail="", input_hashes=hashes, **times, **described._asdict())
 
     def _wait_for_inputs(self, fetching: Fetching) -> None:
         report_at = time.monotonic() + _FIRST_REPORT_SECONDS
@@ -189,3 +196,7 @@ class Preparer:
 
 def _installs_from_login() -> bool:
     return (Path.home() / ".gpuladder" / "install-from-login").exists()
+
+
+def _written_at(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0

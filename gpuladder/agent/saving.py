@@ -59,7 +59,7 @@ class Saver:
 
     def __init__(self, job: Assignment, folder: RunFolder, store: Store, attempt: int) -> None:
         self._job, self._folder, self._store, self._attempt = job, folder, store, attempt
-        self._content = ContentWriter(store)
+        self._content = ContentWriter(store, job.run_id, declares_later=True)
         self._log: SavedFile | None = None
         self._files: dict[str, SavedFile] = {}
 
@@ -90,10 +90,12 @@ class Saver:
         for_each([name for name in outputs.files if name not in self._files], send, _AT_ONCE)
         if unreadable:
             raise StoreError("; ".join(unreadable[:5]))
+        if doubtful := self._content.declare_all():
+            self._files = {name: file for name, file in self._files.items() if file.sha256 not in doubtful}
+            self.save_outputs(outputs, place)
 
     def save_manifest(self, record: AttemptRecord) -> None:
         job = self._job
-        hours = max(0, time.time() - max(job.billed_from, 0 if job.is_bootstrapped else record.taken_at or 0)) / 3600
         manifest = Manifest(
             record=replace(record, saving=False, saved=not record.missing_outputs, store_error=""),
             log=self.save_log(),
@@ -106,7 +108,7 @@ class Saver:
             environment=self._folder.environment(),
             inputs=with_hashes(job.inputs.pins, record),
             image=job.image,
-            cost=round(job.earlier_cost + job.cost_per_hour * hours + record.traffic_dollars, 4),
+            cost=job.cost_at(time.time(), record),
         )
         self._store.put(layout.manifest(self._attempt), to_json(manifest))
         if job.checkpoints:

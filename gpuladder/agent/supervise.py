@@ -130,6 +130,7 @@ class Supervisor:
         # Whether the checkpoint on the disk is known to be whole, now that the command has ended.
         self._checkpoint_is_whole = False
         self._reporting: Future[None] | None = None
+        self._began = time.time()
 
     @property
     def _record(self) -> AttemptRecord:
@@ -168,9 +169,15 @@ class Supervisor:
             self._outputs.set_aside(outputs)
         if not record.may_be_continued:
             CarriedStore(self._folder).drop()
+        if not saved:
+            self._note_the_saving()
         if record.state != RunState.LOST:
             notify(self._folder, self._job, replace(record, saving=False, saved=saved, store_error=error))
         self._folder.update(saving=False, saved=saved, store_error=error)
+
+    def _note_the_saving(self) -> AttemptRecord:
+        """The machine may have been stopped between the command's end and this supervisor's start."""
+        return self._folder.update(saving_seconds=max(0, time.time() - max(self._record.ended_at or 0, self._began)))
 
     def _write_the_mounts_back(self) -> None:
         """Where that fails the run has failed, and what it wrote there is among its outputs."""
@@ -235,7 +242,10 @@ class Supervisor:
             self._folder.update(state=state, detail=detail, stop_reason=reason, saving=True, ended_at=time.time())
             return False
         # Recorded first, so that whatever happens next, no later supervisor starts this attempt again.
-        self._folder.update(state=RunState.RUNNING, started_at=record.started_at or time.time())
+        now = time.time()
+        self._folder.update(
+            state=RunState.RUNNING, started_at=record.started_at or now, command_at=record.command_at or now
+        )
         note_the_start(self._folder)
         tree.start(self._job, record.attempt, pipe)
         return True
@@ -371,7 +381,7 @@ class Supervisor:
         saver.save_metrics()
         saver.save_outputs(outputs, self._collector.place)
         self._save_last_checkpoint()
-        saver.save_manifest(self._record)
+        saver.save_manifest(self._note_the_saving())
 
     def _save_last_checkpoint(self) -> None:
         with suppress(ChangedError):

@@ -92,6 +92,12 @@ class AttemptRecord:
     # When the run's first attempt started its command, and when this one's ended.
     started_at: float | None = None
     ended_at: float | None = None
+    # When this machine's first step began, when its install was done, and when it first started the command.
+    booted_at: float | None = None
+    installed_at: float | None = None
+    command_at: float | None = None
+    # A length and no time, since a machine may stand stopped for days before its results are pulled.
+    saving_seconds: float = 0
     checkpoint_at: float | None = None
     # What the cloud charges for all that this machine has sent to the store for the run.
     traffic_dollars: float = 0
@@ -173,6 +179,8 @@ class Environment:
     python: str = ""
     # Versions by name: all that its Python could import, the image's included.
     packages: dict[str, str] = field(default_factory=dict)
+    # Those of them that came from a folder or an address, and from no index.
+    direct_packages: list[str] = field(default_factory=list)
     # Each with its version and its build.
     conda_packages: dict[str, str] = field(default_factory=dict)
     # Those that the job has asked for.

@@ -87,8 +87,7 @@ class MetricsWatcher:
     def _sample_the_machine(self) -> None:
         job, record, now = self._job, self._folder.known_record(), time.time()
         seconds = round(now - (record.started_at or now))
-        hours = (now - max(job.billed_from, 0 if job.is_bootstrapped else record.taken_at or 0)) / 3600
-        self._machine.add("cost, $", seconds, round(job.earlier_cost + job.cost_per_hour * hours, 4))
+        self._machine.add("cost, $", seconds, job.cost_at(now, record))
         if cards := _use_of_our_gpus() if job.machine_gpus else []:
             self._machine.add("GPU use, %", seconds, sum(use for use, _ in cards) / len(cards))
             self._machine.add("GPU memory, GB", seconds, round(max(used for _, used in cards) / 1024, 2))

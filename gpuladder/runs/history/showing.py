@@ -1,10 +1,8 @@
 """`show`: all that is on record of one run."""
 
-from collections.abc import Iterator
-
 from gpuladder.core.errors import GpuladderError
-from gpuladder.core.history import Phase, RunDetails
-from gpuladder.core.run_history import RunHistory
+from gpuladder.core.history import RunDetails
+from gpuladder.core.phases import phases_of
 from gpuladder.core.run_record import AttemptRecord, with_hashes
 from gpuladder.runs.finding import results_access_of
 from gpuladder.runs.history.reading import read_stored
@@ -47,27 +45,3 @@ def show(opened: OpenRun) -> RunDetails:
         machine_curves=stored.metrics.machine,
         unread=stored.metrics.unread,
     )
-
-
-def phases_of(run: RunHistory, now: float) -> Iterator[Phase]:
-    """Their costs add up to the run's."""
-    if run.lost:
-        yield Phase(name="machines that were lost", seconds=None, cost=round(sum(it.dollars for it in run.lost), 4))
-    if not (run.claim and (record := run.current)):
-        return
-    since, end = run.billed_from, (record.ended_at if record.final else None) or min(now, run.expires or now)
-    # The record has only the first attempt's start.
-    started = record.started_at if record.started_at and record.started_at >= (record.taken_at or 0) else None
-    ends = {
-        "boot and install": None if run.is_guest else record.taken_at,
-        "inputs" if not run.is_guest else "code, install and inputs": started or (None if record.started_at else end),
-        "the command": end if record.started_at else None,
-    }
-    for name, until in ends.items():
-        if until and until > since:
-            yield Phase(
-                name=name, seconds=until - since, cost=round(run.claim.cost_per_hour * (until - since) / 3600, 4)
-            )
-            since = until
-    if record.traffic_dollars:
-        yield Phase(name="traffic", seconds=None, cost=round(record.traffic_dollars, 4))
