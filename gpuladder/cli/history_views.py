@@ -34,9 +34,9 @@ def _history(found: History) -> Iterator[Part]:
     metrics = _by_interest(list(names))[:_MOST_METRICS]
 
     def cells(run: PastRun) -> list[str]:
-        own = [*(_plain(run.env.get(it, "-"), _MOST_CELL) for it in variables)]
+        own = [_plain(run.env.get(it, "-"), _MOST_CELL) for it in variables]
         own += [_number(run.metrics[it]) if it in run.metrics else "-" for it in metrics]
-        return [run.run_id, run.name, run.state, *own, _gpus(run), _time(run.row()["seconds"]), f"~{dollars(run.cost)}"]
+        return [run.run_id, run.name, run.state, *own, _gpus(run), time_taken(run.seconds), f"~{dollars(run.cost)}"]
 
     header = ("run", "name", "state", *(_plain(it, _MOST_CELL) for it in (*variables, *metrics)), "GPU", "time", "cost")
     yield Table(header, [cells(run) for run in found.runs])
@@ -66,7 +66,8 @@ def _details(run: RunDetails) -> Iterator[Part]:
     if run.phases:
         yield ""
         yield Table(
-            ("spent on", "time", "cost"), [(it.name, _time(it.seconds), f"~{dollars(it.cost)}") for it in run.phases]
+            ("spent on", "time", "cost"),
+            [(it.name, time_taken(it.seconds), f"~{dollars(it.cost)}") for it in run.phases],
         )
     drawn = [name for name in _by_interest(list(run.curves)) if len(run.curves[name]) > 1][:_MOST_CURVES]
     curves = [(it, run.curves[it], "step") for it in drawn]
@@ -118,6 +119,8 @@ def _csv_cell(value: Value) -> Value:
 
 
 def _plain(text: str, most: int = 200) -> str:
+    if len(text) <= most and text.isprintable():
+        return text
     shown = "".join(it if it.isprintable() else " " for it in text[: most + 1])
     return shown if len(shown) <= most else f"{shown[: most - 3]}..."
 
@@ -128,7 +131,3 @@ def _number(value: float | None) -> str:
 
 def _gpus(run: PastRun) -> str:
     return gpus_text(run.gpu_count, run.gpu_type) if run.gpu_count else "-"
-
-
-def _time(seconds: Value) -> str:
-    return time_taken(seconds if isinstance(seconds, float) else None)

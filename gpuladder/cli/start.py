@@ -28,6 +28,9 @@ def main() -> None:
         # Skips the interpreter's clean-up, which would take a tenth of the command's time.
         sys.stdout.flush()
         os._exit(status)
+    from gpuladder.local.garbage import collect_garbage_rarely
+
+    collect_garbage_rarely()
     from gpuladder.cli import main as typer_cli
 
     typer_cli.main()

@@ -100,7 +100,8 @@ def instructions_in(environ: Mapping[str, str]) -> Instructions:
         return document_in(environ)
     typed = {name: value for name, (variable, _) in _BY_HAND.items() if (value := environ.get(variable, "").strip())}
     try:
-        return Instructions.model_validate(typed)
+        # Building the validator takes a twentieth of a quick command's time.
+        return Instructions.model_validate(typed) if typed else Instructions.model_construct()
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
         variable, expected = _BY_HAND[name]

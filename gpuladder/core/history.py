@@ -39,11 +39,15 @@ class PastRun(Record):
     started_at: datetime | None
     ended_at: datetime | None
 
+    @property
+    def seconds(self) -> float | None:
+        """From the command's start to its end."""
+        return (self.ended_at - self.started_at).total_seconds() if self.ended_at and self.started_at else None
+
     def row(self) -> dict[str, Value]:
         """Flat. A variable or a metric whose name is taken has `env.` or `metrics.` before it."""
-        seconds = (self.ended_at - self.started_at).total_seconds() if self.ended_at and self.started_at else None
         row: dict[str, Value] = {"runId": self.run_id, "name": self.name, "owner": self.owner, "state": str(self.state)}
-        row |= {"gpuType": self.gpu_type, "gpuCount": self.gpu_count, "cost": self.cost, "seconds": seconds}
+        row |= {"gpuType": self.gpu_type, "gpuCount": self.gpu_count, "cost": self.cost, "seconds": self.seconds}
         row |= {"startedAt": self.started_at, "endedAt": self.ended_at}
         row |= {f"env.{name}" if name in row else name: value for name, value in self.env.items()}
         return row | {f"metrics.{name}" if name in row else name: value for name, value in self.metrics.items()}

@@ -13,7 +13,7 @@ _PROSE = ("note", "detail")
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, *rows]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
@@ -24,6 +24,8 @@ def table_within(width: int, header: Sequence[str], rows: Sequence[Sequence[str]
         heading, *lines = table(header[:kept], [row[:kept] for row in rows]).split("\n")
         if max(map(len, [heading, *lines])) <= width:
             break
+    if kept == len(header):
+        return [heading, *lines]
     result = [heading]
     for line, row in zip(lines, rows, strict=True):
         rest = zip(header[kept:], row[kept:], strict=True)

@@ -12,8 +12,10 @@ from gpuladder.core.run_history import RunHistory
 from gpuladder.local.files import state_path
 from gpuladder.store.opening import open_store, store_errors_as_ours
 from gpuladder.store.runs import RunStore
+from gpuladder.store.workers import for_each
 
-_TOP_FOLDERS_OF_FORMAT_2 = ("content", "guests", "names", "runs")
+_TOP_FOLDERS_OF_FORMAT_2 = ("added", "content", "guests", "inputs", "keys", "names", "pieces", "pruned", "runs")
+_AT_ONCE = 16
 
 
 def migrated(run: RunHistory, stack: str, project: str, owner: str) -> RunHistory:
@@ -46,8 +48,8 @@ def latest_in_results(results: RunStore, stack: str) -> RunHistory | None:
 
 
 def find_in_results(results: RunStore, run_id: str) -> tuple[str, RunHistory] | None:
-    for stack in results.top_folders():
-        if stack not in _TOP_FOLDERS_OF_FORMAT_2 and (run := _read(results, stack, f"{run_id}/run.json")):
+    for stack in (it for it in results.top_folders() if "." not in it):
+        if run := _read(results, stack, f"{run_id}/run.json"):
             return stack, run
     return None
 
@@ -59,9 +61,16 @@ def ids_on_this_computer() -> list[tuple[str, str]]:
 
 def ids_in(results: RunStore) -> list[tuple[str, str]]:
     """Each with its stack."""
-    stacks = (it for it in results.top_folders() if it not in _TOP_FOLDERS_OF_FORMAT_2 and "." not in it)
+    top, found = open_store(results.access), list[tuple[str, str]]()
+
+    def look_in(folder: str) -> None:
+        # A stack may well have had such a name.
+        if folder not in _TOP_FOLDERS_OF_FORMAT_2 or top.size_of(f"{folder}/latest.json") is not None:
+            found.extend([(folder, it) for it in top.children(folder) if is_run_id(it)])
+
     with store_errors_as_ours():
-        return [(stack, it) for stack in stacks for it in open_store(results.access, stack).children() if is_run_id(it)]
+        for_each([it for it in results.top_folders() if "." not in it], look_in, _AT_ONCE)
+    return found
 
 
 def read_in_results(results: RunStore, stack: str, run_id: str) -> RunHistory | None:

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from gpuladder.core.errors import GpuladderError
 from gpuladder.core.run_history import RunHistory
+from gpuladder.store.added_runs import announce
+from gpuladder.store.opening import store_errors_as_ours
 from gpuladder.store.runs import RunStore
 
 
@@ -16,6 +18,9 @@ class RunRecords:
     def begin(self, run: RunHistory, earlier_runs: int) -> bool:
         """Records a new run as its name's latest. Returns False if the name has had more than `earlier_runs` by now."""
         self.decide(run, after=run)
+        if not self.deciding.access.folder:
+            with store_errors_as_ours():
+                announce(self.deciding.files_of(run), run.id)
         if not self.deciding.take_name(run, earlier_runs):
             return False
         if self.results:
