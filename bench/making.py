@@ -4,7 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -21,14 +21,14 @@ from sandbox.world import Sandbox
 from tests.support.release import LAST_RELEASE, unpack_release
 
 JOBS, FILES, MEMBERS, MACHINES = 20, 10_000, 200, 4
-_PEERS = ("dvc==3.68.0", "snakemake==9.27.2")
+PEERS = ("dvc==3.68.0", "snakemake==9.27.2")
 _ONE_GPU = {"gpuType": "H100", "gpuCount": 1}
 _CREATES, _DELETES = ("podFindAndDeployOnDemand", "createPod"), ("podTerminate", "deletePod")
 
 
 def nothing_to_do() -> Iterator[Figure]:
     """A chain of jobs, of which the first reads all the files."""
-    peers = _installed_peers()
+    peers = installed("peers", PEERS)
     with open_sandbox() as box:
         box.env |= {"DVC_NO_ANALYTICS": "1", "DVC_SITE_CACHE_DIR": str(box.root / "dvc-site")}
         lines = ["find data -type f | wc -l >out0", *(f"cp out{n - 1} out{n}" for n in range(1, JOBS))]
@@ -156,8 +156,9 @@ def _calls(box: Sandbox) -> int:
     return sum(call["caller"] != "pod" for call in box.state()["calls"])
 
 
-def _installed_peers() -> Path:
-    folder, uv = user_cache_path("gpuladder") / "peers", find_uv_bin()
+def installed(name: str, packages: Sequence[str]) -> Path:
+    """The programs of an environment outside the project."""
+    folder, uv = user_cache_path("gpuladder") / name, find_uv_bin()
     subprocess.run([uv, "venv", "-q", "--allow-existing", "--python", sys.executable, folder], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", folder, *_PEERS], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", folder, *packages], check=True)
     return folder / "bin"
