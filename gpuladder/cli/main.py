@@ -19,6 +19,7 @@ from gpuladder.cli import (
     run_commands,
     spending_commands,
     timer_commands,
+    ui_command,
 )
 from gpuladder.cli.app import (
     AllOrMine,
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
 app.command()(make_command.make)
 run_commands.add_to(app)
 history_commands.add_to(app)
+app.command()(ui_command.ui)
 access_commands.add_to(app)
 spending_commands.add_to(app)
 timer_commands.add_to(app)
@@ -283,13 +285,14 @@ def doctor(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_jso
 def sandbox(
     command: Command = None,
     scenario: Annotated[Path | None, typer.Option(metavar="FILE", help="Stock and faults, in YAML.")] = None,
+    with_runs: Annotated[bool, typer.Option("--with-runs", help="Begin with runs, to try `history` and `ui`.")] = False,
 ) -> None:
     """Run a command, or a shell, against stand-ins for the clouds."""
     try:
         from gpuladder.cli.sandbox_shell import run_in_sandbox
     except ModuleNotFoundError as error:
         raise SettingsError(f"The sandbox needs {error.name}. Install gpuladder with its `sandbox` extra.") from None
-    raise typer.Exit(run_in_sandbox(scenario, command or []))
+    raise typer.Exit(run_in_sandbox(scenario, command or [], with_runs=with_runs))
 
 
 def main() -> None:

@@ -6,15 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpuladder.api.sandbox import open_sandbox
+from gpuladder.api.sandbox import fill_with_runs, open_sandbox
 
 
-def run_in_sandbox(scenario: Path | None, command: list[str]) -> int:
+def run_in_sandbox(scenario: Path | None, command: list[str], *, with_runs: bool = False) -> int:
     with open_sandbox(scenario) as box:
+        folder = fill_with_runs(box, lambda line: print(line, file=sys.stderr)) if with_runs else box.project
         if not command:
-            print("Nothing here is billed. Try `gpuladder provision --issue 156`; leave with `exit`.", file=sys.stderr)
+            hint = "gpuladder ui" if with_runs else "gpuladder provision --issue 156"
+            print(f"Nothing here is billed. Try `{hint}`; leave with `exit`.", file=sys.stderr)
         try:
-            child = subprocess.Popen(command or [os.environ.get("SHELL", "sh")], cwd=box.project, env=box.env)
+            child = subprocess.Popen(command or [os.environ.get("SHELL", "sh")], cwd=folder, env=box.env)
         except OSError as error:
             print(f"gpuladder: cannot run {error.filename}: {error.strerror}", file=sys.stderr)
             return 127

@@ -73,7 +73,7 @@ def offers(
 
 def cost(
     since: Annotated[str | None, typer.Option(metavar="7d", help="90m, 12h, 7d or a date; unless told, ever.")] = None,
-    by: Annotated[str, typer.Option(metavar="WHAT", help="owner, name or lane.")] = "name",
+    by: Annotated[str, typer.Option(metavar="WHAT", help="owner, name, lane or day.")] = "name",
     as_json: Json = False,
 ) -> None:
     """Say what our machines have cost, those that have ended too."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuladder.config.yaml_text import Map, as_plain, is_null
-from gpuladder.core.errors import SettingsError
+from gpuladder.core.errors import NoJobFileError, SettingsError
 from gpuladder.core.input_settings import parse_inputs
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import (
@@ -46,7 +46,7 @@ def find_job_file(folder: Path) -> Path:
             return found[0]
         if (place / ".git").exists() or not any((above / ".git").exists() for above in place.parents):
             break
-    raise SettingsError(f"There is no {FILE_NAMES[0]} in {folder}. `gpuladder init` writes one to start from.")
+    raise NoJobFileError(f"There is no {FILE_NAMES[0]} in {folder}. `gpuladder init` writes one to start from.")
 
 
 def jobs_in(documents: list[Any], folder: Path, name: str, setting_keys: Collection[str]) -> list[JobSpec]:

@@ -1,14 +1,17 @@
 """What a machine has cost, from the times at which it was seen to start, stop and go."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, Self
 
 from gpuladder.core.records import Claim, Machine, Record, Site
 from gpuladder.core.run_history import RunHistory
 
 COST_FORMAT = 1
+_DAY = 86400
 # A cloud's bill may lag. For this long after a machine has gone, ours is taken if it is higher.
 BILL_LAG_SECONDS = 6 * 3600
 # "due" changes nothing by itself. It says by when the machine ends itself, which nobody may be there to see.
@@ -180,6 +183,23 @@ class Usage:
             running = min(running, sum((it.dollars - it.for_disks) * share for it, share in shares) / self.about.price)
         dollars = max(billed, ours) if self.exact and not is_final else billed
         return Cost(running, stopped, dollars, estimated=not is_final or any(0 < share < 1 for _, share in shares))
+
+    def cost_by_day(self, now: float, since: float = 0, bills: Sequence[Bill] = ()) -> dict[float, Cost]:
+        """By the midnight in UTC that begins each day on which it existed. They add up to `cost`."""
+        first = max(since, self.periods[0].start)
+        midnights = range(int(first // _DAY * _DAY), math.ceil(max(self.periods[-1].end, first + 1)), _DAY)
+        whole = self.cost(now, since, bills)
+        from_then_on = [whole, *(self.cost(now, midnight, bills) for midnight in midnights[1:]), Cost()]
+        return {
+            midnight: Cost(
+                rest.hours - later.hours,
+                rest.stopped_hours - later.stopped_hours,
+                rest.dollars - later.dollars,
+                # A bill is shared out among its days by the time, which the cloud may not have done.
+                estimated=rest.estimated or later.estimated,
+            )
+            for midnight, (rest, later) in zip(midnights, pairwise(from_then_on), strict=True)
+        }
 
     def _share_of(self, bill: Bill, since: float) -> float:
         """The part of the bill that is for the time from `since` on."""

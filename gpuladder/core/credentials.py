@@ -15,6 +15,11 @@ _KEY = re.compile(
     r"|hooks\.slack\.com/services/\w+/\w+/\w+|discord(?:app)?\.com/api/webhooks/\d+/[\w-]+"
     r"|[?&](?i:sig|x-amz-signature|x-goog-signature|access_token|api_?key|token)=[\w%+/=.-]{16,}"
 )
+# With its lines as they are, in JSON or in a patch.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:\s|\\n)*+-?[A-Za-z0-9+/=]{16,}+)*+"
+    r"(?:[\s\w+/=\\-]{0,24}-----END [A-Z ]*-----)?"
+)
 _SECRET_WORD = re.compile(
     r"(SECRETS?|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|AUTHORIZATION)$"
     r"|(^|_)(API|ACCESS|SECRET|PRIVATE|LICENSE|ACCOUNT|AUTH|SIGNING|ENCRYPTION|MASTER)_?KEY(_ID)?$"
@@ -52,6 +57,11 @@ def is_credential(name: str, value: str) -> bool:
 
 def has_key(text: str) -> bool:
     return bool(_KEY.search(text))
+
+
+def without_keys(text: str) -> str:
+    """Masks whatever has the shape of a well-known key."""
+    return _KEY.sub("[secret]", _PRIVATE_KEY.sub("[secret]", text))
 
 
 def credential_in_command(command: str) -> str | None:

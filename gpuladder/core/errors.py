@@ -42,6 +42,10 @@ class SettingsError(GpuladderError):
     exit_code = 78
 
 
+class NoJobFileError(SettingsError):
+    """Write a job file, or go to the folder that has one."""
+
+
 class CredentialsError(GpuladderError):
     """Fix a credential or a permission."""
 

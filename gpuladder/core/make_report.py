@@ -62,6 +62,8 @@ class MakeReport(Record):
     results: str = ""
     # Those of its machines that still bill.
     machines: tuple[BillingMachine, ...] = ()
+    # From a dry run: by job, the jobs that it needs. Each comes after those.
+    needs: dict[str, tuple[str, ...]] = {}
 
     @property
     def exit_status(self) -> int:

@@ -14,7 +14,7 @@ from gpuladder.core.run_status import RunStatus
 
 # What a machine's cloud says of it. "unknown" is where the cloud could not be asked.
 State = Status | Literal["gone", "unknown"]
-CostKey = Literal["owner", "name", "lane"]
+CostKey = Literal["owner", "name", "lane", "day"]
 
 
 class MachineState(Record):
@@ -142,7 +142,7 @@ class VolumeDeleted(Volume):
 
 
 class CostRow(Record):
-    # An owner, a machine's name or a lane.
+    # An owner, a machine's name, a lane, or a day in UTC.
     key: str
     # How long the machines ran, and for how long they were stopped.
     hours: float
@@ -154,7 +154,7 @@ class CostRow(Record):
 
 class CostReport(Record):
     total: float
-    # The dearest first.
+    # The dearest first, or by day the earliest.
     rows: tuple[CostRow, ...]
     estimated: bool
     by: CostKey

@@ -1,6 +1,6 @@
 """`cost`: the records in the backend, brought up to date with the clouds, and their own bills where they have any."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
@@ -30,8 +30,7 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
     usages = {key: it for key, it in usages_of(context, found).items() if it.periods[-1].end >= start}
     totals: dict[str, Cost] = {}
     shown: dict[str, str] = {}
-    for key, cost in costs_of(context, found, usages, start, usages).items():
-        text = getattr(usages[key].about, by)
+    for text, cost in _parts(context, found, usages, start, by):
         # A cloud's label may be all that is known of an owner.
         group = as_label(text) if by == "owner" else text
         totals[group] = totals.get(group, Cost()) + cost
@@ -44,7 +43,7 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
             stopped_hours=round(cost.stopped_hours, 6),
             estimated=cost.estimated,
         )
-        for group, cost in sorted(totals.items(), key=lambda item: (-item[1].dollars, item[0]))
+        for group, cost in sorted(totals.items(), key=lambda item: (0 if by == "day" else -item[1].dollars, item[0]))
     ]
     return CostReport.model_validate(
         {
@@ -55,6 +54,19 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
             "since": utc(int(start)) if start else None,
         }
     )
+
+
+def _parts(
+    context: Context, found: Inventory, usages: Mapping[str, Usage], since: float, by: str
+) -> Iterator[tuple[str, Cost]]:
+    """Each machine's cost, or by day each day's part of it, with the key of its row."""
+    bills, now = _bills_of(context, found, usages, since, usages), context.clock.now()
+    for key, usage in usages.items():
+        if by == "day":
+            days = usage.cost_by_day(now, since, bills[key])
+            yield from ((f"{utc(int(midnight)):%Y-%m-%d}", cost) for midnight, cost in days.items())
+        else:
+            yield getattr(usage.about, by), usage.cost(now, since, bills[key])
 
 
 def usages_of(context: Context, found: Inventory, *, listed_only: bool = False) -> dict[str, Usage]:
@@ -79,6 +91,13 @@ def usages_of(context: Context, found: Inventory, *, listed_only: bool = False) 
 def costs_of(
     context: Context, found: Inventory, usages: Mapping[str, Usage], since: float, to_bill: Collection[str]
 ) -> dict[str, Cost]:
+    bills, now = _bills_of(context, found, usages, since, to_bill), context.clock.now()
+    return {key: usage.cost(now, since, bills[key]) for key, usage in usages.items()}
+
+
+def _bills_of(
+    context: Context, found: Inventory, usages: Mapping[str, Usage], since: float, to_bill: Collection[str]
+) -> dict[str, list[Bill]]:
     """A site is asked for its bills once, if any of `to_bill` was there."""
     bills: dict[tuple[str, str], list[Bill]] = {}
     for site in found.answered:
@@ -88,8 +107,7 @@ def costs_of(
                     bills.setdefault((site.key, bill.machine_id), []).append(bill)
             except GpuladderError as error:
                 context.reporter.warn(f"the bills of {site.key} could not be read, so its costs are estimates: {error}")
-    now = context.clock.now()
-    return {key: it.cost(now, since, bills.get((it.about.site, it.about.machine_id), ())) for key, it in usages.items()}
+    return {key: bills.get((it.about.site, it.about.machine_id), []) for key, it in usages.items()}
 
 
 def start_of(since: Since, now: float) -> float:

@@ -22,6 +22,10 @@ from gpuladder.runs.make.pool import Pool
 
 
 def dry_run(context: Context, plan: MakePlan) -> MakeReport:
+    return _dry_report(context, plan).model_copy(update={"needs": {job.name: job.needs for job in plan.jobs}})
+
+
+def _dry_report(context: Context, plan: MakePlan) -> MakeReport:
     driver = Driver(context, plan, is_dry_run=True)
     driver.look()
     if failure := driver.failure():

@@ -1,0 +1,76 @@
+"""Parts of a run's log, from this computer's copy or from `results`, whichever has more. No machine is asked."""
+
+from functools import partial
+from pathlib import Path
+
+from gpuladder.core.credentials import without_keys
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.log_reading import LogBytes, matches_in, window_of
+from gpuladder.core.run_files import LogMatches, LogWindow
+from gpuladder.runs.open_run import OpenRun
+from gpuladder.store import layout
+from gpuladder.store.objects import Store
+from gpuladder.store.opening import store_errors_as_ours
+
+
+def log_window(
+    opened: OpenRun, attempt: int | None, offset: int | None, size: int, *, whole_lines: bool, ask_results: bool
+) -> LogWindow:
+    attempt = _chosen(opened, attempt)
+    with store_errors_as_ours():
+        log = _log_of(opened, attempt, ask_results)
+        start, end, text = window_of(log, offset, size, whole_lines=whole_lines)
+    return LogWindow(
+        text=without_keys(text), start=start, end=end, size=log.size, attempt=attempt, attempts=attempts_of(opened)
+    )
+
+
+def search_log(opened: OpenRun, attempt: int | None, text: str, offset: int) -> LogMatches:
+    with store_errors_as_ours():
+        found = matches_in(_log_of(opened, _chosen(opened, attempt), ask_results=True), text, offset)
+    masked = tuple(it.model_copy(update={"line": without_keys(it.line)}) for it in found.matches)
+    return found.model_copy(update={"matches": masked})
+
+
+def attempts_of(opened: OpenRun) -> int:
+    run = opened.run
+    return max(run.attempt, run.record.attempt if run.record else 0)
+
+
+def _chosen(opened: OpenRun, attempt: int | None) -> int:
+    last = attempts_of(opened)
+    if attempt is not None and not 1 <= attempt <= last:
+        raise SettingsError(f"The run {opened.run.id} has no attempt {attempt}. Its last is {last}.")
+    return attempt or last
+
+
+def _log_of(opened: OpenRun, attempt: int, ask_results: bool) -> LogBytes:
+    files = opened.files_here
+    here = LogBytes(files.log_size(attempt), partial(_read_file, files.log(attempt)))
+    if files.has_whole_log(attempt) or not ask_results or (store := opened.results) is None:
+        return here
+    if (size := store.size_of(layout.log(attempt))) is not None:
+        pieces = {layout.log(attempt): range(size)}
+    else:
+        parts = sorted(store.children(folder := layout.log_parts(attempt)).items())
+        pieces = {f"{folder}/{name}": range(int(name), int(name) + size) for name, size in parts}
+    there = LogBytes(max((it.stop for it in pieces.values()), default=0), partial(_read_pieces, store, pieces))
+    return there if there.size > here.size else here
+
+
+def _read_file(path: Path, start: int, end: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
+def _read_pieces(store: Store, pieces: dict[str, range], start: int, end: int) -> bytes:
+    """Pieces may overlap, where a machine's supervisor was restarted."""
+    data = bytearray()
+    for key, span in pieces.items():
+        if (position := start + len(data)) < end and position in span:
+            for chunk in store.read(key, position - span.start):
+                data += chunk
+                if start + len(data) >= end:
+                    break
+    return bytes(data[: end - start])

@@ -1,0 +1,55 @@
+// Numbers and times as text.
+
+export const LIVE_STATES = ["queued", "starting", "running", "saving"];
+
+/** A metric is null where it was NaN or infinite, and undefined where the run has none. */
+export function metric(value) {
+  if (value === undefined) return "";
+  if (value === null) return "NaN";
+  const size = Math.abs(value);
+  if (size >= 1e9 || (size && size < 1e-3)) return Number(value.toPrecision(4)).toExponential();
+  return size >= 1000 ? count(Math.round(value)) : String(Number(value.toPrecision(4)));
+}
+
+export const count = (number) => number.toLocaleString("en-US");
+
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function dollars(amount) {
+  if (amount > 0 && amount < 0.005) return "<$0.01";
+  return amount.toLocaleString("en-US", { style: "currency", currency: "USD" });
+}
+
+export function bytes(size) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(size, 1)) / 3));
+  return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export function duration(seconds) {
+  if (seconds === null) return "";
+  const minutes = Math.floor(seconds / 60);
+  const hours = Math.floor(minutes / 60);
+  if (hours >= 48) return `${Math.floor(hours / 24)} d ${hours % 24} h`;
+  if (hours) return `${hours} h ${minutes % 60} min`;
+  return minutes ? `${minutes} min ${Math.floor(seconds % 60)} s` : `${Math.max(0, Math.round(seconds))} s`;
+}
+
+/** For how long its command has run, so far if it is still running. */
+export function timeOf({ startedAt, endedAt, state }) {
+  const end = endedAt ? Date.parse(endedAt) : state === "running" && Date.now();
+  return startedAt && end ? duration((end - Date.parse(startedAt)) / 1000) : "";
+}
+
+const CLOCK = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const THIS_YEAR = new Intl.DateTimeFormat(undefined, CLOCK);
+const ANY_YEAR = new Intl.DateTimeFormat(undefined, { ...CLOCK, year: "numeric" });
+
+/** In the browser's own time zone. */
+export function moment(text) {
+  if (!text) return "";
+  const date = new Date(text);
+  return (date.getFullYear() === new Date().getFullYear() ? THIS_YEAR : ANY_YEAR).format(date);
+}
+
+export const gpus = ({ gpuType, gpuCount }) =>
+  gpuCount ? `${gpuCount > 1 ? `${gpuCount} × ` : ""}${gpuType.replace(/^NVIDIA (GeForce )?/, "")}` : "";
