@@ -101,7 +101,10 @@ class Output:
             if error.result and not self.as_json:
                 self._print_text(views.as_text(error.result))
             raise
-        self.report(views.as_json(result), *views.as_text(result))
+        if self.as_json:
+            self.report(views.as_json(result))
+        else:
+            self._print_text(views.as_text(result))
 
     def report(self, data: object, *lines: views.Part) -> None:
         """Prints the data as JSON, or else the lines."""

@@ -55,7 +55,6 @@ from gpuladder.cli.run_flags import (
     values_in,
 )
 from gpuladder.core.errors import GpuladderError, SettingsError
-from gpuladder.core.tables import counted
 
 if TYPE_CHECKING:
     from gpuladder import Project, Run, RunStatus, RunStatuses
@@ -143,6 +142,8 @@ def _ask_for_secret(name: str) -> str:
 
 
 def _warn_of_other_packages(earlier: "Run", new: "Run") -> None:
+    from gpuladder.core.tables import counted
+
     with suppress(GpuladderError):
         diff = earlier.diff(new)
         if names := [it.name for it in diff.packages if it.name != "all"]:

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # One function for each kind of Install in config/environments.py. Each runs in the folder of its file, which is its
 # first argument, and installs into $venv. setup.sh gives them that, $micromamba_url, the settings
-# $python and $pins, and $constraints, which is the file of those pins that are Python packages.
+# $python and $pins, and $constraints, which is the URL of those pins that are Python packages.
 MICROMAMBA_VERSION=2.9.0-0
 declare -A MICROMAMBA_SHA256=(
   [x86_64]=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
@@ -40,7 +40,7 @@ apply_pins() {
   local wanted=()
   [[ -n $constraints ]] || return 0
   mapfile -t wanted < <(uv pip freeze --quiet --python "$interpreter" |
-    awk -F == 'NR == FNR { pin[$1] = $2; next } NF == 2 && $1 in pin && pin[$1] "" != $2 { print $1 "==" pin[$1] }' "$constraints" -)
+    awk -F == 'NR == FNR { pin[$1] = $2; next } NF == 2 && $1 in pin && pin[$1] "" != $2 { print $1 "==" pin[$1] }' <(tr ' ' '\n' <<<"$pins") -)
   ((${#wanted[@]} == 0)) || uv pip install --python "$interpreter" --no-deps "${wanted[@]}"
 }
 
@@ -71,6 +71,8 @@ install_with_poetry() {
     fail "pyproject.toml begins with a byte order mark, which Poetry cannot read. Save it as UTF-8 without a BOM."
   make_venv "$3"
   use_tool "$POETRY"
+  # Poetry would take the `pip` of add_pip for the real one, which it needs to replace a package.
+  "$interpreter" -c 'import pip' 2>/dev/null || rm -f -- "$venv"/bin/pip{,3}
   # One that it has made on an earlier try may be out of date.
   [[ -n $2 ]] || rm -f poetry.lock
   poetry install --no-interaction --no-root

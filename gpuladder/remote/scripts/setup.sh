@@ -92,12 +92,14 @@ add_python() {
   chmod +x ~/.gpuladder/last-on-path/python
 }
 
-# Writes those of `pins` that are Python packages as a file of constraints, and prints its path.
+# Writes those of `pins` that are Python packages as a file of constraints, and prints its URL. pip and uv would take
+# a path with a space for two.
 write_constraints() {
   local path=$HOME/.gpuladder/pins-${GPULADDER_CHECKOUT##*/}.txt
   [[ -n $pins ]] || return 0
   tr ' ' '\n' <<<"$pins" | { grep -Ev '^(conda:|python==)' || true; } >"$path"
-  echo "$path"
+  path=${path//%/%25}
+  echo "file://${path// /%20}"
 }
 
 # The .env may have any name, so what this needs comes as its arguments: the calls, four settings and the constraints.
