@@ -12,6 +12,7 @@ from gpuladder.agent.metrics.series import MOST_METRICS
 from gpuladder.agent.written import NOT_WORK
 from gpuladder.core.curves import Curves, continued, thinned
 
+MOST_FILES = 200
 _MOST_POINTS_OF_ONE, _MOST_POINTS = 1000, 40_000
 _USUAL = re.compile(
     r"(?i)trainer_state\.json|.*tfevents.*|(.*[-_.])?(metrics?|results?|history|loss(es)?|scalars|log)([-_.].*)?"
@@ -21,12 +22,16 @@ _USUAL = re.compile(
 _IN_TURN = re.compile(r"checkpoint[-_]\d+|version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*")
 
 
+def is_usual(file_name: str) -> bool:
+    return bool(_USUAL.fullmatch(file_name))
+
+
 def usual_files(top: Path, since_ns: int) -> Iterator[str]:
     """Those with a name that trainers use, which have been written since then."""
     for folder, inner, names in os.walk(top):
         is_environment = "pyvenv.cfg" in names or "conda-meta" in inner
         inner[:] = [] if is_environment else [it for it in inner if it not in NOT_WORK and not it.startswith(".")]
-        for path in (Path(folder, name) for name in names if _USUAL.fullmatch(name)):
+        for path in (Path(folder, name) for name in names if is_usual(name)):
             with suppress(OSError):
                 if not path.is_symlink() and path.is_file() and path.stat().st_mtime_ns >= since_ns:
                     yield str(path.relative_to(top))

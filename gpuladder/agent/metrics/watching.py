@@ -13,7 +13,7 @@ from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder, replace_file
 from gpuladder.agent.log import masked
 from gpuladder.agent.metrics.files import MetricsFile, kind_of
-from gpuladder.agent.metrics.gathering import gathered, newest_checkpoints_alone, usual_files
+from gpuladder.agent.metrics.gathering import MOST_FILES, gathered, newest_checkpoints_alone, usual_files
 from gpuladder.agent.metrics.series import Series
 from gpuladder.agent.outputs import Collector
 from gpuladder.agent.processes import our_gpus
@@ -24,7 +24,7 @@ from gpuladder.store.workers import in_background
 _LOOK_SECONDS, _SAMPLE_SECONDS = 1, 15
 # It pauses for so many times as long as a look has taken, and so leaves the CPU to the command.
 _PAUSE_FACTOR = 20
-_MOST_FILES, _MOST_SAMPLES = 200, 500
+_MOST_SAMPLES = 500
 _BEGAN = "metrics-began"
 
 
@@ -50,11 +50,17 @@ class MetricsWatcher:
         with suppress(OSError, ValueError):
             # From before the supervisor was restarted.
             self._machine.curves = Metrics.from_json(self._folder.metrics(self._attempt).read_bytes()).machine
-        pause, sampled, is_last = float(_LOOK_SECONDS), time.monotonic(), False
+        pause, sampled, search_at, is_last = float(_LOOK_SECONDS), time.monotonic(), 0.0, False
         while not is_last:
             is_last, began = self._stop.wait(pause), time.monotonic()
+            # The thread's own time, so that waiting for nvidia-smi does not count.
+            worked = time.thread_time()
             try:
-                has_news = self._look(is_last)
+                # A search of a large checkout is slow, and must not hold up the files that are known.
+                if is_last or began >= search_at:
+                    self._search(is_last)
+                    search_at, worked = began + (time.monotonic() - began) * _PAUSE_FACTOR, time.thread_time()
+                has_news = any([file.read(is_last=is_last) for file in self._files.values()])  # noqa: C419 (all read)
                 if not is_last and began > sampled + _SAMPLE_SECONDS:
                     sampled, has_news = began, True
                     self._sample_the_machine()
@@ -62,9 +68,9 @@ class MetricsWatcher:
                     self._write()
             except Exception as error:  # noqa: BLE001 (a fault in a reader must not end the watching)
                 self._unread["."] = repr(error)[:200]
-            pause = max(_LOOK_SECONDS, (time.monotonic() - began) * _PAUSE_FACTOR)
+            pause = max(_LOOK_SECONDS, (time.thread_time() - worked) * _PAUSE_FACTOR)
 
-    def _look(self, is_last: bool) -> bool:
+    def _search(self, is_last: bool) -> None:
         if self._job.metrics:
             found = self._collector.collect(self._job.metrics)
             names = [name for name in found.files if kind_of(name)]
@@ -77,12 +83,9 @@ class MetricsWatcher:
         superseded = self._files.keys() - newest_checkpoints_alone([*self._files, *names])
         self._files = {name: file for name, file in self._files.items() if name not in superseded}
         new = sorted(set(names) - self._files.keys(), key=lambda name: (len(name), name))
-        if len(self._files) + len(new) > _MOST_FILES:
-            self._unread["."] = f"there are more than {_MOST_FILES} files of metrics. Name some in `metrics`"
-        self._files |= {
-            name: MetricsFile(self._collector.place(name)) for name in new[: _MOST_FILES - len(self._files)]
-        }
-        return any([file.read(is_last=is_last) for file in self._files.values()])  # noqa: C419 (each is read)
+        if len(self._files) + len(new) > MOST_FILES:
+            self._unread["."] = f"there are more than {MOST_FILES} files of metrics. Name some in `metrics`"
+        self._files |= {name: MetricsFile(self._collector.place(name)) for name in new[: MOST_FILES - len(self._files)]}
 
     def _sample_the_machine(self) -> None:
         job, record, now = self._job, self._folder.known_record(), time.time()
