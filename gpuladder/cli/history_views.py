@@ -31,7 +31,8 @@ def _history(found: History) -> Iterator[Part]:
         yield "No runs. `gpuladder run NAME -- COMMAND` or `gpuladder make` starts one."
         return
     variables, names = found.differing_variables(), dict.fromkeys(name for run in found.runs for name in run.metrics)
-    metrics = _by_interest(list(names))[:_MOST_METRICS]
+    asked = {it.casefold().removeprefix("metrics.") for it in found.asked_for}
+    metrics = sorted(_by_interest(list(names)), key=lambda name: name.casefold() not in asked)[:_MOST_METRICS]
 
     def cells(run: PastRun) -> list[str]:
         own = [_plain(run.env.get(it, "-"), _MOST_CELL) for it in variables]

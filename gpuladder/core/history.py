@@ -8,6 +8,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
+
 from gpuladder.core.curves import Curves
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.pinned_inputs import PinnedInput
@@ -16,6 +18,7 @@ from gpuladder.core.run_record import Environment, RunState
 from gpuladder.core.validation import nearest
 
 Value = str | float | datetime | None
+_CONDITION = re.compile(r"(?s)(.+?)(<=|>=|!=|<|>|==?)(.*)")
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     **{"<=": operator.le, ">=": operator.ge, "!=": operator.ne},
     **{"<": operator.lt, ">": operator.gt, "=": operator.eq},
@@ -55,6 +58,8 @@ class PastRun(Record):
 
 class History(Record):
     runs: tuple[PastRun, ...]
+    # As typed: the columns that the runs were sorted or chosen by, which a table must not leave out.
+    asked_for: tuple[str, ...] = Field((), exclude=True, repr=False)
 
     def rows(self) -> list[dict[str, Value]]:
         """As `pandas.DataFrame` takes them."""
@@ -98,7 +103,7 @@ def chosen(runs: Sequence[PastRun], where: Sequence[str], sort: str | None) -> l
     rows = [(run, run.row() if where or sort else {}) for run in sorted(runs, key=lambda it: it.created_at)[::-1]]
     known = {name for _, row in rows for name in row}
     for condition in where:
-        if not (found := re.fullmatch(r"(?s)(.+?)(<=|>=|!=|<|>|==?)(.*)", condition)):
+        if not (found := _CONDITION.fullmatch(condition)):
             raise SettingsError(f"--where is {condition[:80]!r}. Write it as LR=0.1, 'loss<0.5' or state=failed.")
         name, test = _column(found[1], known, "--where"), _COMPARISONS[found[2].replace("==", "=")]
         rows = [(run, row) for run, row in rows if _holds(test, _ordered(row.get(name)), _ordered(found[3].strip()))]
@@ -108,6 +113,11 @@ def chosen(runs: Sequence[PastRun], where: Sequence[str], sort: str | None) -> l
     keyed = [(key, run) for run, row in rows if (key := _ordered(row.get(name)))]
     keyed.sort(key=operator.itemgetter(0), reverse=sort.strip().startswith("-"))
     return [*(run for _, run in keyed), *(run for run, row in rows if not _ordered(row.get(name)))]
+
+
+def columns_in(where: Sequence[str], sort: str | None) -> tuple[str, ...]:
+    tested = (found[1] for it in where if (found := _CONDITION.fullmatch(it)))
+    return tuple(it.strip() for it in (*([sort.strip().removeprefix("-")] if sort else []), *tested))
 
 
 def _column(typed: str, known: Collection[str], flag: str) -> str:

@@ -17,8 +17,10 @@ from gpuladder.agent.metrics.files import MetricsFile
 from gpuladder.agent.metrics.gathering import gathered, usual_files
 from gpuladder.agent.outputs import Collector
 from gpuladder.core.curves import Metrics, of_all_attempts, thinned
-from gpuladder.core.run_record import AttemptRecord, to_json
+from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, to_json
+from gpuladder.runs.history.of_format_1 import metrics_in_the_store
 from gpuladder.store import layout
+from gpuladder.store.access import StoreAccess
 from gpuladder.store.objects import Store
 from tests.support.sshd import wait_until
 
@@ -187,3 +189,13 @@ def test_it_samples_the_runs_own_gpus_and_its_cost_and_goes_on_after_a_restart(m
         {"GPU use, %": 70, "GPU memory, GB": 10, "cost, $": 7.5}, abs=0.05
     )
     assert {seconds // 100 for seconds, _ in curves["GPU use, %"]} == {1, 2}
+
+
+def test_a_run_of_the_release_has_the_metrics_that_are_among_its_outputs(tmp_path):
+    store, files = Store(StoreAccess(tmp_path.as_uri()), "tune/r1"), []
+    written = {f"logs/version_{n}/metrics.csv": f"step,loss\n{n},{n}\n11,{n}\n" for n in (10, 9)}
+    for name, text in (written | {"out/results.json": '{"f1": 1}', "log.json": "{", "config.json": "[1]"}).items():
+        files.append(SavedFile(name, len(text), store.put(layout.output_by_name(1, name), text.encode())))
+    found = metrics_in_the_store(store, Manifest(AttemptRecord("r1", 1), files[0], files, "", {}, 0, format=1))
+    assert (found.curves, found.last["f1"]) == ({"loss": [(9, 9), (10, 10), (11, 10)]}, 1)
+    assert found.unread == {"log.json": "it is not valid JSON"}

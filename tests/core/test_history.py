@@ -3,9 +3,10 @@
 import pytest
 
 from gpuladder.cli.history_views import chart, print_csv
+from gpuladder.cli.views import as_text
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import utc
-from gpuladder.core.history import History, PastRun, chosen
+from gpuladder.core.history import History, PastRun, chosen, columns_in
 
 
 def past(number, env, **metrics):
@@ -57,3 +58,9 @@ def test_in_csv_a_formula_stays_text_and_a_number_a_number(capsys):
 def test_a_chart_shows_one_spike_among_many_steps_and_a_nan():
     top, *_, axis, _ = chart([(step, {500: 9, 999: None}.get(step, 1)) for step in range(1000)], "step")
     assert (top.split("|")[0].strip(), top.count("*"), axis[-2:]) == ("9", 1, "-x")
+
+
+def test_the_metrics_that_were_asked_for_are_in_the_table_however_many_there_are():
+    runs = (past(1, {}, **dict.fromkeys("abcdefghij", 1)),)
+    table, _ = as_text(History(runs=runs, asked_for=columns_in(["I<2"], "-j")))
+    assert "".join(table.header[3:-3]) == "ijabcd"

@@ -1,11 +1,16 @@
 """Metrics and history, on the real engine."""
 
+import hashlib
+import json
+
 import pytest
 
 from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
 from gpuladder.store.opening import open_store
+from tests.stored.recording import restore
 from tests.support.desk import LINGER, Desk
+from tests.support.release import LAST_RELEASE
 from tests.support.runs import shared_folder
 from tests.support.world import ON
 
@@ -46,3 +51,20 @@ def test_a_recovered_run_has_one_curve_and_another_computer_sees_which_was_best(
     store.put(layout.pruned(lost), b"")
     store.delete(f"{layout.run_folder(lost)}/{layout.RECORDS}/000001.json")
     assert [it["metrics"]["loss"] for it in desk.cli("history", "--json").ok().json()["runs"]] == [6]
+
+
+def test_the_releases_sweep_with_no_store_has_its_variables_and_its_pulled_metrics_unless_they_were_edited(world):
+    restore(world, LAST_RELEASE, "sweep")
+    for name, written in (("rates-1", "1"), ("rates-2", "7")):
+        # The recorded runs have written no metrics, so each gets a file as if it had.
+        (manifest,) = (folder := world.project / "results" / name).glob(".gpuladder/*/manifest.json")
+        file = {"path": "metrics.json", "size": 11, "sha256": hashlib.sha256(b'{"loss": 1}').hexdigest()}
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"files": [file]}))
+        (folder / "metrics.json").write_text(f'{{"loss": {written}}}')
+    settings = world.project / "Pulumi.rates-2.yaml"
+    settings.write_text(settings.read_text().replace("0.01", "0.5"))
+    runs = world.cli("history", "--json").ok().json()["runs"]
+    assert {it["name"]: (it["env"], it["metrics"]) for it in runs} == {
+        "rates-1": ({"LR": "0.1"}, {"loss": 1}),
+        "rates-2": ({}, {}),
+    }

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from gpuladder.core.errors import GpuladderError, combined_error
-from gpuladder.core.history import History, PastRun, chosen
+from gpuladder.core.history import History, PastRun, chosen, columns_in
 from gpuladder.core.records import Record
 from gpuladder.core.run_history import RunHistory
 from gpuladder.local.files import state_path, write_private
@@ -41,7 +41,7 @@ def history(context: Context, name: str | None, since: float, where: Sequence[st
     if name:
         member = re.compile(rf"{re.escape(name)}(-\d+)?")
         runs = [it for it in runs if member.fullmatch(it.name)]
-    found = History(runs=tuple(chosen(runs, where, sort)))
+    found = History(runs=tuple(chosen(runs, where, sort)), asked_for=columns_in(where, sort))
     causes = list({str(error): error for error in failures}.values())
     if failure := combined_error("\n".join(["Some runs could not be read.", *map(str, causes)]), causes):
         raise failure.with_result(found)
@@ -125,6 +125,6 @@ def _adopt_those_of_format_1(context: Context, known: frozenset[str]) -> frozens
 def _record_of(context: Context, run_id: str, results: RunStore | None, stack: str | None) -> RunHistory | None:
     """This computer may have pulled a run whose end never reached `results`."""
     there, here = results.read(run_id) if results else None, context.stores.local.read(run_id)
-    if results and stack and not there and (old := format_1.read_in_results(results, stack, run_id)):
+    if results and stack and not (there or here) and (old := format_1.read_in_results(results, stack, run_id)):
         there = migrated_run(context, old, stack)
     return here if here and (not there or (here.finished and not there.finished)) else there

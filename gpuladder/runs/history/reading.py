@@ -21,6 +21,9 @@ class StoredRun:
     run: RunHistory
     manifest: Manifest | None
     metrics: Metrics
+    command: str
+    # All but the secrets.
+    variables: dict[str, str]
 
     @property
     def is_settled(self) -> bool:
@@ -30,15 +33,13 @@ class StoredRun:
     def summary(self, now: float) -> PastRun:
         run, record, claim = self.run, self.run.record, self.run.claim
         state = run.current.shown_state if run.current else RunState.FAILED if run.start_error else RunState.STARTING
-        # Format 1 has its variables in the manifest alone.
-        env = dict(run.job.env) if run.job else self.manifest.env if self.manifest else {}
         gpus = claim.rung.gpu_count if claim else 0
         return PastRun(
             run_id=run.id,
             name=run.name,
             owner=run.owner,
             state=state,
-            env=env,
+            env=self.variables,
             metrics=self.metrics.last,
             gpu_type=claim.rung.gpu_type if claim and gpus else "",
             gpu_count=gpus,
@@ -62,7 +63,21 @@ def read_stored(context: Context, run: RunHistory, results: RunStore | None) -> 
             earlier = run.replace(id=run_id)
             attempts += _metrics_in([store.files_of(earlier) for store in stores], last)
         attempts += _metrics_in(folders, max(run.attempt, run.record.attempt if run.record else 0))
-    return StoredRun(run, manifest, of_all_attempts(attempts))
+        metrics = of_all_attempts(attempts)
+        command, variables = (manifest.command, manifest.env) if manifest else ("", {})
+        if run.job:
+            command, variables = run.job.run, dict(run.job.env)
+        elif run.format == 1:
+            # It loads much that no other run needs.
+            from gpuladder.runs.history import of_format_1
+
+            if not manifest:
+                command, variables = of_format_1.command_and_variables(context.project, run)
+            if manifest and results and not attempts:
+                metrics = of_format_1.metrics_in_the_store(folders[0], manifest)
+            elif not attempts:
+                metrics = of_format_1.metrics_as_pulled(context.project.folder, run)
+    return StoredRun(run, manifest, metrics, command, variables)
 
 
 def _manifest_in(folder: Store) -> Manifest | None:

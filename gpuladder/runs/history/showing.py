@@ -29,7 +29,7 @@ def show(opened: OpenRun) -> RunDetails:
     record = run.record or AttemptRecord(run.id, run.attempt)
     return RunDetails(
         **dict(stored.summary(now)) | ({"state": status.state} if status else {}),
-        command=run.job.run if run.job else manifest.command if manifest else "",
+        command=stored.command,
         commit=record.commit,
         branch=record.branch,
         tree=record.tree,
