@@ -55,7 +55,6 @@ class LocalRunFiles:
         size = sum(file.size for file in new.values())
         if size > _SMALL_BYTES and shutil.disk_usage(self.folder).free - size < max(size, _SPARE_BYTES):
             return False
-        self._content.mkdir(exist_ok=True)
         draft = self.folder / f"draft-{threading.get_native_id()}"
         try:
             for sha256, file in new.items():
@@ -66,6 +65,8 @@ class LocalRunFiles:
                         copy.write(data)
                 if digest.hexdigest() != sha256:
                     return False
+                # A prune that empties the folder removes it.
+                self._content.mkdir(exist_ok=True)
                 draft.replace(self._content / sha256)
         finally:
             draft.unlink(missing_ok=True)

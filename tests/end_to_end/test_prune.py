@@ -30,3 +30,6 @@ def test_a_makes_earlier_result_goes_once_its_machine_has_and_is_not_reused(worl
     assert [it["runId"] for it in desk.cli("history", "train", "--json").ok().json()["runs"]] == [new]
     assert did(make("new")) == {"train": ("reuse", "succeeded")}
     assert did(make("old", "--dry-run"))["train"][0] == "run"
+    # As a prune that was killed before its first delete leaves it.
+    (world.box.root / "shared results/pruned/runs" / new).touch()
+    assert did(make("new", "--dry-run"))["train"][0] == "run"

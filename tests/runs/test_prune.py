@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuladder import CloudError, CredentialsError, GpuladderError, MachineError, SettingsError
+from gpuladder import CloudError, CredentialsError, GpuladderError, LockedError, MachineError, SettingsError
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.outputs import Outputs
 from gpuladder.agent.saving import Saver
@@ -240,6 +240,15 @@ def test_a_computer_that_has_not_seen_a_pruned_run_end_does_not_recover_it(shelf
             with pytest.raises(MachineError, match="was deleted by"):
                 use()
     assert (shelf.prune().files, shelf.local.read(old.id)) == (1, None)
+
+
+def test_content_stays_while_a_list_that_was_just_declared_is_missing(shelf, monkeypatch):
+    monkeypatch.setattr("gpuladder.runs.prune.deleting._IDLE_PAUSE_SECONDS", 0)
+    old_and_new(shelf)
+    in_use.declare(shelf.store, in_use.InUse(listings=[sha256(b"on its way")]))
+    with pytest.raises(LockedError, match=r"(?s)its list is not there.*Type it again"):
+        shelf.prune()
+    assert shelf.has(b"old")
 
 
 def runs_that_need_each_other(shelf):

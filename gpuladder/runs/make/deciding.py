@@ -79,7 +79,7 @@ class Decider:
         while undecided:
             for_each(undecided, one, _AT_ONCE if self._earlier.access and len(tasks) > 1 else 1)
             used = {task: decisions[task].earlier_runs for task in undecided}
-            pruned = set() if self._is_dry_run else self._earlier.rely_on(set().union(*used.values()))
+            pruned = self._earlier.rely_on(set().union(*used.values()), is_dry_run=self._is_dry_run)
             undecided = [task for task in undecided if used[task] & pruned]
         return [decisions[task] for task in tasks]
 

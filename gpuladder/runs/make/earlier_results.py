@@ -109,9 +109,9 @@ class EarlierResults:
             return layout.latest_manifest(self.store.below(layout.run_folder(run_id)))
         return None
 
-    def rely_on(self, run_ids: Collection[str]) -> set[str]:
+    def rely_on(self, run_ids: Collection[str], *, is_dry_run: bool = False) -> set[str]:
         """Keeps a prune from them. Returns those that one has taken already, which are not found again."""
-        pruned = self.runs.rely_on(run_ids) if run_ids else set()
+        pruned = self.runs.pruned_among(run_ids) if is_dry_run or not run_ids else self.runs.rely_on(run_ids)
         self._pruned |= pruned
         return pruned
 
