@@ -253,7 +253,7 @@ class Project:
         """The runs of that name and its sweep, or all, newest first. It asks the stores, and no machine or cloud.
 
         `sort` is a metric, a variable or a column, highest first after a minus. `where` has such as "loss<0.5"."""
-        from gpuladder.machines.costs import start_of
+        from gpuladder.core.durations import start_of
         from gpuladder.runs.history.listing import history
 
         context, conditions = self._context(), [where] if isinstance(where, str) else where

@@ -58,7 +58,6 @@ from gpuladder.cli.app import (
     wanted_in,
 )
 from gpuladder.core.errors import SettingsError
-from gpuladder.local.garbage import collect_garbage_rarely
 from gpuladder.local.projects import is_chosen
 
 if TYPE_CHECKING:
@@ -298,7 +297,6 @@ def sandbox(
 def main() -> None:
     # The Automation API starts Pulumi while a gRPC server runs, and on macOS gRPC's fork handlers can then hang.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    collect_garbage_rarely()
     # Typer would read the flags of every command before it runs one.
     if typed := [
         it for it in app.registered_commands if it.callback and [it.name or it.callback.__name__] == sys.argv[1:2]

@@ -1,11 +1,10 @@
 """`cost`: the records in the backend, brought up to date with the clouds, and their own bills where they have any."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 from gpuladder.core.costs import Bill, Cost, CostRecord, Usage, key_of, usage_of
-from gpuladder.core.durations import duration_in
+from gpuladder.core.durations import Since, start_of
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import as_label
@@ -13,8 +12,6 @@ from gpuladder.core.reports import CostKey, CostReport, CostRow
 from gpuladder.lanes.registry import spec_of
 from gpuladder.machines.context import Context
 from gpuladder.machines.inventory import Entry, Inventory, take_inventory
-
-Since = str | datetime | timedelta | None
 
 
 def cost_report(context: Context, since: Since, by: str) -> CostReport:
@@ -108,21 +105,6 @@ def _bills_of(
             except GpuladderError as error:
                 context.reporter.warn(f"the bills of {site.key} could not be read, so its costs are estimates: {error}")
     return {key: bills.get((it.about.site, it.about.machine_id), []) for key, it in usages.items()}
-
-
-def start_of(since: Since, now: float) -> float:
-    if since is None:
-        return 0
-    if isinstance(since, timedelta):
-        return max(0, now - since.total_seconds())
-    if isinstance(since, str):
-        if (ago := duration_in(since)) is not None:
-            return max(0, now - ago)
-        try:
-            since = datetime.fromisoformat(since.strip().upper())
-        except ValueError:
-            raise SettingsError(f"--since is {since!r:.80}. Write 90m, 12h, 7d, 2w or a date, 2026-12-01.") from None
-    return max(0, (since if since.tzinfo else since.replace(tzinfo=UTC)).timestamp())
 
 
 def _news_of(context: Context, entry: Entry, known: list[CostRecord], now: float, keep: bool) -> list[CostRecord]:

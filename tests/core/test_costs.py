@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuladder.core.costs import Bill, CostRecord, usage_of
+from gpuladder.core.durations import start_of
 from gpuladder.core.errors import SettingsError
-from gpuladder.machines.costs import start_of
 
 HOUR = 3600
 # As it is stored.
@@ -82,3 +82,12 @@ def test_since_takes_a_span_or_a_date(text, start):
 def test_anything_else_is_refused(text):
     with pytest.raises(SettingsError, match="--since"):
         start_of(text, 10**6)
+
+
+def test_a_machines_cost_is_shared_out_among_its_days_and_adds_up_with_a_bill_too():
+    usage, day = usage_of([RENTED, then("stopped", 30), then("gone", 50)], 99 * HOUR), 24 * HOUR
+    by_day = usage.cost_by_day(99 * HOUR, since=20 * HOUR)
+    found = {midnight: (it.hours, it.stopped_hours, it.dollars) for midnight, it in by_day.items()}
+    assert found == {0: (4, 0, 18), day: (6, 18, 45), 2 * day: (0, 2, 2)}
+    billed = usage.cost_by_day(99 * HOUR, bills=[Bill("1", 0, 50 * HOUR, 100)])
+    assert [it.dollars for it in billed.values()] == pytest.approx([48, 48, 4])
