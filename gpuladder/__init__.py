@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuladder.api.make import Make
     from gpuladder.api.project import Project, list_intents
     from gpuladder.api.run import Family, Run
+    from gpuladder.api.run_files import RunFiles
     from gpuladder.api.ssh_include import ssh_include
     from gpuladder.api.stack import Stack
     from gpuladder.api.timer import Timer
@@ -87,6 +88,7 @@ if TYPE_CHECKING:
         VolumeListing,
     )
     from gpuladder.core.run_diff import Difference, RunDiff
+    from gpuladder.core.run_files import LogMatch, LogMatches, LogWindow, OutputFile, OutputText, RunCurves, RunOutputs
     from gpuladder.core.run_record import EndReason, RunState
     from gpuladder.core.run_status import RunStatus
     from gpuladder.lanes.settings import Settings
@@ -126,7 +128,10 @@ __all__ = [
     "ListedVolume",
     "Listing",
     "LockedError",
+    "LogMatch",
+    "LogMatches",
     "LogText",
+    "LogWindow",
     "MachineCheck",
     "MachineChecks",
     "MachineError",
@@ -139,6 +144,8 @@ __all__ = [
     "NoComputeAvailableError",
     "Offer",
     "OfferListing",
+    "OutputFile",
+    "OutputText",
     "PastRun",
     "Phase",
     "Plan",
@@ -155,8 +162,11 @@ __all__ = [
     "Result",
     "Run",
     "RunChanged",
+    "RunCurves",
     "RunDetails",
     "RunDiff",
+    "RunFiles",
+    "RunOutputs",
     "RunState",
     "RunStatus",
     "RunStatuses",
@@ -191,6 +201,7 @@ _MODULES = (
         "core.make_report",
         "core.history",
         "core.run_diff",
+        "core.run_files",
         "core.pruning",
         "core.events",
         "core.machine_info",
@@ -204,6 +215,7 @@ _MODULES = (
         "api.timer",
         "api.make",
         "api.run",
+        "api.run_files",
         "api.stack",
         "api.project",
     ),

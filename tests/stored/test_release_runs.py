@@ -38,6 +38,13 @@ def test_the_releases_run_is_followed_pulled_and_released_and_its_machine_is_des
     costs = world.cli("cost", "--json").ok().json()["rows"]
     assert {row["key"] for row in costs if row["dollars"] > 0} == {"epm-issue-156", "epm-dev"}
 
+    world.repos.push("echo later >later.txt")
+    world.cli("pull", "156", "--code", "--to", "code").ok()
+    assert [(world.project / "code" / it).exists() for it in ("README.md", "later.txt")] == [True, False]
+    commit = status(world)["commit"]
+    assert "did not record" in world.cli("rerun", "156", "--to", "again").ok().text
+    assert ((world.project / "again/out/a.txt").read_text(), status(world)["commit"]) == ("result\n", commit)
+
 
 def is_on(machine, content):
     return any(path.read_bytes() == content for path in Path(machine["workspace"]).rglob("supervise.py"))

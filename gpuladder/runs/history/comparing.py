@@ -64,7 +64,11 @@ def _patch(first: RecordedRun, second: RecordedRun) -> tuple[str, list[str]]:
 def _job_of(recorded: RecordedRun) -> dict[str, Value]:
     run, recipe = recorded.run, recorded.recipe
     given = run.job.as_settings() if run.job else {}
-    values = {"command": recorded.command, "commit": run.record and run.record.commit, "subfolder": run.subfolder}
+    values = {
+        "command": recorded.stored.command,
+        "commit": run.record and run.record.commit,
+        "subfolder": run.subfolder,
+    }
     values |= {"image": run.image} | {key: given.get(key) for key in _OF_A_JOB}
     if recipe:
         values |= {key: value for key, value in recipe.settings.items() if key != "pins"}
@@ -74,7 +78,7 @@ def _job_of(recorded: RecordedRun) -> dict[str, Value]:
 
 def _variables_of(recorded: RecordedRun) -> dict[str, Value]:
     from_file = dict.fromkeys(recorded.recipe.env_file_names if recorded.recipe else (), "(from the .env)")
-    return {**from_file, **recorded.variables, **dict.fromkeys(recorded.run.secrets, "(a secret)")}
+    return {**from_file, **recorded.stored.variables, **dict.fromkeys(recorded.run.secrets, "(a secret)")}
 
 
 def _inputs(context: Context, first: RecordedRun, second: RecordedRun) -> Iterator[Difference]:

@@ -54,14 +54,6 @@ class RecordedRun:
             raise CloudError(f"The recipe of the run {self.run.id} is damaged.") from None
 
     @property
-    def command(self) -> str:
-        return self.run.job.run if self.run.job else self.manifest.command if self.manifest else ""
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return dict(self.run.job.env) if self.run.job else self.manifest.env if self.manifest else {}
-
-    @property
     def environment(self) -> Environment | None:
         return self.manifest.environment if self.manifest else None
 

@@ -30,6 +30,7 @@ from gpuladder.runs.resolving import ResolvedJob, resolve_but_for_inputs
 # Is given the name of a secret that has no value here, and returns that.
 AskSecret = Callable[[str], str]
 
+_UNKNOWN = "# not on record"
 # These make a result. One that the run lacked is unset, whatever the project has now.
 _AS_IT_HAD = (
     *("runEnv", "subfolder", "outputs", "checkpoints", "metrics", "image", "apt", "python", "install", "setup", "repo"),
@@ -50,9 +51,9 @@ def job_again(
 ) -> tuple[Job, ResolvedJob]:
     """`flags_for` is given the run's name and command. Its job has the new run's, and whatever else is to differ."""
     run = (recorded := RecordedRun(context, ref, is_relied_on=True)).run
-    if not recorded.command:
-        raise MachineError(f"The command of the run {run.id} is not on record.")
-    given = (flags := flags_for(run.name, recorded.command)).as_settings()
+    given = (flags := flags_for(run.name, recorded.stored.command or _UNKNOWN)).as_settings()
+    if flags.run == _UNKNOWN:
+        raise MachineError(f"The command of the run {run.id} is not on record. Give it after `--`.")
     if run.make and run.make.awaited and not recorded.manifest:
         raise MachineError(f"The inputs of the run {run.id} are on record once it has ended. Wait for that.")
     has_other_code = bool(given.get("ref") or given.get("sync"))
@@ -80,7 +81,7 @@ def _as_it_was(context: Context, recorded: RecordedRun) -> dict[str, Any]:
         values = dict.fromkeys(_AS_IT_HAD, "") | {key: it for key, it in job.items() if key not in left_out}
     else:
         # Format 1 has no job. What its record lacks comes from the settings, where that release has saved it.
-        values = {"runEnv": recorded.variables, "outputs": run.outputs, "checkpoints": run.checkpoints}
+        values = {"runEnv": recorded.stored.variables, "outputs": run.outputs, "checkpoints": run.checkpoints}
         values |= {"subfolder": run.subfolder, "results": run.results}
     values |= {key: it for key, it in recipe.settings.items() if key in _AS_IT_HAD or key in recipe.own_keys}
     values |= dict.fromkeys(("inputs", "ref", "sync", "job"), "") | {"image": run.image, "repo": recorded.repo}
@@ -130,7 +131,7 @@ def _its_code(context: Context, recorded: RecordedRun, values: dict[str, Any]) -
     # A later run of its name that is typed outside any code gets this folder.
     write_files(parts, Path(top.folder))
     commit = f"{top.commit[:12]}{top.branch and f' on {top.branch}'}" if top.commit else "no commit"
-    text = f"The code is as it was: {commit}{', with its edits' * bool(record and record.tree)}."
+    text = f"The code is what it had: {commit}, with any edits."
     return CodeChoice(text, source=source | {"repoAuth": "upload", "uploadFrom": top.folder}, sync=keep_snapshot(parts))
 
 
