@@ -35,6 +35,10 @@ for source in "file://${wheels[0]}" "git+file://localhost$root"; do
 import importlib.resources, importlib.util
 from gpuladder import list_intents
 assert importlib.util.find_spec("cli.program")
+assert importlib.resources.files("gpuladder").joinpath("web/static/views/runs.js").is_file()
+assert importlib.resources.files("sandbox").joinpath("spirals/gpuladder.yaml").is_file()
+assert importlib.resources.files("plotly").joinpath("package_data/plotly.min.js").is_file()
+import gpuladder.web.server
 assert list_intents().intents and importlib.resources.files("gpuladder").joinpath("py.typed").is_file()'
   done
 done

@@ -41,11 +41,11 @@ class RunList:
         live = sorted((run for run in runs if run.state in LIVE_STATES), key=lambda run: run.created_at)
         news, problems, followed = dict[str, PastRun](), list[str](), 0
         for run in live:
-            known = self._followers.known(run.run_id)
-            if followed < _MOST_FOLLOWED:
-                self._followers.follow(run.run_id)
-                followed += (known.news or run).state in LIVE_STATES
+            if followed == _MOST_FOLLOWED:
+                break
+            known = self._followers.follow(run.run_id)
             news[run.run_id] = known.news or run
+            followed += news[run.run_id].state in LIVE_STATES
             problems += [f"{run.name}: {known.error}"] if known.error else []
         return [news.get(run.run_id, run) for run in runs], problems
 

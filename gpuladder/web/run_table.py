@@ -62,11 +62,11 @@ def columns_of(runs: Iterable[PastRun], variables: frozenset[str], sort: str) ->
         row = run.row()
         counts["variables"].update(_key(row, "env", name) for name in run.env if name in variables)
         counts["metrics"].update(_key(row, "metrics", name) for name in run.metrics)
-    columns, first = dict[str, object](), sort.removeprefix("-")
+    columns, first = dict[str, list[str]](), sort.removeprefix("-")
     for kind, count in counts.items():
         kept = {first, *(key for key, _ in count.most_common(MOST_COLUMNS))}
         columns[kind] = sorted(count.keys() & kept, key=str.casefold)
-    return columns | {"leftOut": sum(max(0, len(count) - MOST_COLUMNS) for count in counts.values())}
+    return {**columns, "leftOut": sum(len(count) - len(columns[kind]) for kind, count in counts.items())}
 
 
 def _key(row: Iterable[str], prefix: str, name: str) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuladder.core.curves import of_all_attempts
-from gpuladder.core.errors import CouldNotAskError
+from gpuladder.core.errors import CouldNotAskError, GpuladderError
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.run_files import RunCurves
 from gpuladder.core.run_record import RunState
@@ -30,7 +30,11 @@ def follow(
     if (earlier := _read(opened)).is_settled and opened.run.is_saved:
         on_news(_as_curves(opened, earlier))
         return
-    observed, log = opened.observe(), RunLog(opened)
+    try:
+        observed = opened.observe()
+    except GpuladderError:
+        on_news(_as_curves(opened, earlier))
+        raise
 
     def tell() -> None:
         """`results` was read once. What the machine has sent since is in this computer's store."""
@@ -59,7 +63,7 @@ def follow(
     with suppress(CouldNotAskError), opened.machine(observed) as remote:
         offsets = dict.fromkeys(range(1, attempts_of(opened) + 1), _PAST_ANY_LOG)
         without_log = remote.read_log(offsets, lambda *_: None, follow_seconds=None, on_metrics=on_metrics)
-        for news in log.follow(remote) if with_log else without_log:
+        for news in RunLog(opened).follow(remote) if with_log else without_log:
             opened.learn(news)
             tell()
             if not for_as_long_as():

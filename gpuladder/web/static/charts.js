@@ -35,8 +35,12 @@ export function dropUnusedCharts() {
 const visibility = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) {
-      if (isIntersecting) drawNow(inView.add(target) && target);
-      else inView.delete(target);
+      if (isIntersecting) {
+        inView.add(target);
+        drawNow(target);
+      } else {
+        inView.delete(target);
+      }
     }
   },
   { rootMargin: "200px" },

@@ -70,6 +70,7 @@ function fill(card, runs, kind, name) {
   const values = having.flatMap((run) => run[kind][name].map(([, value]) => value));
   const isByStep = kind === "curves";
   const isLog = isByStep && Boolean(param("log"));
+  const rangemode = isByStep ? "normal" : values.some(Boolean) ? "tozero" : "nonnegative";
   const notes = [
     isByStep ? "by step" : "by minute",
     values.includes(null) && "× marks NaN",
@@ -82,7 +83,7 @@ function fill(card, runs, kind, name) {
     layout: {
       hovermode: "x unified",
       xaxis: { type: "linear", exponentformat: "SI", hoverformat: ",.2~f", showgrid: false },
-      yaxis: { type: isLog ? "log" : "linear", hoverformat: ".5~g", minorloglabels: "complete" },
+      yaxis: { type: isLog ? "log" : "linear", hoverformat: ".5~g", minorloglabels: "complete", rangemode },
       yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     },
   }));

@@ -51,7 +51,7 @@ function makeLike(kept, node) {
   }
   for (const name of EVENTS) kept[name] = node[name];
   for (const state of ["checked", "selected"]) {
-    if (state in kept) kept[state] = node.hasAttribute(state);
+    if (state in kept && kept[state] !== node.hasAttribute(state)) kept[state] = node.hasAttribute(state);
   }
   update(kept, ...node.childNodes);
 }

@@ -20,6 +20,9 @@ export function dollars(amount) {
   return amount.toLocaleString("en-US", { style: "currency", currency: "USD" });
 }
 
+/** For an estimate. */
+export const about = (text) => (text.startsWith("<") ? `under ${text.slice(1)}` : `about ${text}`);
+
 export function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(size, 1)) / 3));
   return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
@@ -27,11 +30,12 @@ export function bytes(size) {
 
 export function duration(seconds) {
   if (seconds === null) return "";
+  if (seconds < 1) return "<1 s";
   const minutes = Math.floor(seconds / 60);
   const hours = Math.floor(minutes / 60);
   if (hours >= 48) return `${Math.floor(hours / 24)} d ${hours % 24} h`;
   if (hours) return `${hours} h ${minutes % 60} min`;
-  return minutes ? `${minutes} min ${Math.floor(seconds % 60)} s` : `${Math.max(0, Math.round(seconds))} s`;
+  return minutes ? `${minutes} min ${Math.floor(seconds % 60)} s` : `${Math.floor(seconds)} s`;
 }
 
 /** For how long its command has run, so far if it is still running. */

@@ -3,7 +3,7 @@
 import { runPath } from "../address.js";
 import { ask, keepLoading } from "../api.js";
 import { el, update } from "../dom.js";
-import { count, counted, dollars, duration } from "../format.js";
+import { about, count, counted, dollars, duration } from "../format.js";
 import { badge, command, empty, problems, prose, scrolling, table, waiting } from "../parts.js";
 import { graphOf, standingOf } from "./job_graph.js";
 
@@ -42,7 +42,7 @@ function content(data) {
   return [
     summary(data),
     el("div.card.flush", scrolling("Graph of the jobs", graphOf(data.jobs))),
-    el("div.card.flush", table("Jobs", ["Job", "State", "Why", "Would run on", "Run"], data.jobs.map(rowsOf))),
+    el("div.card.flush.stacks.members", table("Jobs", ["Job", "State", "Why", "Would run on", "Run"], data.jobs.map(rowsOf))),
   ];
 }
 
@@ -52,7 +52,7 @@ function summary({ jobs, estimatedCost, maxCost }) {
     const isDone = jobs.every((job) => standingOf(job) === "up to date");
     return el("p.verdict", isDone ? "Everything is up to date." : "Nothing is stale.");
   }
-  const costs = [estimatedCost !== null && `about ${dollars(estimatedCost)}`, maxCost !== null && `at most ${dollars(maxCost)}`].filter(Boolean);
+  const costs = [estimatedCost !== null && about(dollars(estimatedCost)), maxCost !== null && `at most ${dollars(maxCost)}`].filter(Boolean);
   const price = costs.length ? ` To run what is stale costs ${costs.join(", and ")}.` : "";
   const text = `${count(stale.length)} of ${counted(jobs.length, "job")} ${stale.length === 1 ? "is" : "are"} stale.${price}`;
   return el("div.verdict", el("span", text), command("gpuladder make"));
@@ -60,7 +60,7 @@ function summary({ jobs, estimatedCost, maxCost }) {
 
 function rowsOf(job) {
   const offerOf = ({ offer, pricePerHour, estimatedSeconds }) =>
-    [offer, pricePerHour !== null && `${dollars(pricePerHour)}/h`, estimatedSeconds !== null && `about ${duration(estimatedSeconds)}`];
+    [offer, pricePerHour !== null && `${dollars(pricePerHour)}/h`, estimatedSeconds !== null && about(duration(estimatedSeconds))];
   const row = (member, index) =>
     el(
       "tr",

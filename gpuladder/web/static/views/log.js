@@ -56,7 +56,9 @@ export function showLog(root, signal, firstKnown) {
     // Lines are not taken away from under somebody who has scrolled up to read them, unless they are far too many.
     trim(windows, MOST_CHARACTERS * (wasAtTheEnd ? 1 : 8));
     text.hidden = false;
-    paint();
+    const isBeingCopied = !getSelection().isCollapsed && text.contains(getSelection().anchorNode);
+    if (isNew || hasEnded || !isBeingCopied) paint();
+    search.grow(data.size);
     update(controls, buttons(windows[0].start, data, goTo, () => search.start()));
     if (!param("at") && wasAtTheEnd) text.scrollTop = text.scrollHeight;
     else if (isNew) scrollToTheMatch(text, data);
@@ -66,7 +68,7 @@ export function showLog(root, signal, firstKnown) {
 
   function paint() {
     const whole = asOnATerminal(windows.map((it) => it.text).join(""));
-    const nothing = hasEnded ? "The command printed nothing, or its log was not saved." : "Nothing has been printed yet.";
+    const nothing = hasEnded ? "The command printed nothing, or its log was not saved." : "Nothing has come from its machine yet.";
     update(text, whole ? highlighted(whole, param("q")) : el("span.muted", nothing));
   }
 

@@ -38,7 +38,7 @@ function tiles(listing, isIncomplete) {
     tile(isIncomplete ? "Billing now, at least" : "Billing now", `${dollars(burnOf(listing))}/h`, counted(billing.length, "machine")),
     tile("A day at this rate", dollars(burnOf(listing) * 24)),
     next && tile("Next expiry", timeLeft(next), next.name),
-    burn && tile("The shared account", `${dollars(burn.managed + burn.foreign)}/h`, `the cap is ${dollars(burn.cap)}/h`),
+    burn?.managed + burn?.foreign > 0 && tile("All of the shared account", `${dollars(burn.managed + burn.foreign)}/h`, `the cap is ${dollars(burn.cap)}/h`),
   );
 }
 

@@ -4,7 +4,7 @@ import { param, setParams } from "../address.js";
 import { ask, keepLoading } from "../api.js";
 import { draw, lineStyle } from "../charts.js";
 import { el, update } from "../dom.js";
-import { count, dollars } from "../format.js";
+import { about, count, dollars } from "../format.js";
 import { card, choice, problems, table, waiting } from "../parts.js";
 
 const DAY = 86400e3;
@@ -22,7 +22,7 @@ export function spendPanel(signal) {
       setParams({ days });
       reload();
     });
-    const total = report && el("span.muted", `${report.estimated ? "about " : ""}${dollars(report.total)}`);
+    const total = report && el("span.muted", report.estimated ? about(dollars(report.total)) : dollars(report.total));
     update(heading, el("h2", "Spend"), total, el("span.push", period));
   }
 
