@@ -55,6 +55,6 @@ def diff(
     second: Annotated[str, typer.Argument(metavar="RUN", hidden=True)],
     as_json: Json = False,
 ) -> None:
-    """Show what differs between two runs, from their code to their metrics."""
+    """Show how two runs differ, from code to metrics."""
     one, other = (run_name(it, None, None) for it in (first, second))
     on_project(lambda project: project.find_run(one).diff(other), output(as_json))

@@ -104,7 +104,7 @@ def rerun(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Run a recorded job again, with its code, inputs and package versions.
+    """Repeat a run, with its code, inputs and packages.
 
     Flags, and a COMMAND, change it. It needs no checkout."""
     wanted, values, words = run_wanted_in(locals()), values_in(each), command or []

@@ -1,6 +1,7 @@
 """Sends a snapshot to a machine: the client's side of scripts/sync.sh. It imports only the standard library."""
 
 import io
+import math
 import os
 import re
 import shlex
@@ -83,13 +84,17 @@ def send(
     raise MachineError(f"The sync failed, and the machine may have only part of it. Run it again. {said}".strip())
 
 
-def write_bundle(parts: Sequence[Part], haves: Haves, into: IO[bytes], *, with_history: bool = True) -> None:
+def write_bundle(
+    parts: Sequence[Part], haves: Haves, into: IO[bytes], *, with_history: bool = True, most_bytes: float = math.inf
+) -> None:
     """A tar file with a folder for each part: what it is to become, and the objects that the machine lacks for that."""
     with tarfile.open(fileobj=into, mode="w|") as archive:
 
         def add(name: str, file: IO[bytes]) -> None:
             member = tarfile.TarInfo(name)
             member.size = file.seek(0, os.SEEK_END)
+            if archive.offset + member.size > most_bytes:
+                raise SettingsError(f"Its files are over the limit of {most_bytes / 2**30:g} GiB.")
             file.seek(0)
             archive.addfile(member, file)
 
@@ -106,10 +111,8 @@ def write_bundle(parts: Sequence[Part], haves: Haves, into: IO[bytes], *, with_h
 
 
 def size_of_files(part: Part) -> int:
-    """Of its tree, with the content of its LFS files."""
     listed = git(part.folder, "ls-tree", "-r", "--long", part.tree, variables=part.variables | _NO_FETCH)
-    beside = _files_beside_the_objects(part, ()).values()
-    return sum(map(int, re.findall(r"(?m)^\d+ blob \w+ +(\d+)", listed))) + sum(it.stat().st_size for it in beside)
+    return sum(map(int, re.findall(r"(?m)^\d+ blob \w+ +(\d+)", listed)))
 
 
 def _read_haves(stream: IO[bytes]) -> dict[int, list[str]] | None:

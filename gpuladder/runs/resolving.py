@@ -40,6 +40,9 @@ from gpuladder.runs.variables import with_secret_values
 
 # A machine is bootstrapped with these two, and the rest of a job's settings are its run's alone.
 _OF_THE_RUN_ALONE = {*keys_of(JobSettings)} - {"notify", "results"}
+# A kept machine has these of a rerun for that run alone. The key has what it had before.
+_OF_A_RERUN_ALONE = ("apt", "python", "install", "setup", "pins", "preflight", "repo")
+_BEFORE_A_RERUN = "gpuladder-flags:before-rerun"
 # As `choose_code`.
 ChooseCode = Callable[..., CodeChoice]
 
@@ -88,7 +91,7 @@ def resolve(context: Context, job: Job) -> ResolvedJob:
 
 
 def resolve_but_for_inputs(
-    context: Context, job: Job, choose: ChooseCode, *, is_of_a_file: bool = False
+    context: Context, job: Job, choose: ChooseCode, *, is_of_a_file: bool = False, is_a_rerun: bool = False
 ) -> tuple[ResolvedJob, CodeChoice]:
     """A job file says where its jobs' code is. Any other job may go on with that of its name's last run."""
     project, name = context.project, context.project.stack_named(job.name)
@@ -98,6 +101,11 @@ def resolve_but_for_inputs(
         local = {path: it for path, it in job.inputs.items() if kind_of(it) == InputKind.LOCAL}
         flags["inputs"] = job.inputs | {path: local_path(it, job.code.expanduser()) for path, it in local.items()}
     of_its_machine = _asked_of_its_kept_machine(context, name).in_force(own)
+    if before := of_its_machine.pop(_BEFORE_A_RERUN, None):
+        of_its_machine = {key: it for key, it in of_its_machine.items() if key not in _OF_A_RERUN_ALONE}
+        of_its_machine |= json.loads(before)
+    if is_a_rerun:
+        flags[_BEFORE_A_RERUN] = json.dumps({key: it for key, it in of_its_machine.items() if key in _OF_A_RERUN_ALONE})
     base = without_saved_run(own) | {
         key: value for key, value in of_its_machine.items() if key not in ("ref", "results")
     }

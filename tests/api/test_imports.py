@@ -51,5 +51,5 @@ def test_every_command_has_its_call():
 
     calls = {*dir(gpuladder.Project), *dir(gpuladder.Stack), *dir(gpuladder.Run), *gpuladder.__all__}
     renamed = {"ssh": "ssh_command", "ssh-config": "ssh_include", "list-ephemeral": "list", "volume": "volumes"}
-    commands = set(typer.main.get_command(app).commands) - {"sandbox"}
+    commands = set(typer.main.get_command(app).commands) - {"sandbox", "ui"}
     assert [command for command in commands if renamed.get(command, command) not in calls] == []

@@ -192,3 +192,12 @@ def test_a_download_is_the_recorded_one_or_is_refused(recorder):
         web.files["/rows"] = b"other"
         with pytest.raises(SettingsError, match=r"has changed.*--input rows=SOURCE"):
             recorder.again(run)
+
+
+def test_code_over_the_limit_is_not_kept_which_is_said_once_and_fails_no_run(desk, recorder, monkeypatch):
+    monkeypatch.setattr("gpuladder.runs.history.keeping.MOST_BYTES", 100_000)
+    recorder.record()
+    desk.sh("head -c 200000 /dev/urandom >large; git add -A; git commit -qm large")
+    for _ in range(2):
+        recorder.record()
+    assert (recorder.said.count("the code is not kept"), recorder.stored_bytes() < 100_000) == (1, True)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.desk import LINGER, Desk
-from tests.support.making import write
+from tests.support.making import did, write
 from tests.support.repos import write_wheel
 from tests.support.runs import shared_folder
 from tests.support.world import ON
@@ -75,7 +75,7 @@ def test_another_computer_with_no_checkout_repeats_a_run_with_its_code_data_and_
 def test_a_job_of_a_make_is_repeated_with_its_upstream_outputs_and_a_changed_input_is_refused(world):
     desk = Desk(world, **ON["runpod"], linger="10m")
     jobs = """jobs:
-  prepare: {run: "mkdir made; cat raw >made/a", inputs: {raw: raw}, outputs: [made]}
+  prepare: {run: "mkdir made; cat raw >made/a", code: [README.md], inputs: {raw: raw}, outputs: [made]}
   train_it: {needs: [prepare], code: [train.sh], run: sh train.sh, outputs: [out]}
 """
     write(desk, jobs, train="cat made/a >out; ls >>out")
@@ -90,11 +90,21 @@ def test_a_job_of_a_make_is_repeated_with_its_upstream_outputs_and_a_changed_inp
         "The same in both: code, job, variables, inputs, packages" in desk.cli("diff", earlier, "train_it").ok().stdout
     )
     desk.cli("rerun", "prepare").failed("'raw'", "has changed", "--input raw=SOURCE", code=78)
-    given = desk.cli("rerun", "prepare", "--input", "raw", "--to", "other").ok()
-    assert "does not have the recorded content" in given.text
-    assert (desk.code / "other" / "made" / "a").read_text() == "second\n"
+    given = desk.cli("rerun", "prepare", "--input", "raw").ok()
+    assert ("does not have the recorded content" in given.text, desk.result("prepare/made/a")) == (True, "second\n")
+    (desk.code / "raw").write_text("first\n")
+    assert did(desk.cli("make", "prepare", "--json").ok()) == {"prepare": ("reuse", "succeeded")}
+    assert desk.result("prepare/made/a") == "first\n"
 
     # The machine has had this commit with no history, and then gets a later one.
     world.repos.sh("git commit -q --allow-empty -m later", desk.code)
     counted = desk.run("count", "git rev-list --count HEAD").ok()
     assert world.repos.sh("git rev-list --count HEAD", desk.code).strip() in counted.stdout.split()
+
+
+def test_a_kept_machine_has_a_reruns_setup_and_versions_for_that_run_alone(world):
+    desk = Desk(world, **ON["runpod"], setup="echo then >~/made")
+    first = desk.run("dev", "cat ~/made", "--keep", "--json").ok().json()["runId"]
+    world.configure_team(setup="echo now ${UV_CONSTRAINT-unpinned} >~/made")
+    assert desk.cli("rerun", first).ok().stdout == "then\n"
+    assert desk.run("dev", "cat ~/made").ok().stdout == "now unpinned\n"

@@ -131,7 +131,7 @@ def _with_a_layer(
         raise SettingsError("Its files are over the limit of 2 GiB.")
     haves = {number: known.trees.get(part.path, ()) for number, part in enumerate(parts)}
     with tempfile.TemporaryFile() as layer:
-        write_bundle(parts, haves, layer, with_history=False)
+        write_bundle(parts, haves, layer, with_history=False, most_bytes=MOST_BYTES)
         size = layer.tell()
         layer.seek(0)
         with reporting(context.reporter, "saving your code", size, layer.tell):

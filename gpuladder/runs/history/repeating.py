@@ -64,7 +64,7 @@ def job_again(
     texts = {key: it for key, it in texts.items() if not (key == "inputs" and flags.inputs)}
     job = Job(name=flags.name, run=flags.run, settings=texts, **({"inputs": flags.inputs} if flags.inputs else {}))
     choose = (lambda *_, **__: code) if code else choose_code
-    resolved, choice = resolve_but_for_inputs(context, job, choose, is_of_a_file=True)
+    resolved, choice = resolve_but_for_inputs(context, job, choose, is_of_a_file=True, is_a_rerun=True)
     _require_what_was_withheld(recorded, resolved.settings, given)
     resolved = replace(resolved, inputs=_inputs(context, recorded, resolved.settings))
     context.reporter.say(f"Repeating the run {run.id}. {choice.text}")
