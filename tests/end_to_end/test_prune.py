@@ -2,12 +2,23 @@
 
 import pytest
 
+from tests.stored.recording import restore
 from tests.support.desk import Desk
 from tests.support.making import did, write
-from tests.support.runs import shared_folder
+from tests.support.release import LAST_RELEASE
+from tests.support.runs import pulled, shared_folder
 from tests.support.world import ON
 
 pytestmark = pytest.mark.slow
+
+
+def test_a_run_of_format_1_is_left_as_it_is(world):
+    restore(world, LAST_RELEASE, "finished-run")
+    world.cli("status", "tune").ok()
+    pruned = world.cli("prune", "--older-than", "0s", "--yes", "--json").ok().json()
+    assert (pruned["stores"], pruned["kept"]) == ([], {"format-1": 1})
+    world.cli("pull", "tune").ok()
+    assert pulled(world, "tune") == {"out/model": "weights\n"}
 
 
 def test_a_makes_earlier_result_goes_once_its_machine_has_and_is_not_reused(world):

@@ -301,6 +301,8 @@ def test_the_next_prune_finishes_one_that_was_killed(new_shelf, kind, steps):
         assert not [key for key in shelf.listed() if "/runs/" in key and new.id not in key]
         left = {key[-64:] for key in shelf.listed() if key.startswith(("/content", "/pieces", "/inputs"))}
         assert left == {*map(sha256, (b"new", b"same", b"2")), new.inputs[0].listing}
+        marks = shelf.store.children(layout.PRUNES)
+        assert all(it.replace(layout.BEGUN, layout.OVER) in marks for it in marks)
 
 
 def saving_the_same_outputs(shelf, _):

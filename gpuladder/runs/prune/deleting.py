@@ -143,6 +143,11 @@ class Deletion:
         rounds = store.store.files_below(layout.ROUNDS)
         keys += [it.key for it in rounds if it.written_at < survey.made_at - _ROUND_FILE_SECONDS]
         for_each(keys, store.store.delete, AT_ONCE)
+        # `history` reads more for as long as a prune has not ended, and one that was killed never says so.
+        marks, long_ago = store.store.children(layout.PRUNES), new_id(survey.made_at - _DECLARATION_SECONDS)
+        for name in (it.removesuffix(layout.BEGUN) for it in marks if it.endswith(layout.BEGUN)):
+            if name < long_ago and name + layout.OVER not in marks:
+                store.store.put(f"{layout.PRUNES}/{name}{layout.OVER}", b"")
 
     @contextmanager
     def _round(self, stores: Sequence[StoreContents], doomed: Collection[str]) -> Iterator[Callable[[], bool]]:
