@@ -13,9 +13,9 @@ from gpuladder.web.followers import Followers
 from gpuladder.web.masking import masked_run
 from gpuladder.web.run_table import RunTable
 
-# Between two readings: at least so many seconds, and so many times as long as the last one took.
-_LEAST_PAUSE, _PAUSE_FACTOR = 2, 5
-_FIRST_READING_SECONDS = 2
+# The pause after a reading is so many times as long as that took, since a bucket charges for each request.
+_PAUSE_FACTOR, _LEAST_PAUSE, _LONGEST_PAUSE = 15, 2, 15
+_FIRST_READING_SECONDS, _SLOW_SECONDS = 2, 20
 _MOST_FOLLOWED = 16
 
 
@@ -25,6 +25,7 @@ class RunList:
     def __init__(self, project: Path, followers: Followers) -> None:
         self._project, self._followers = project, followers
         self._latest: tuple[RunTable | None, str | None] = None, None
+        self._reading_since: float | None = None
         self._is_read, self._is_asked, self._is_closed = threading.Event(), threading.Event(), threading.Event()
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
@@ -32,7 +33,12 @@ class RunList:
         """The runs, which are None until they have been read, and why they may be incomplete."""
         self._is_asked.set()
         self._is_read.wait(_FIRST_READING_SECONDS)
-        return self._latest
+        (table, problem), since = self._latest, self._reading_since
+        if since and not problem and (seconds := time.monotonic() - since) > _SLOW_SECONDS:
+            problem = (
+                f"The stores have been read for {seconds:.0f} s with no end, so runs may be missing or out of date."
+            )
+        return table, problem
 
     def with_news(self, runs: list[PastRun]) -> tuple[list[PastRun], list[str]]:
         """A store does not know how a live run stands, so machines are asked too. Also returns why any could not be.
@@ -55,15 +61,16 @@ class RunList:
 
     def _keep_reading(self) -> None:
         while not self._is_closed.is_set():
-            began = time.monotonic()
+            self._reading_since = began = time.monotonic()
             self._is_asked.clear()
             try:
                 self._latest = self._read()
             except Exception as error:  # noqa: BLE001 (the page would otherwise show old runs for ever, as if live)
                 traceback.print_exc()
                 self._latest = self._latest[0], f"The runs could not be read: {error!r}"
+            self._reading_since, seconds = None, time.monotonic() - began
             self._is_read.set()
-            self._is_closed.wait(max(_LEAST_PAUSE, (time.monotonic() - began) * _PAUSE_FACTOR))
+            self._is_closed.wait(min(max(_LEAST_PAUSE, seconds * _PAUSE_FACTOR), _LONGEST_PAUSE))
             self._is_asked.wait()
 
     def _read(self) -> tuple[RunTable | None, str | None]:

@@ -36,6 +36,8 @@ def serve(project: Path, code: Path, port: int | None, on_address: Callable[[str
         suppress(KeyboardInterrupt),
     ):
         routes = [*run_routes(project, runs, followers), *project_routes(project, code)]
+        # asyncio leaves this out for a socket that it is handed, and each answer would then wait 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
         config = uvicorn.Config(
             Guard(Starlette(routes=[Mount("/api", routes=routes), *_files()]), token, port),

@@ -8,6 +8,11 @@ import psutil
 import pytest
 import requests
 
+from tests.stored.recording import restore
+from tests.support.release import LAST_RELEASE
+from tests.support.sshd import wait_until
+from tests.web.page import serving
+
 pytestmark = pytest.mark.slow
 
 KEY = "ghp_" + "a1B2" * 9
@@ -49,8 +54,7 @@ def test_it_answers_only_on_loopback_with_its_token_and_to_its_own_pages(runs, s
     assert "have nothing at" in server.get(f"/runs/{run_id}/outputs/content", path="../../.env").json()["error"]
     assert "whole number" in server.get(f"/runs/{run_id}/log", at="-1").json()["error"]
 
-    while server.get("/runs").json()["data"]["total"] < 2:
-        pass
+    wait_until(lambda: (server.get("/runs").json()["data"] or {}).get("total") == 2, lambda: "no runs are listed", 90)
     for path in ("/runs", f"/runs/{run_id}", f"/runs/{run_id}/details", f"/runs/{run_id}/diff/{other}"):
         text = server.get(path).text
         assert ("[secret]" in text, "hunter2222" in text, KEY in text) == (True, False, False), text
@@ -61,3 +65,11 @@ def test_it_answers_only_on_loopback_with_its_token_and_to_its_own_pages(runs, s
     assert (refused.returncode, "Choose another with --port" in refused.stderr) == (78, True)
     server.process.send_signal(signal.SIGINT)
     assert server.process.wait(60) == 0
+
+
+def test_a_run_of_the_release_has_its_log_and_its_outputs(world):
+    said = restore(world, LAST_RELEASE, "finished-run")
+    with serving("gpuladder", "ui", "--port", "0", cwd=world.project, env=world.env) as server:
+        assert server.get("/runs/tune").json()["data"]["state"] == "succeeded"
+        assert server.get("/runs/tune/log").json()["data"]["text"] == said["logs tune"]
+        assert server.get("/runs/tune/outputs/content", path="out/model").text == "weights\n"

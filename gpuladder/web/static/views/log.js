@@ -62,8 +62,9 @@ export function showLog(root, signal, firstKnown) {
     update(controls, buttons(windows[0].start, data, goTo, () => search.start()));
     if (!param("at") && wasAtTheEnd) text.scrollTop = text.scrollHeight;
     else if (isNew) scrollToTheMatch(text, data);
-    if (!param("at") && data.text && data.end < data.size) return 0;
-    return hasEnded ? Infinity : data.isStreaming ? 0.5 : 2;
+    // The first window may come before the login to its machine has been made.
+    if (!param("at") && ((isNew && !hasEnded) || (data.text && data.end < data.size))) return 0.5;
+    return hasEnded ? Infinity : data.isStreaming && !param("at") ? 0.5 : 3;
   }
 
   function paint() {
