@@ -169,7 +169,7 @@ class Supervisor:
             self._outputs.set_aside(outputs)
         if not record.may_be_continued:
             CarriedStore(self._folder).drop()
-        if not saved:
+        if error or not self._store:
             self._note_the_saving()
         if record.state != RunState.LOST:
             notify(self._folder, self._job, replace(record, saving=False, saved=saved, store_error=error))
