@@ -68,7 +68,8 @@ def metric_delay() -> Iterator[Figure]:
     """The run is detached and has no `results`, so the page's own login brings each value."""
     with open_sandbox() as box:
         new_stack(box, "tune", lanes="runpod")
-        run(box, "gpuladder", "run", "tune", "--detach", "--", "echo '{\"loss\": 1}' >metrics.jsonl; sleep 900")
+        line = "yes '{\"loss\": 1}' | head -2 >metrics.jsonl; sleep 900"
+        run(box, "gpuladder", "run", "tune", "--detach", "--", line)
         written = Path(box.state()["machines"][0]["checkout"], "metrics.jsonl")
         views = {
             "its curve": ("/runs/tune", "document.querySelector('.chart')?.data?.[0].y.at(-1)"),

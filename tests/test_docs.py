@@ -121,7 +121,7 @@ def test_the_exit_codes_are_the_errors():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = (page.parent / path if path else page).read_text()
+        target = (page.parent / path if path else page).read_text(errors="replace")
         headings = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", target)]
         assert not anchor or anchor in headings
 

@@ -26,7 +26,7 @@ def test_the_sandboxs_runs_are_shown_and_a_live_one_is_followed_and_cancelled(pa
         page.goto(server.address)
         expect(page.locator("tbody .badge")).to_have_text(["running", "failed", *["succeeded"] * 8])
         # No client is attached and there is no `results`, so only the page's own login can bring these.
-        loss = page.get_by_role("row", name="long").locator("td.number").nth(1)
+        loss = page.get_by_role("row", name="long").locator("td.number").first
         expect(loss).to_have_text(re.compile(r"\d"))
         expect(loss).not_to_have_text(loss.text_content())
 

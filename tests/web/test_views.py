@@ -57,9 +57,12 @@ def test_the_table_is_searched_sorted_and_paged_by_keyboard_and_leads_to_curves_
     expect(names.first).to_have_text("tune-4")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Space")
+    page.get_by_text("Columns").press("Enter")
+    page.get_by_role("checkbox", name="loss").uncheck()
     assert_fits_a_phone(page)
     page.reload()
     expect(names).to_have_text(["tune-4", "tune-1", "tune-3", "tune-2"])
+    expect(page.locator("th.variable, th.metric")).to_have_text(["LR"])
     page.get_by_role("link", name="Compare 2 runs").press("Enter")
 
     chart = lines_of(page, "loss")
@@ -75,6 +78,7 @@ def test_the_table_is_searched_sorted_and_paged_by_keyboard_and_leads_to_curves_
     assert_fits_a_phone(page)
 
     page.go_back()
+    expect(names).to_have_count(4)
     page.get_by_role("link", name="tune 4").click()
     expect(page.locator(".verdict")).to_contain_text("The best is tune-3, with loss 1")
     points = lines_of(page, "loss against LR").evaluate(

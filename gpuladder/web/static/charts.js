@@ -1,7 +1,7 @@
 // Draws with plotly.js, which is large and so is fetched only when the first chart comes into view.
 
 const COLOURS = ["#3b7ddd", "#e8833a", "#2ca36c", "#d6548f", "#8d6be0", "#1fa7b8", "#c2a012", "#dd5147", "#7f8b9c", "#86a82a"];
-const AXIS = { zeroline: false, automargin: true, exponentformat: "e", fixedrange: false };
+const AXIS = { zeroline: false, automargin: true, exponentformat: "e", ticklabelstandoff: 4 };
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
 
 const latest = new WeakMap();

@@ -3,12 +3,12 @@
 import { param, setParams } from "./address.js";
 import { draw, dropUnusedCharts, lineStyle, plain } from "./charts.js";
 import { el, update } from "./dom.js";
-import { metric } from "./format.js";
+import { byInterest, metric } from "./format.js";
 import { searchBox, toggle } from "./parts.js";
 import { smoothed } from "./smoothing.js";
 
 /** Returns the element, and `show`, which takes runs that each have a `label`, a `colour` number and curves. */
-export function curveGrid(signal) {
+export function curveGrid(signal, onchange) {
   const grid = el("div.charts");
   const nothing = el("p.muted", { hidden: true }, "No metric has that in its name.");
   const cards = new Map();
@@ -18,6 +18,7 @@ export function curveGrid(signal) {
   function change(params) {
     setParams(params);
     show(runs);
+    onchange?.();
   }
 
   const amount = el("output");
@@ -59,11 +60,7 @@ export function curveGrid(signal) {
 
 const smoothing = () => Math.min(0.99, Math.max(0, Number(param("smooth")) || 0));
 
-/** Losses come first. */
-function namesIn(runs, kind) {
-  const names = [...new Set(runs.flatMap((run) => Object.keys(run[kind])))];
-  return names.sort((a, b) => /loss/i.test(b) - /loss/i.test(a) || a.localeCompare(b));
-}
+const namesIn = (runs, kind) => byInterest(new Set(runs.flatMap((run) => Object.keys(run[kind]))));
 
 function fill(card, runs, kind, name) {
   const having = runs.filter((run) => Object.hasOwn(run[kind], name) && run[kind][name].length);

@@ -57,3 +57,9 @@ export function moment(text) {
 
 export const gpus = ({ gpuType, gpuCount }) =>
   gpuCount ? `${gpuCount > 1 ? `${gpuCount} × ` : ""}${gpuType.replace(/^NVIDIA (GeForce )?/, "")}` : "";
+
+const BOOKKEEPING = /runtime|per_sec|flos|epoch|step$|grad_norm|learning_rate|^lr\b/i;
+const rankOf = (name) => (/loss/i.test(name) ? 0 : BOOKKEEPING.test(name) ? 2 : 1);
+
+/** Of metrics: the losses first, and what a trainer notes about itself last. */
+export const byInterest = (names) => [...names].sort((a, b) => rankOf(a) - rankOf(b) || a.localeCompare(b));

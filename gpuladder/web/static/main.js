@@ -30,9 +30,11 @@ function show() {
 }
 
 addEventListener("click", (event) => {
-  const link = event.target.closest("a[href^='/']:not([download])");
+  const link = event.target.closest("a[href]:not([download], .skip)");
   if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
+  // The link to the runs leads back to the table as it was left.
+  if (location.pathname === "/") document.querySelector(".top nav a").search = location.search;
   if (link.href !== location.href) history.pushState(null, "", link.href);
   show();
   scrollTo(0, 0);

@@ -5,7 +5,7 @@ import { keepLoading } from "../api.js";
 import { lineStyle } from "../charts.js";
 import { curveGrid } from "../curves.js";
 import { el, update } from "../dom.js";
-import { counted, dollars, metric, timeOf } from "../format.js";
+import { byInterest, counted, dollars, metric, timeOf } from "../format.js";
 import { runLoader } from "../live_run.js";
 import { badge, empty, problems, scrolling, waiting } from "../parts.js";
 import { diffPanel } from "./diff.js";
@@ -22,7 +22,7 @@ export function showCompare(root, signal) {
     root.append(empty("No runs are chosen", "Tick some in the table of runs. In a terminal, type:", "gpuladder diff RUN RUN"));
     return;
   }
-  const [legend, grid, diff] = [el("div", waiting("Reading the runs…")), curveGrid(signal), diffPanel(signal)];
+  const [legend, grid, diff] = [el("div", waiting("Reading the runs…")), curveGrid(signal, () => show(answers)), diffPanel(signal)];
   const loaders = ids.map((id) => runLoader(id, signal));
   const tooMany = asked.length > ids.length && { warnings: [`Only the first ${MOST_COMPARED} runs are compared.`] };
   const hidden = new Set();
@@ -56,7 +56,8 @@ const own = (values, name) => (Object.hasOwn(values, name) ? values[name] : unde
 function legendTable(runs, hidden, flip) {
   const namesOf = (kind) => [...new Set(runs.flatMap((run) => Object.keys(run[kind])))].sort();
   const variables = namesOf("env").filter((name) => new Set(runs.map((run) => own(run.env, name))).size > 1);
-  const metrics = namesOf("metrics").filter((name) => name.toLowerCase().includes(param("metric").toLowerCase())).slice(0, MOST_METRICS);
+  const isWanted = (name) => name.toLowerCase().includes(param("metric").toLowerCase());
+  const metrics = byInterest(namesOf("metrics")).filter(isWanted).slice(0, MOST_METRICS);
   const heading = (kind) => (text) => el("th", { scope: "col", class: kind }, text);
   const row = (run) => {
     const { color, dash } = lineStyle(run.colour);

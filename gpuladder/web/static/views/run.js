@@ -5,7 +5,7 @@ import { runPath } from "../address.js";
 import { keepLoading } from "../api.js";
 import { curveGrid } from "../curves.js";
 import { el, update } from "../dom.js";
-import { dollars, gpus, LIVE_STATES, metric, moment, timeOf } from "../format.js";
+import { byInterest, dollars, gpus, LIVE_STATES, metric, moment, timeOf } from "../format.js";
 import { runLoader } from "../live_run.js";
 import { badge, command, empty, problems, prose, tile, waiting } from "../parts.js";
 import { showLog } from "./log.js";
@@ -81,16 +81,18 @@ function showCurves(root, signal) {
   const [summary, grid] = [el("div"), curveGrid(signal)];
   root.append(summary, grid.element);
   return (run) => {
-    const single = Object.entries(run.metrics).filter(([name]) => !Object.hasOwn(run.curves, name));
+    // One point makes no curve.
+    const curves = Object.fromEntries(Object.entries(run.curves).filter(([, points]) => points.length > 1));
+    const single = byInterest(Object.keys(run.metrics)).filter((name) => !Object.hasOwn(curves, name));
     const variables = Object.entries(run.env).map(([name, value]) => el("code.chip", { title: value }, `${name}=${value}`));
     update(
       summary,
       problems({ warnings: Object.entries(run.unread).map(([path, why]) => `${path} could not all be read: ${why}.`) }),
       variables.length > 0 && el("p.chips", variables),
-      single.length > 0 && el("div.tiles", single.map(([name, value]) => tile(name, metric(value)))),
+      single.length > 0 && el("div.tiles", single.map((name) => tile(name, metric(run.metrics[name])))),
       !Object.keys(run.metrics).length && noMetrics(run),
     );
-    grid.show([{ ...run, label: run.name, colour: 0 }]);
+    grid.show([{ ...run, curves, label: run.name, colour: 0 }]);
   };
 }
 

@@ -5,6 +5,7 @@ import { ask, keepLoading } from "../api.js";
 import { el, update } from "../dom.js";
 import { count, counted, dollars, gpus, metric, moment, timeOf } from "../format.js";
 import { badge, choice, empty, problems, scrolling, searchBox, waiting } from "../parts.js";
+import { columnChoice, shownColumns } from "./columns.js";
 import { MOST_COMPARED } from "./compare.js";
 
 export function showRuns(root, signal) {
@@ -34,7 +35,7 @@ export function showRuns(root, signal) {
     toolbar.hidden = !(data?.total || param("q"));
     if (!data) return update(body, problems(answer), !error && waiting("Reading the runs…"));
     update(heading, el("h1", "Runs"), data.total > 0 && el("span.muted", howMany(data)), sweepLinks(data.sweeps));
-    update(filters, stateChoice(data.states, change), compareButtons(choose));
+    update(filters, stateChoice(data.states, change), columnChoice(data.columns, () => show(answer)), compareButtons(choose));
     const rows = data.rows.length ? [runTable(data, change, choose), pager(data, change)] : !error && nothing(data);
     update(body, problems(answer), rows);
   }
@@ -76,7 +77,8 @@ function compareButtons(choose) {
   );
 }
 
-function runTable({ rows, columns }, change, choose) {
+function runTable({ rows, columns: all }, change, choose) {
+  const columns = shownColumns(all);
   const chosen = chosenRuns();
   const hasOwners = new Set(rows.map((row) => row.owner)).size > 1;
   const ids = rows.map((row) => row.runId);
