@@ -193,7 +193,7 @@ def results_of_the_project(context: Context, failures: list[GpuladderError]) -> 
     stacks = (path.name.split(".")[1] for path in sorted(project.folder.glob("Pulumi.*.yaml")))
     for stack in (None, *stacks):
         try:
-            if (stack is None or "results" in project.own(stack)) and (
+            if "results" in (project.own(stack) if stack else project.config()) and (
                 url := (settings := project.settings(stack)).job.results
             ):
                 if url not in seen:
