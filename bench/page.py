@@ -54,7 +54,7 @@ def log() -> Iterator[Figure]:
         rig.provision(results=rig.results())
         ids = []
         for size in (10**6, 10**9):
-            line = f"yes {shlex.quote(_LINE)} | head -c {size}; echo; echo the-last-line"
+            line = f"head -c {size} <(yes {shlex.quote(_LINE)}); echo; echo the-last-line"
             ids.append(json.loads(run(rig.box, "gpuladder", "run", "1", "--detach", "--json", "--", line))["runId"])
             rig.stamped("saved")
             run(rig.box, "gpuladder", "status", "1")
@@ -68,7 +68,7 @@ def metric_delay() -> Iterator[Figure]:
     """The run is detached and has no `results`, so the page's own login brings each value."""
     with open_sandbox() as box:
         new_stack(box, "tune", lanes="runpod")
-        line = "yes '{\"loss\": 1}' | head -2 >metrics.jsonl; sleep 900"
+        line = "for _ in 1 2; do echo '{\"loss\": 1}'; done >metrics.jsonl; sleep 900"
         run(box, "gpuladder", "run", "tune", "--detach", "--", line)
         written = Path(box.state()["machines"][0]["checkout"], "metrics.jsonl")
         views = {
