@@ -7,6 +7,8 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pytest
+
 from gpuladder.core.errors import MachineError
 from gpuladder.core.lane import LastWords
 from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, declined, to_json
@@ -213,6 +215,16 @@ class RunCloud(FakeCloud):
 
 
 class MemoryStore(Store):
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self._client = lambda _: pytest.fail("This call would reach a real store. Give MemoryStore its own.")
+
+    def times_below(self, key):
+        return dict.fromkeys(self.children(key), Simulation.current.time)
+
+    def size_of(self, key):
+        return None if (data := self.get(key)) is None else len(data)
+
     def create(self, key, data):
         Simulation.current._call()
         written = self._objects().setdefault(self._path(key), data) == data

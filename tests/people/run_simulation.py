@@ -243,6 +243,9 @@ class Project(simulation.Project):
     def own_as_changes(self, stack):
         return self.own(stack)
 
+    def is_encrypted(self, stack, key):
+        return False
+
     def encrypted_in(self, stack, key):
         return set()
 
