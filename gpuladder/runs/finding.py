@@ -35,6 +35,11 @@ def require_run(context: Context, ref: RunRef) -> RunHistory:
         return _by_id(context, ref if is_run_id(ref) else _id_that_begins(context, ref))
     if run := latest_run(context, ref.stack).run:
         return run
+    if context.stores.local.owners_of(first := f"{ref.stack}-1"):
+        raise MachineError(
+            f"{ref.stack} has no run of its own. Name a member of its sweep, such as {first}. "
+            f"`gpuladder history {ref.short}` lists them."
+        )
     raise MachineError(
         f"{ref.stack} has no run. `gpuladder run {ref.short} -- COMMAND` starts one.{_of_others(context, ref)}"
     )

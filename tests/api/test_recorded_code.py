@@ -23,6 +23,8 @@ from tests.support.inputs import read
 from tests.support.repos import with_lfs
 from tests.support.web import Web
 
+pytestmark = pytest.mark.slow
+
 
 class Recorder:
     """Puts runs on record as a submit does, with no machine."""

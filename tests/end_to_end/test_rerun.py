@@ -65,6 +65,7 @@ def test_another_computer_with_no_checkout_repeats_a_run_with_its_code_data_and_
     ]
     desk.cli("rerun", first["runId"], "--name", "wide", "--each", "LR=3,4", env=other).ok()
     assert [desk.result(f"wide-{it}/lab/out/seen") for it in "12"] == [f"edited 1.0 old {it} 2 {commit}" for it in "34"]
+    desk.cli("rerun", "wide", env=other).failed("such as wide-1", "`gpuladder history wide`")
     desk.cli("pull", first["runId"], "--code", "--to", "source", env=other).ok()
     assert (desk.code / "source" / "lab" / "train.py").read_text() == SCRIPT
     assert len(world.calls("createPod", "podFindAndDeployOnDemand")) == 2

@@ -47,7 +47,8 @@ def test_dry_gcp_lands_inside_an_allocation_at_the_feature_branch(world, cluster
     assert not list(workspace.glob(".home-*"))
 
 
-@pytest.mark.parametrize("starts_during_the_cancel", [False, pytest.param(True, marks=slow)])
+@slow
+@pytest.mark.parametrize("starts_during_the_cancel", [False, True])
 def test_a_busy_cluster_is_left_with_an_empty_queue(world, cluster, on_cluster, starts_during_the_cancel):
     cluster.occupy()
     if starts_during_the_cancel:

@@ -64,7 +64,7 @@ def test_queued_runs_go_on_with_the_laptop_closed_and_the_machine_then_ends_itse
     flags.set("go")
     world.until(lambda: not world.machines())
     assert (flags.lines("order"), len(world.calls(*CREATES))) == (["a", "b", "d"], 1)
-    assert len(bucket.keys("content/*")) == 2, "the same output and the same code lie there once"
+    assert len(bucket.keys("content/*")) == 3, "the same output, edits and source each lie there once"
 
     elsewhere = fresh_clone(world)
     assert actions(world.cli("reap", "--json", **elsewhere).ok()) == {"a": "released"}

@@ -65,6 +65,7 @@ def test_a_finished_run_has_its_status_log_cost_and_outputs_and_is_not_run_again
     assert world.calls(*CREATES) == []
 
 
+@pytest.mark.slow
 def test_a_finished_run_opens_from_its_store_alone(world):
     said = restore(world, LAST_RELEASE, "finished-run")
     forget(world, "home/.local/state/gpuladder", "project/results", "state/.pulumi/stacks")
@@ -77,6 +78,7 @@ def test_a_finished_run_opens_from_its_store_alone(world):
     assert pulled(world, "tune") == {"out/model": "weights\n"}
 
 
+@pytest.mark.slow
 def test_a_sweep_with_no_store_has_each_members_status_log_and_cost_even_once_its_stacks_are_gone(world):
     said = restore(world, LAST_RELEASE, "sweep")
     assert sorted(it["name"] for it in world.cli("history", "--json").ok().json()["runs"]) == ["rates-1", "rates-2"]
@@ -112,6 +114,7 @@ def test_a_live_run_whose_machine_goes_is_recovered_with_its_checkpoint_variable
     world.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_host_claim_is_listed_holds_its_cards_and_is_released(world, lab, on_lab):
     said = restore(world, LAST_RELEASE, "host-claim", lab)
     assert_answers_as_the_release_did(world, said)
