@@ -15,6 +15,7 @@ from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import Manifest, RunState, SavedFile
 from gpuladder.local.files import state_path
 from gpuladder.local.make_journal import Journal
+from gpuladder.local.relied_on import ReliedOn
 from gpuladder.machines.context import Context
 from gpuladder.runs.inputs.listings import Listings
 from gpuladder.store import layout
@@ -60,6 +61,7 @@ class EarlierResults:
         self.listings = Listings(context.stores.folder, self.store if access else None)
         self._computer = digest([socket.gethostname(), str(state_path("makes"))])[:16]
         self._sent, self._pruned = set[str](), set[str]()
+        self._relied_on = ReliedOn(self.runs.access.url)
 
     def known_keys(self) -> Collection[str]:
         if self._is_empty:
@@ -111,7 +113,11 @@ class EarlierResults:
 
     def rely_on(self, run_ids: Collection[str], *, is_dry_run: bool = False) -> set[str]:
         """Keeps a prune from them. Returns those that one has taken already, which are not found again."""
-        pruned = self.runs.pruned_among(run_ids) if is_dry_run or not run_ids else self.runs.rely_on(run_ids)
+        if is_dry_run or not self._relied_on.lacks_any(run_ids):
+            pruned = self.runs.pruned_among(run_ids)
+        else:
+            pruned = self.runs.rely_on(run_ids)
+            self._relied_on.add(set(run_ids) - pruned)
         self._pruned |= pruned
         return pruned
 
