@@ -58,7 +58,7 @@ class Run:
     def files(self) -> "RunFiles":
         from gpuladder.api.run_files import RunFiles
 
-        return RunFiles(self._ref, self._context)
+        return RunFiles(self._ref, lambda: _opened(self._context(), self._ref, to_read=True))
 
     @api_call
     def diff(self, other: "Run | str") -> RunDiff:

@@ -3,12 +3,11 @@
 Each method imports what it needs when it is called, so that other commands do not load it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from gpuladder.api.calls import api_call
 from gpuladder.core.names import StackName
-from gpuladder.machines.context import Context
 
 if TYPE_CHECKING:
     from gpuladder.core.run_files import LogMatches, LogWindow, OutputText, RunCurves, RunOutputs
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 class RunFiles:
     """A run's curves, log and outputs, read where they are stored. Only `follow` asks a machine."""
 
-    def __init__(self, ref: str | StackName, context: Callable[[], Context]) -> None:
-        self._ref, self._context = ref, context
+    def __init__(self, ref: str | StackName, opened: "Callable[[], AbstractContextManager[OpenRun]]") -> None:
+        self._ref, self._opened = ref, opened
 
     def __repr__(self) -> str:
         return f"RunFiles({self._ref if isinstance(self._ref, str) else self._ref.stack!r})"
@@ -98,12 +97,3 @@ class RunFiles:
 
         with self._opened() as opened:
             return output_text(opened, path)
-
-    @contextmanager
-    def _opened(self) -> Iterator["OpenRun"]:
-        from gpuladder.runs.finding import require_run
-        from gpuladder.runs.open_run import OpenRun
-
-        (context := self._context()).costs.spare_pulumi()
-        with OpenRun(context, require_run(context, self._ref)) as opened:
-            yield opened

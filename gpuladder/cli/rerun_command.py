@@ -119,7 +119,7 @@ def rerun(
 
     def call(project: "Project") -> "RunStatus | RunStatuses":
         earlier = project.find_run(project.find_run(which).id)
-        names.append(new_name or earlier.show().name)
+        names.append(new_name or earlier.files.curves().name)
         if values:
             return earlier.rerun_each(
                 values, parallel=parallel, detach=detach, to=to, wait_for_capacity=wait_for_capacity, **changes

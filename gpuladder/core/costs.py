@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, Self
 
+from gpuladder.core.policy import DAY
 from gpuladder.core.records import Claim, Machine, Record, Site
 from gpuladder.core.run_history import RunHistory
 
 COST_FORMAT = 1
-_DAY = 86400
 # A cloud's bill may lag. For this long after a machine has gone, ours is taken if it is higher.
 BILL_LAG_SECONDS = 6 * 3600
 # "due" changes nothing by itself. It says by when the machine ends itself, which nobody may be there to see.
@@ -187,7 +187,7 @@ class Usage:
     def cost_by_day(self, now: float, since: float = 0, bills: Sequence[Bill] = ()) -> dict[float, Cost]:
         """By the midnight in UTC that begins each day on which it existed. They add up to `cost`."""
         first = max(since, self.periods[0].start)
-        midnights = range(int(first // _DAY * _DAY), math.ceil(max(self.periods[-1].end, first + 1)), _DAY)
+        midnights = range(int(first // DAY * DAY), math.ceil(max(self.periods[-1].end, first + 1)), DAY)
         whole = self.cost(now, since, bills)
         from_then_on = [whole, *(self.cost(now, midnight, bills) for midnight in midnights[1:]), Cost()]
         return {

@@ -143,6 +143,11 @@ class RunHistory(Record):
         return self.record if self.record and self.record.attempt >= self.attempt else None
 
     @property
+    def last_attempt(self) -> int:
+        """With those that `retryOn` has started."""
+        return max(self.attempt, self.record.attempt if self.record else 0)
+
+    @property
     def any_attempt_started(self) -> bool:
         """Whether any attempt is known to have started its command."""
         return bool(self.record and self.record.started_at)

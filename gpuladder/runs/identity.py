@@ -55,6 +55,11 @@ def settings_with_effect(settings: Settings) -> dict[str, Any]:
     return found | {"`intents`": values["intents"].get(settings.intent)}
 
 
+def keys_with_effect(settings: Settings) -> dict[str, Any]:
+    """The same, by their keys."""
+    return {name.strip("`"): value for name, value in settings_with_effect(settings).items()}
+
+
 def differences(earlier: RunHistory, settings: Settings, project: Path, inputs: Sequence[PinnedInput]) -> list[str]:
     now = made_of(settings, project, earlier.id, inputs)
     return [name for name in now | earlier.made_of if now.get(name) != earlier.made_of.get(name)]

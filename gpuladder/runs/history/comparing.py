@@ -31,13 +31,13 @@ def diff(context: Context, first_ref: RunRef, second_ref: RunRef) -> RunDiff:
         job=differences(_job_of(first), _job_of(second)),
         variables=differences(_variables_of(first), _variables_of(second)),
         inputs=tuple(_inputs(context, first, second)),
-        packages=package_differences(first.environment, second.environment),
+        packages=_package_differences(first.environment, second.environment),
         machine=differences(_machine_of(first), _machine_of(second)),
         metrics=differences(_metrics_of(first), _metrics_of(second)),
     )
 
 
-def package_differences(first: Environment | None, second: Environment | None) -> tuple[Difference, ...]:
+def _package_differences(first: Environment | None, second: Environment | None) -> tuple[Difference, ...]:
     if first and second:
         return differences(_packages_in(first), _packages_in(second))
     # A run's are on record once it has ended, and to list all of the other's would say that it lacked them.

@@ -9,7 +9,6 @@ from gpuladder.core.errors import CouldNotAskError, GpuladderError
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.run_files import RunCurves
 from gpuladder.core.run_record import RunState
-from gpuladder.runs.history.log_windows import attempts_of
 from gpuladder.runs.history.reading import StoredRun, read_stored
 from gpuladder.runs.logs import RunLog
 from gpuladder.runs.open_run import OpenRun, RunObservation
@@ -61,7 +60,7 @@ def follow(
         return
     # A machine that releases itself cuts the connection. The next call tells what has become of it.
     with suppress(CouldNotAskError), opened.machine(observed) as remote:
-        offsets = dict.fromkeys(range(1, attempts_of(opened) + 1), _PAST_ANY_LOG)
+        offsets = dict.fromkeys(range(1, opened.run.last_attempt + 1), _PAST_ANY_LOG)
         without_log = remote.read_log(offsets, lambda *_: None, follow_seconds=None, on_metrics=on_metrics)
         for news in RunLog(opened).follow(remote) if with_log else without_log:
             opened.learn(news)

@@ -16,6 +16,7 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.job import Job
 from gpuladder.core.options import keys_of
 from gpuladder.core.overrides import Overrides
+from gpuladder.core.policy import DAY
 from gpuladder.core.recipe import Recipe
 from gpuladder.core.records import Record
 from gpuladder.core.run_history import RunHistory
@@ -27,7 +28,7 @@ from gpuladder.local.progress import reporting
 from gpuladder.local.snapshot import MOST_BYTES, Part, git, keep_snapshot, kept_snapshot
 from gpuladder.machines.context import Context
 from gpuladder.remote.sync import size_of_files, write_bundle
-from gpuladder.runs.identity import settings_with_effect
+from gpuladder.runs.identity import keys_with_effect
 from gpuladder.runs.variables import split_variables
 from gpuladder.store import layout
 from gpuladder.store.content import ContentWriter
@@ -42,7 +43,6 @@ _MOST_LAYERS = 20
 _MOST_SNAPSHOTS = 50
 # A shorter value, such as 1 or true, is in many a line by chance.
 _LEAST_SECRET_LENGTH = 8
-_DAY = 86400
 
 
 class _Layers(Record):
@@ -60,7 +60,7 @@ def keep_recipe(
     context: Context, runs: RunStore, run: RunHistory, settings: Settings, payload: Payload, overrides: Overrides
 ) -> None:
     """`settings` has the run's code, and the values of its secrets."""
-    with_effect = {name.strip("`"): value for name, value in settings_with_effect(settings).items()}
+    with_effect = keys_with_effect(settings)
     given = {key: value for key, value in with_effect.items() if settings.was_given(key) and value is not None}
     given = {key: value for key, value in given.items() if key == "setup" or key not in keys_of(Job)}
     withheld = sorted(_that_may_hold_a_secret(context, run, settings, payload, given))
@@ -96,7 +96,7 @@ def _keep_source(context: Context, runs: RunStore, run: RunHistory, settings: Se
     parts, store = kept_snapshot(snapshot), runs.files_of(run)
     name = hashlib.sha256(f"{runs.access.url} {parts[0].folder}".encode(errors="surrogateescape")).hexdigest()[:16]
     path, known = state_path("code", f"{name}.json"), _Layers()
-    with locked(f"code-{name}", "another command that is saving this code", context.caller, _DAY):
+    with locked(f"code-{name}", "another command that is saving this code", context.caller, DAY):
         with suppress(OSError, ValueError):
             known = _Layers.model_validate_json(path.read_bytes())
         if known.refused == parts[0].commit:

@@ -21,7 +21,7 @@ def log_window(
         log = _log_of(opened, attempt, ask_results)
         start, end, text = window_of(log, offset, size, whole_lines=whole_lines)
     return LogWindow(
-        text=without_keys(text), start=start, end=end, size=log.size, attempt=attempt, attempts=attempts_of(opened)
+        text=without_keys(text), start=start, end=end, size=log.size, attempt=attempt, attempts=opened.run.last_attempt
     )
 
 
@@ -32,13 +32,8 @@ def search_log(opened: OpenRun, attempt: int | None, text: str, offset: int) -> 
     return found.model_copy(update={"matches": masked})
 
 
-def attempts_of(opened: OpenRun) -> int:
-    run = opened.run
-    return max(run.attempt, run.record.attempt if run.record else 0)
-
-
 def _chosen(opened: OpenRun, attempt: int | None) -> int:
-    last = attempts_of(opened)
+    last = opened.run.last_attempt
     if attempt is not None and not 1 <= attempt <= last:
         raise SettingsError(f"The run {opened.run.id} has no attempt {attempt}. Its last is {last}.")
     return attempt or last

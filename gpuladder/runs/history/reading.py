@@ -62,7 +62,7 @@ def read_stored(context: Context, run: RunHistory, results: RunStore | None) -> 
         for run_id, last in (run.make.earlier_runs if run.make else {}).items():
             earlier = run.replace(id=run_id)
             attempts += _metrics_in([store.files_of(earlier) for store in stores], last)
-        attempts += _metrics_in(folders, max(run.attempt, run.record.attempt if run.record else 0))
+        attempts += _metrics_in(folders, run.last_attempt)
         metrics = of_all_attempts(attempts)
         command, variables = (manifest.command, manifest.env) if manifest else ("", {})
         if run.job:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuladder.core.errors import CloudError, MachineError
 from gpuladder.core.pinned_inputs import PinnedInput
+from gpuladder.core.policy import DAY
 from gpuladder.core.recipe import Recipe
 from gpuladder.core.run_record import Environment, with_hashes
 from gpuladder.local.files import locked
@@ -24,8 +25,6 @@ from gpuladder.store.errors import NotInStoreError
 from gpuladder.store.kept_code import KeptUpload
 from gpuladder.store.opening import store_errors_as_ours
 from gpuladder.store.runs import PrunedError
-
-_DAY = 86400
 
 
 class RecordedRun:
@@ -95,7 +94,7 @@ class RecordedRun:
         if self.has_no_source:
             return []
         restored = RestoredCode(self.run.id)
-        with locked(f"restored-{self.run.id}", "another command that reads this code", self._context.caller, _DAY):
+        with locked(f"restored-{self.run.id}", "another command that reads this code", self._context.caller, DAY):
             if parts := next(filter(restored.is_whole, self._found_elsewhere(restored)), None):
                 return parts
         commit = self.run.record.commit[:12] if self.run.record else ""
@@ -107,7 +106,7 @@ class RecordedRun:
         assert self.recipe is not None
         hashes = [key.rpartition("/")[2] for key in self.recipe.code]
         name = hashlib.sha256(" ".join(hashes).encode()).hexdigest()[:20]
-        with locked(f"restored-{name}", "another command that reads this code", self._context.caller, _DAY):
+        with locked(f"restored-{name}", "another command that reads this code", self._context.caller, DAY):
             restored = RestoredCode(name)
             for number, sha256 in enumerate(hashes):
                 if not restored.has_taken(str(number)):

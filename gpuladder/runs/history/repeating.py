@@ -22,7 +22,7 @@ from gpuladder.machines.code_choice import CodeChoice, checkout_at, choose_code,
 from gpuladder.machines.context import Context
 from gpuladder.runs.finding import RunRef
 from gpuladder.runs.history.recorded import RecordedRun
-from gpuladder.runs.identity import differences, settings_with_effect
+from gpuladder.runs.identity import differences, keys_with_effect
 from gpuladder.runs.inputs.pinning import PinnedInputs, pin_inputs
 from gpuladder.runs.inputs.repinning import pin_again
 from gpuladder.runs.resolving import ResolvedJob, resolve_but_for_inputs
@@ -57,7 +57,7 @@ def job_again(
     if run.make and run.make.awaited and not recorded.manifest:
         raise MachineError(f"The inputs of the run {run.id} are on record once it has ended. Wait for that.")
     has_other_code = bool(given.get("ref") or given.get("sync"))
-    values = _with_flags(_as_it_was(context, recorded), given)
+    values = _with_flags(_as_it_was(recorded), given)
     code = None if has_other_code else _its_code(context, recorded, values)
     values["secrets"] = _with_answers(context, flags.name, values | (code.source if code else {}), ask)
     texts = {key: it if it is None or isinstance(it, str) else json.dumps(it) for key, it in values.items()}
@@ -73,7 +73,7 @@ def job_again(
     return job, resolved
 
 
-def _as_it_was(context: Context, recorded: RecordedRun) -> dict[str, Any]:
+def _as_it_was(recorded: RecordedRun) -> dict[str, Any]:
     run, recipe = recorded.run, recorded.recipe or Recipe()
     if run.job:
         job = {key: it for key, it in run.job.as_settings().items() if key in keys_of(Job) and key not in _NEVER}
@@ -200,15 +200,16 @@ def _not_pinned(context: Context, recorded: RecordedRun, job: ResolvedJob, given
 
 
 def _changed_settings(recipe: Recipe, settings: Settings) -> list[str]:
-    now = {name.strip("`"): value for name, value in settings_with_effect(settings).items()}
+    now = keys_with_effect(settings)
     earlier = {key: it for key, it in recipe.settings.items() if key != "pins"}
     return sorted({*recipe.withheld_keys, *(key for key in earlier if now.get(key) != earlier[key])})
 
 
 def _packages_not_pinned(recorded: RecordedRun, settings: Settings) -> Iterator[str]:
-    if not ((environment := recorded.environment) and settings.pins):
-        if not settings.pins:
-            yield "the packages' versions" + ("" if environment else ", which are not on record")
+    environment = recorded.environment
+    if not settings.pins:
+        yield "the packages' versions" + ("" if environment else ", which are not on record")
+    if not (environment and settings.pins):
         return
     if environment.direct_packages:
         yield f"{some(environment.direct_packages)}, which came from a folder or an address"
