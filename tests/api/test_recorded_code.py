@@ -10,6 +10,7 @@ from gpuladder.api.run import Run
 from gpuladder.api.wanted import job_from
 from gpuladder.cli.output import Output
 from gpuladder.core.errors import CloudError, MachineError, SettingsError
+from gpuladder.core.run_history import InMake
 from gpuladder.core.run_record import AttemptRecord, RunState
 from gpuladder.local.caller import caller_here
 from gpuladder.local.payload import read_payload
@@ -37,10 +38,10 @@ class Recorder:
     def context(self):
         return new_context(self.desk.project, caller_here(self.events.append))
 
-    def record(self, folder=".", *, with_recipe=True, ran=None, **wanted):
+    def record(self, folder=".", *, with_recipe=True, ran=None, make=None, **wanted):
         context, wanted = self.context(), {"results": f"file://{self.store}", **wanted}
         job = resolve(context, job_from("a", "python train.py", self.desk.code / folder, wanted))
-        run = new_history(context, "a", job.code, job.settings, job.inputs.pins)
+        run = new_history(context, "a", job.code, job.settings, job.inputs.pins).replace(make=make)
         if ran:
             run = run.replace(record=AttemptRecord(run.id, 1, RunState.SUCCEEDED, started_at=1, repeatable=True, **ran))
         results = context.stores.results(access := results_access(context.project, job.settings, run.results))
@@ -203,3 +204,11 @@ def test_code_over_the_limit_is_not_kept_which_is_said_once_and_fails_no_run(des
     for _ in range(2):
         recorder.record()
     assert (recorder.said.count("the code is not kept"), recorder.stored_bytes() < 100_000) == (1, True)
+
+
+def test_a_job_of_a_make_keeps_its_time_limit_and_is_said_to_have_no_budget(recorder):
+    run = recorder.record(make=InMake(id="m", job="a"), max_hours=2, max_cost=5)
+    now = recorder.again(run).settings
+    assert (now.job.max_hours, now.max_cost, "--max-cost" in recorder.said) == (2, None, True)
+    now = recorder.again(run, max_cost=3).settings
+    assert (now.max_cost, "--max-cost" in recorder.said) == (3, False)

@@ -40,8 +40,8 @@ _AS_IT_HAD = (
 _IF_ITS_OWN = ("maxPrice", "maxCost", "order", "ttlDays", "volume")
 # A machine that outlives its run is asked for anew each time.
 _NEVER = ("run", "inputs", "ref", "sync", "runTag", "job", "keep", "linger", "notify")
-# A make gives each run what is left of these.
-_OF_ITS_MAKE = ("maxCost", "maxHours", "recoveries")
+# A make gives each run what is left of these. So it does with `maxHours`, where less is safer than no limit.
+_OF_ITS_MAKE = ("maxCost", "recoveries")
 # By a flag's key, those that would overrule it.
 _GIVE_WAY = {"intent": ("gpu", "gpuType", "gpuCount"), "gpu": ("gpuType", "gpuCount"), "gpuType": ("gpu",)}
 
@@ -190,6 +190,10 @@ def _not_pinned(context: Context, recorded: RecordedRun, job: ResolvedJob, given
     if hidden := [it for it in ("the .env", "the secrets") if it in other and not (lacking and it == "the .env")]:
         yield f"the values of {' and '.join(hidden)}, which are not those that it had"
     yield from _packages_not_pinned(recorded, settings)
+    if run.make and not settings.max_cost:
+        yield "any budget that its make had; --max-cost gives it one"
+    if run.make and run.make.earlier_runs and settings.job.max_hours and "maxHours" not in given:
+        yield "`maxHours`, of which it has only what its make's earlier attempts had left"
     if mounts := run.make and run.make.mounts:
         yield f"{', '.join(mounts)}, which it had as a mount; nothing is written back"
     if run.claim and run.claim.rung.gpu_count and not given.keys() & _GIVE_WAY.keys():
