@@ -6,7 +6,6 @@ from components.machine import MachineArgs, MachineComponent
 from gpuladder.core.records import Claim
 from gpuladder.lanes.gcp.instances import network_path, network_tag
 from gpuladder.lanes.gcp.networks import Network, network_of, outside
-from gpuladder.lanes.gcp.settings import GcpSettings
 from providers.gce.vm import Vm, VmProvider
 from providers.resource import Props
 
@@ -24,7 +23,7 @@ class GcpInstance(MachineComponent):
         claim = self.given_claim
         network = claim.apply(_network)
         ssh = [{"protocol": "tcp", "ports": [claim.apply(lambda known: str(known.ssh_port))]}]
-        sources = GcpSettings.of(args.settings).ssh_source_ranges
+        sources = args.settings.ssh_source_ranges
         rules: dict[str, Props] = {"ssh": {"allows": ssh, "source_ranges": list(sources)}}
         if strangers := outside(sources):
             # The default network lets the whole world reach SSH, by a rule of its own. A denial at 0 beats any.

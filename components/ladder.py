@@ -16,6 +16,7 @@ from gpuladder.engine.plan import UpPlan
 from gpuladder.engine.preview import preview_ladder
 from gpuladder.engine.program import component_inputs, fails_without_traceback, program_caller
 from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.trust import left_out_note, payload_for, require_trust
 from gpuladder.machines.noting import note_machine
 from gpuladder.remote.agent_files import install_agent_early
 from gpuladder.remote.host import Host
@@ -77,6 +78,10 @@ def run_and_bootstrap(
     def bootstrap(machine: MachineComponent, claim: Claim, presence: Presence) -> Outputs:
         if presence.address is None or not settings.bootstrap:
             return outputs_of(machine, claim, presence, None) | {"runId": run and run.history.id}
+        if not inputs.payload.as_saved:
+            require_trust(claim, settings)
+        if note := left_out_note(claim, settings, inputs.payload.env):
+            program_caller().reporter.warn(note)
         kept = None
         if run and run.code_folder and not run.history.finished:
             kept = KeptUpload(folder=str(run.code_folder), store=inputs.store, prefix=run.history.store_prefix)
@@ -85,7 +90,7 @@ def run_and_bootstrap(
             presence=presence,
             private_key=machine.private_key,
             settings=settings,
-            payload=inputs.payload,
+            payload=payload_for(claim, settings, inputs.payload),
             kept_upload=kept,
         )
         after = pulumi.ResourceOptions(parent=parent, depends_on=[machine.machine], providers=[commands])

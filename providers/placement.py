@@ -11,7 +11,7 @@ from gpuladder.core.tables import price_and_most
 from gpuladder.core.walk import Walk
 from gpuladder.engine.provider_process import require_unchanged_state
 from gpuladder.lanes.ladder import Request
-from gpuladder.lanes.offers import todays_ladder
+from gpuladder.lanes.offers import ladder_for
 from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
 from providers.gate import before_delete
@@ -37,7 +37,7 @@ def place(props: Props) -> Claim:
         from gpuladder.lanes.checks import image_of
 
         request = request.model_copy(update={"image": image_of(request)})
-    ladder = todays_ladder(request.settings, request.sites, LANES, down=lease.down)
+    ladder = ladder_for(request, LANES, down=lease.down)
     request = ladder.put_into(request)
     for warning in ladder.warnings:
         CALLER.reporter.warn(warning)

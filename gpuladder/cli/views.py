@@ -154,7 +154,7 @@ def _listing(listing: Listing) -> Iterator[Part]:
     if volumes := listing.volumes:
         cost = dollars(sum(volume.cost_per_month for volume in volumes))
         yield f"Network volumes: {len(volumes)}, costing {cost} a month. `gpuladder volume list` names them."
-    if burn := listing.burn:
+    for burn in listing.burns:
         if burn.counted:
             yield f"{burn.lane_title} burn: {dollars(burn.counted)} an hour of a {dollars(burn.cap)} cap ({burn.scope})"
         if burn.foreign_pods:

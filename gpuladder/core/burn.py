@@ -1,4 +1,4 @@
-"""The cap on what running pods may cost an hour."""
+"""The cap on what running machines may cost an hour."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,20 +22,22 @@ def cap_of(settings: Policy) -> Cap:
 
 @dataclass(frozen=True)
 class Burn:
-    """The running pods of a shared account: those that gpuladder manages, and other people's."""
+    """The running machines of a shared account: those that gpuladder manages, and other people's."""
 
     cap: Cap
     managed: tuple[Machine, ...]
     foreign: tuple[Machine, ...]
+    # What the cloud's users call a machine.
+    noun: str
 
     @classmethod
-    def of(cls, pods: Iterable[Machine], cap: Cap) -> "Burn":
+    def of(cls, machines: Iterable[Machine], cap: Cap, noun: str = "pod") -> "Burn":
         managed: list[Machine] = []
         foreign: list[Machine] = []
-        for pod in pods:
-            if pod.active:
-                (managed if pod.marker or looks_managed(pod.name) else foreign).append(pod)
-        return cls(cap, tuple(managed), tuple(foreign))
+        for machine in machines:
+            if machine.active:
+                (managed if machine.marker or looks_managed(machine.name) else foreign).append(machine)
+        return cls(cap, tuple(managed), tuple(foreign), noun)
 
     @property
     def counted(self) -> tuple[Machine, ...]:
@@ -46,8 +48,8 @@ class Burn:
         if self.cap.scope == "all" or cost(self.foreign) <= self.cap.dollars:
             return None
         return (
-            f"{len(self.foreign)} pods of other people burn ${cost(self.foreign):,.2f} an hour on this account; "
-            "they do not count towards burnCap (burnScope: managed)"
+            f"{len(self.foreign)} {self.noun}s of other people burn ${cost(self.foreign):,.2f} an hour on this "
+            "account; they do not count towards burnCap (burnScope: managed)"
         )
 
     def summary(self, price: float) -> str:
@@ -57,16 +59,18 @@ class Burn:
         )
 
     def admit(self, price: float) -> None:
-        """Raises if one more pod at this price would exceed the cap.
+        """Raises if one more machine at this price would exceed the cap.
 
-        Our own pods expire, so waiting may clear a cap that they fill. It cannot clear one that other people's fill."""
+        Ours expire, so waiting may clear a cap that they fill. It cannot clear one that other people's fill."""
         if round(cost(self.counted) + price, 2) <= self.cap.dollars:
             return
-        by_cost = sorted(self.counted, key=lambda pod: -(pod.cost_per_hour or 0))
-        pods = [f"{pod.name} ${pod.cost_per_hour or 0:,.2f}" for pod in by_cost[:_LISTED]]
+        by_cost = sorted(self.counted, key=lambda machine: -(machine.cost_per_hour or 0))
+        machines = [f"{machine.name} ${machine.cost_per_hour or 0:,.2f}" for machine in by_cost[:_LISTED]]
         if len(by_cost) > _LISTED:
-            pods.append(f"{len(by_cost) - _LISTED} more")
-        detail = f"{self.summary(price)}. Pods that count: {', '.join(pods) or 'none'}"
+            machines.append(f"{len(by_cost) - _LISTED} more")
+        detail = (
+            f"{self.summary(price)}. {self.noun[0].upper()}{self.noun[1:]}s that count: {', '.join(machines) or 'none'}"
+        )
         counted_foreign = cost(self.foreign) if self.cap.scope == "all" else 0
         if round(counted_foreign + price, 2) > self.cap.dollars:
             fix = "Raise `burnCap`" + (" or set `burnScope: managed`" if counted_foreign else "")
@@ -74,10 +78,14 @@ class Burn:
         raise TryElsewhereError("burn-cap", detail)
 
 
-def cost(pods: Iterable[Machine]) -> float:
-    return round(sum(pod.cost_per_hour or 0 for pod in pods), 2)
+def cost(machines: Iterable[Machine]) -> float:
+    return round(sum(machine.cost_per_hour or 0 for machine in machines), 2)
 
 
-def ahead_of(pod: Machine, pods: Iterable[Machine]) -> list[Machine]:
-    """The pods that started before this one. When two runs rent at once and exceed the cap, the later gives way."""
-    return [other for other in pods if other.id != pod.id and (other.started, other.id) < (pod.started, pod.id)]
+def ahead_of(machine: Machine, machines: Iterable[Machine]) -> list[Machine]:
+    """The machines that started before this one. When two runs rent at once and exceed the cap, the later gives way."""
+    return [
+        other
+        for other in machines
+        if other.id != machine.id and (other.started, other.id) < (machine.started, machine.id)
+    ]

@@ -11,6 +11,8 @@ from gpuladder.core.names import DEFAULT_PREFIX
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import LeaseRecord, Marker, PinnedImage, Record, RegistryLogin, Rung, Site, WatchdogStart
 from gpuladder.core.run_history import LostMachine
+from gpuladder.core.traffic import ExpectedTraffic
+from gpuladder.core.trust import Needs
 
 
 class Source(Record):
@@ -69,6 +71,9 @@ class WalkRequest(Record):
     lost: tuple[LostMachine, ...] = ()
     # For a replacement machine, when the run's first machine was claimed. Expiry counts from then.
     life_start: int | None = None
+    traffic: ExpectedTraffic | None = None
+    # Beyond those that the settings show.
+    secrets_needed: Needs = {}
     # The machine is wanted for the run alone.
     only_for_run: bool = False
 
@@ -121,7 +126,7 @@ class Order:
     def marker(self, rung: Rung, now: float) -> Marker:
         expires, cutoff = expiry_of(self.request.life_start or int(now), self.settings), None
         if self.settings.max_cost and rung.full_price:
-            paid = paid_time(self.settings.max_cost, rung.full_price, self.settings)
+            paid = paid_time(self.settings.max_cost - (rung.input_cost or 0), rung.full_price, self.settings)
             if now + paid.work < expires:
                 expires, cutoff = int(now + paid.work), int(now + paid.cutoff)
         return Marker(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from ipaddress import ip_network
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -11,9 +12,11 @@ from gpuladder.core.gpus import NO_GPU, Gpus, card_named
 from gpuladder.core.images import parse_image
 from gpuladder.core.intents import INTENTS, TRANSLATIONS, Intent, general_gpus, untranslated_gpus
 from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN
-from gpuladder.core.options import AsText, Command, Composed, GpuCount, Line, Lower, Structured, Word
+from gpuladder.core.options import AsText, Command, Composed, GpuCount, Line, Listed, Lower, Structured, Word
 
 DAY = 86400
+# Work of up to this much is cheap to lose, so it may go to a spot machine unasked.
+_SHORT_GPU_HOURS = 2
 
 IntentName = Annotated[Word, Lower]
 BurnScope = Literal["managed", "all"]
@@ -64,7 +67,7 @@ class Policy(Composed):
     burn_cap: float = Field(
         120, ge=0, description="dollars an hour on a shared account; see [the burn cap](ladder.md#the-burn-cap)"
     )
-    burn_scope: Annotated[BurnScope, Lower] = Field("managed", description="whose pods count, `managed` or `all`")
+    burn_scope: Annotated[BurnScope, Lower] = Field("managed", description="whose machines count, `managed` or `all`")
 
     ttl_days: float = Field(3, gt=0, le=365, description="the machine's life, counted from the claim")
     max_ttl_days: float | None = Field(
@@ -79,6 +82,9 @@ class Policy(Composed):
     idle_minutes: float | None = Field(None, gt=0, description="stop after this long with no GPU use and no SSH")
     watchdog_seconds: int = Field(10, ge=1, le=60, description="how often the watchdog looks")
     stopped: bool | None = Field(None, description="force the power state")
+    ssh_source_ranges: Annotated[tuple[str, ...], Listed] = Field(
+        ("0.0.0.0/0",), min_length=1, description="who may reach a VM's SSH port"
+    )
     owner: Line = Field("", description="unset, your login name")
     name_prefix: Annotated[str, Lower] = Field(DEFAULT_PREFIX, description="a machine's name is this and its stack's")
     workspace: Line | None = Field(
@@ -123,6 +129,10 @@ class Policy(Composed):
         """Whether offers that differ only in price, as in two regions, must be rungs of their own."""
         return self.gpu is not None or self.max_price is not None or self.order == "cheapest"
 
+    def allows_spot(self, gpu_count: int) -> bool:
+        is_short = self.hours is not None and self.hours * max(gpu_count, 1) <= _SHORT_GPU_HOURS
+        return is_short if self.spot is None else self.spot
+
     def with_overrides(self, *choices: Gpus | None) -> tuple[Gpus, ...]:
         """The GPUs that a lane would take for the intent, best first, as `gpuType` and `gpuCount` change them.
 
@@ -148,6 +158,11 @@ class Policy(Composed):
     @classmethod
     def _without_dollar_sign(cls, price: object) -> object:
         return price.strip().removeprefix("$") if isinstance(price, str) else price
+
+    @field_validator("ssh_source_ranges")
+    @classmethod
+    def _ranges(cls, ranges: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(str(ip_network(text, strict=False)) for text in ranges)
 
     @field_validator("name_prefix")
     @classmethod

@@ -76,4 +76,4 @@ def _distance_from_requirements(judged: _OfferWithMisses) -> tuple[float, ...]:
 
 
 def _price(rung: Rung) -> float:
-    return math.inf if rung.full_price is None else rung.full_price
+    return math.inf if rung.ranking_price is None else rung.ranking_price

@@ -70,6 +70,14 @@ class Rung(Record):
     # fixed their interval, the price of each GiB of checkpoint.
     traffic_price: float = 0
     traffic_price_per_gib: float = 0
+    # Dollars for each GiB that its machine receives and sends, where each offer has prices of its own.
+    price_per_gib_in: float | None = None
+    price_per_gib_out: float | None = None
+    bandwidth_mbps: float | None = None
+    # Dollars, once, to fetch the job's inputs, whoever bills them.
+    input_cost: float | None = None
+    # Dollars an hour with all of the job's expected traffic, where that costs anything.
+    whole_price: float | None = None
     # When the lane's catalog gave those prices.
     priced_at: int | None = None
     # A hint that reserves nothing. None where the lane does not tell.
@@ -89,6 +97,10 @@ class Rung(Record):
     @property
     def full_price(self) -> float | None:
         return None if self.price is None else round(self.price + self.disk_price + self.traffic_price, 4)
+
+    @property
+    def ranking_price(self) -> float | None:
+        return self.whole_price or self.full_price
 
 
 class Offers(Record):
@@ -179,9 +191,12 @@ class Machine(Record):
     # When the cloud itself will end it, and how long a fresh start may run.
     ceiling: int | None = None
     run_limit: int | None = None
+    # When its host takes it back, stopped or not. It cannot start after that, and its disk may be deleted.
+    host_ends: int | None = None
     # True where the cloud confirms that it has not run yet, so that there can be no work on it.
     never_ran: bool = False
-    # Why it has not started yet, and when it is expected to, where its site tells.
+    # Why it has not started yet, and when it is expected to, where its site tells. On one that is stopped, it means
+    # that the cloud will start it unasked.
     waiting: str | None = None
     # Whatever else its lane needs to know of it.
     options: dict[str, str] | None = None

@@ -163,6 +163,8 @@ class CostReport(Record):
 
 class Listing(Record):
     machines: tuple[ListedMachine, ...]
+    # Of each account that has a burn cap, in the order of the lanes, and of the last of those.
+    burns: tuple[AccountBurn, ...] = ()
     burn: AccountBurn | None
     # Why any stack or site could not be asked.
     errors: Mapping[str, str]
@@ -253,6 +255,8 @@ class Offer(Record):
     price_per_hour: float | None
     disk_price_per_hour: float | None
     cost_until_expiry: float | None
+    # With all the traffic that is expected. The offers are ordered by this.
+    whole_price_per_hour: float | None = None
     priced_at: datetime | None
     stock: Stock | None
     detail: str

@@ -58,12 +58,16 @@ def price_miss(price: float | None, settings: Policy, extras: str = "its disk") 
 
 
 def _budget_miss(rung: Rung, settings: Policy) -> Miss | None:
-    if settings.max_cost is None or rung.full_price == 0:
+    if settings.max_cost is None:
+        return None
+    if (left := settings.max_cost - (rung.input_cost or 0)) <= 0:
+        return Miss("maxCost", f"fetching the inputs would cost {dollars(rung.input_cost)}, which is all of maxCost")
+    if rung.full_price == 0:
         return None
     if rung.full_price is None or rung.traffic_price_per_gib:
         what = "price" if rung.full_price is None else "traffic, with `checkpointMinutes` set,"
         return Miss("maxCost", f"its {what} is unknown, so it cannot be held to maxCost")
-    if (seconds := seconds_bought(settings.max_cost, rung.full_price)) < LEAST_SECONDS:
+    if (seconds := seconds_bought(left, rung.full_price)) < LEAST_SECONDS:
         return Miss("maxCost", f"maxCost pays for only {seconds:.0f} s of it", _relative_gap(seconds, LEAST_SECONDS))
     return None
 

@@ -2,8 +2,8 @@
 
 import getpass
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,14 @@ from gpuladder.config.settings_file import refuse_misread_values, stack_config
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import machine_name, parse_stack
+from gpuladder.core.pinned_inputs import InputSource, PinnedInput
 from gpuladder.lanes.ladder import Request, request_for
-from gpuladder.lanes.offers import todays_ladder
+from gpuladder.lanes.offers import ladder_for
 from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.quote import LadderQuote, quote_ladder
 from gpuladder.lanes.settings import Settings, parse_settings
+from gpuladder.lanes.traffic import expected_traffic
+from gpuladder.lanes.trust import needs_of_inputs
 from gpuladder.local.payload import Payload, check_agent, folder_of, read_payload, source_of
 from gpuladder.store.access import StoreAccess
 
@@ -30,6 +33,15 @@ class Inputs:
     has_settings: bool
     # Set where a run is to save to `results`.
     store: StoreAccess | None = None
+
+    def fetching(self, pins: Sequence[PinnedInput], sources: Mapping[str, InputSource]) -> "Inputs":
+        """For a run with these inputs, which decide what each offer costs and which hosts may have it."""
+        request, options = self.request, self.store.options if self.store else {}
+        changes = {
+            "traffic": expected_traffic(pins, sources, self.store),
+            "secrets_needed": needs_of_inputs(sources, request.settings, options.values()),
+        }
+        return replace(self, request=request.model_copy(update=changes))
 
 
 def inputs_for(
@@ -76,7 +88,7 @@ def quote_before_renting(inputs: Inputs, lanes: Lanes, more_checks: Iterable[Che
         raise SettingsError(inputs.request.settings_error)
     if inputs.store:
         more_checks = [*more_checks, Check("results", partial(check_store, inputs.store))]
-    ladder = todays_ladder(settings, inputs.request.sites, lanes)
+    ladder = ladder_for(inputs.request, lanes)
     request = ladder.put_into(inputs.request)
     warnings = check_before_renting(request, request.sites, lanes, more_checks)
     quote = quote_ladder(request, lanes, ladder)

@@ -11,10 +11,13 @@ from gpuladder.core.order import Source, WalkRequest
 from gpuladder.core.ranking import rank
 from gpuladder.core.records import Claim, Rung, Site
 from gpuladder.core.results_url import service_account_of
+from gpuladder.core.traffic import ExpectedTraffic
+from gpuladder.core.trust import Entrusted
 from gpuladder.lanes.registry import all_specs, spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.lanes.spec import LaneSpec
 from gpuladder.lanes.traffic import with_traffic
+from gpuladder.lanes.trust import why_not_there
 
 
 class Request(WalkRequest):
@@ -71,7 +74,13 @@ def plan(settings: Settings, sites: tuple[Site, ...]) -> tuple[Rung, ...]:
     return rank(all_offers(settings, sites, {}), settings).rungs
 
 
-def all_offers(settings: Settings, sites: tuple[Site, ...], live: Mapping[str, Sequence[Rung]]) -> list[Rung]:
+def all_offers(
+    settings: Settings,
+    sites: tuple[Site, ...],
+    live: Mapping[str, Sequence[Rung]],
+    traffic: ExpectedTraffic | None = None,
+    needs: Mapping[Entrusted, str] = {},
+) -> list[Rung]:
     """Lane by lane. `live` has, by site, those that a catalog has given."""
     offers: list[Rung] = []
     for spec in _specs_in_order(settings):
@@ -85,13 +94,15 @@ def all_offers(settings: Settings, sites: tuple[Site, ...], live: Mapping[str, S
             )
         elif settings.job.run and service_account_of(settings.job.results) and not spec.has_service_account:
             offers.append(spec.skipped("its machines cannot act as the `serviceAccount` of `results`"))
+        elif distrust := why_not_there(spec.name, settings, needs):
+            offers.append(spec.skipped(distrust))
         else:
             own = [site.key for site in sites if site.lane == spec.name]
             asked = [rung for key in own for rung in live.get(key, ())]
             unasked = [key for key in own if key not in live]
             built_in = spec.rungs(settings) if unasked else ()
             offers += [*asked, *(rung for rung in built_in if not asked or rung.site in unasked)]
-    return [with_traffic(offer, settings) for offer in offers]
+    return [with_traffic(offer, settings, traffic) for offer in offers]
 
 
 def wanted_gpus(settings: Settings, lane: str) -> tuple[Gpus, ...]:

@@ -7,7 +7,7 @@ from gpuladder.core.events import Warned
 from gpuladder.core.records import Rung
 from gpuladder.core.tables import OFFERS_HEADER, offer_row, table
 from gpuladder.lanes.ladder import Request
-from gpuladder.lanes.offers import TodaysLadder, todays_ladder
+from gpuladder.lanes.offers import TodaysLadder, ladder_for
 from gpuladder.lanes.opened import Lanes
 from gpuladder.lanes.registry import spec_of
 from gpuladder.local.ledger import ledger_for
@@ -30,7 +30,7 @@ class LadderQuote:
 
 def quote_ladder(request: Request, lanes: Lanes, ladder: TodaysLadder | None = None) -> LadderQuote:
     settings, sites = request.settings, {site.key: site for site in request.sites}
-    ladder = ladder or todays_ladder(settings, request.sites, lanes)
+    ladder = ladder or ladder_for(request, lanes)
     quote = LadderQuote([], [*ladder.notes], [*ladder.warnings], settings.ttl_days * 24, ladder.why_empty)
     # A site can have dozens of rungs with much the same note, so only its first note is shown.
     noted_sites: set[str] = set()

@@ -17,6 +17,7 @@ from gpuladder.core.order import AttemptCap, LanePlan
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, Rung, Site, WatchdogStart
 from gpuladder.core.sky_cloud import SkyCloud
+from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.lane_settings import LaneSettings
 from gpuladder.remote.watchdog import watchdog
 
@@ -40,6 +41,11 @@ class LaneSpec(ABC):
     intent_part: type[IntentPart] | None = None
     # The keys of the settings, its own or common ones, that only a new machine could change.
     fixed_settings: tuple[str, ...] = ()
+    # Its keys that only choose or pay for a machine, or grant access. No result depends on them, and `rerun` does
+    # not bring them back.
+    keys_without_effect: tuple[str, ...] = ()
+    # Where strangers own its hosts and can read them: the key of its setting of the type `Trust`.
+    trust_setting: str | None = None
     # For each key, the environment variables that give it a value where the settings do not.
     default_variables: Mapping[str, tuple[str, ...]] = {}
     # Keys that may not be in Pulumi config, each with the environment variable to use instead.
@@ -108,9 +114,19 @@ class LaneSpec(ABC):
     def plan(self, settings: Policy) -> LanePlan:
         return LanePlan(fixed_settings={key: str(settings.value_of(key)) for key in self.fixed_settings})
 
-    def traffic_price(self, results: str, endpoint: str) -> float:
-        """Dollars for each GiB that a machine sends to that store."""
-        return 0
+    def traffic_price(self, rung: Rung, bucket: Bucket) -> float:
+        """Dollars for each GiB that the rung's machine sends there."""
+        return 0 if bucket.provider == "folder" else rung.price_per_gib_out or 0
+
+    def fetch_price(self, rung: Rung, bucket: Bucket) -> float:
+        """Dollars for each GiB that it reads from there, whoever bills them."""
+        if bucket.provider == "folder" or self.is_beside(rung, bucket):
+            return 0
+        return bucket.price_per_gib_read + (rung.price_per_gib_in or 0)
+
+    def is_beside(self, rung: Rung, bucket: Bucket) -> bool:
+        """Whether the bucket's provider charges nothing for what the rung's machine reads."""
+        return False
 
     def attempt_cap(self, settings: Policy) -> AttemptCap | None:
         """For a lane whose rungs are `metered`."""

@@ -12,6 +12,7 @@ from gpuladder.core.records import Address
 from gpuladder.core.reports import Synced
 from gpuladder.core.tables import expiry_notice
 from gpuladder.engine.state import StackState
+from gpuladder.lanes.trust import payload_for
 from gpuladder.local import ssh_config
 from gpuladder.local.payload import read_payload
 from gpuladder.local.shortcuts import NEAR_EXPIRY_SECONDS, Shortcut, find_shortcut, leave_shortcut
@@ -81,7 +82,7 @@ def _home_scripts(context: Context, state: StackState) -> list[str]:
     project = context.project
     try:
         settings = context.settings_of(state)
-        payload = read_payload(settings, project.folder)
+        payload = payload_for(state.claimed(), settings, read_payload(settings, project.folder))
     except GpuladderError as error:
         context.reporter.warn(f"this session has no .env: {error}")
         return []

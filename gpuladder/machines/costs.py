@@ -9,6 +9,7 @@ from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import as_label
 from gpuladder.core.reports import CostKey, CostReport, CostRow
+from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.registry import spec_of
 from gpuladder.machines.context import Context
 from gpuladder.machines.inventory import Entry, Inventory, take_inventory
@@ -130,6 +131,6 @@ def _from_its_runs(context: Context, entry: Entry, change: str) -> list[CostReco
     state = entry.state
     if not (state and (run := state.run) and run.claim and run.claim.machine.id == entry.machine.id):
         return []
-    if change == "traffic" and not (run.results and spec_of(entry.site.lane).traffic_price(run.results, "")):
+    if change == "traffic" and not (run.results and spec_of(entry.site.lane).traffic_price(run.claim.rung, Bucket())):
         return []
     return [record for record in context.runs.cost_records(context, state) if record.change == change]

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.job_settings import JobSettings
 from gpuladder.core.options import keys_of
+from gpuladder.core.pinned_inputs import InputSource
 from gpuladder.core.policy import DAY
 from gpuladder.core.requirements import hardware_misses, price_miss
 from gpuladder.lanes.ladder import check_machine_fits, wanted_gpus
 from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.trust import needs_of_inputs, why_not_there
 from gpuladder.local.known_machines import KnownMachine
 
 # Held against the machine below, or brought by each run, or of use only in renting. Every other setting must be equal.
@@ -45,14 +48,16 @@ def disk_sizes(settings: Settings) -> dict[str, float]:
     return {key: settings.value_of(key) for key in keys_of(Settings) if key.endswith("Gb") and key not in _MAY_DIFFER}
 
 
-def kept_machine_fits(machine: KnownMachine, settings: Settings, now: float) -> bool:
+def kept_machine_fits(
+    machine: KnownMachine, settings: Settings, now: float, sources: Mapping[str, InputSource] = {}
+) -> bool:
     """Whether `pulumi up` with these settings would change nothing about it."""
     try:
         check_machine_fits(machine.claim, settings, now, machine.expires)
     except SettingsError:
         return False
     is_unchanged = setting_digests(settings) == machine.setting_digests
-    return is_unchanged and _store_works(machine, settings)
+    return is_unchanged and _store_works(machine, settings) and not _distrust(machine, settings, sources)
 
 
 def gpus_to_take(machine: KnownMachine, settings: Settings) -> int | None:
@@ -66,13 +71,17 @@ def gpus_to_take(machine: KnownMachine, settings: Settings) -> int | None:
     return None
 
 
-def why_it_does_not_fit(machine: KnownMachine, settings: Settings, now: float) -> str:
+def why_it_does_not_fit(
+    machine: KnownMachine, settings: Settings, now: float, sources: Mapping[str, InputSource] = {}
+) -> str:
     """Of a machine that lingers. It is empty if the machine fits."""
     claim, digests = machine.claim, setting_digests(settings)
     # With no limit of its own, a run is owed half the life that a new machine would have.
     seconds = settings.job.max_hours * 3600 if settings.job.max_hours else settings.ttl_days * DAY / 2
     if settings.lanes and claim.site.lane not in settings.lanes:
         return f"`lanes` leaves out {claim.site.lane}"
+    if distrust := _distrust(machine, settings, sources):
+        return distrust
     if gpus_to_take(machine, settings) is None:
         return "its GPUs, CPUs or memory are not what the job asks for"
     if not (
@@ -89,6 +98,10 @@ def why_it_does_not_fit(machine: KnownMachine, settings: Settings, now: float) -
         return "it expires too soon"
     is_its_store = settings.job.results == machine.results and _store_works(machine, settings)
     return "" if is_its_store else "it was rented with other `results`, or those have no conditional writes"
+
+
+def _distrust(machine: KnownMachine, settings: Settings, sources: Mapping[str, InputSource]) -> str:
+    return why_not_there(machine.claim.site.lane, settings, needs_of_inputs(sources, settings))
 
 
 def _store_works(machine: KnownMachine, settings: Settings) -> bool:

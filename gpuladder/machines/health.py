@@ -3,6 +3,7 @@
 from gpuladder.core.names import StackName
 from gpuladder.core.reports import MachineChecks
 from gpuladder.engine.state import StackState
+from gpuladder.lanes.trust import payload_for
 from gpuladder.local.payload import read_payload
 from gpuladder.machines.context import Context
 from gpuladder.machines.logins import log_in, read_remote_env, run_step
@@ -33,6 +34,6 @@ def _check(context: Context, state: StackState) -> tuple[bool, str]:
     if env:
         return True, "SSH, GPUs, disk, .env and watchdog"
     # A machine that was given no .env has an empty one.
-    if env is None or read_payload(settings, context.project.folder).env:
+    if env is None or payload_for(claim, settings, read_payload(settings, context.project.folder)).env:
         return False, f"its checkout has no .env. Run `gpuladder bootstrap {state.name.short}`."
     return True, "SSH, GPUs, disk and watchdog; it was given no .env"

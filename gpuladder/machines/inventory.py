@@ -3,19 +3,17 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 
-from gpuladder.core.errors import CredentialsError, GpuladderError, SettingsError
+from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Machine, Site
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.state import StackState
-from gpuladder.lanes.ladder import sites_of
 from gpuladder.lanes.opened import SITES_AT_ONCE, Lanes
-from gpuladder.lanes.registry import spec_of
+from gpuladder.lanes.registry import all_specs, spec_of
 from gpuladder.lanes.settings import Settings
 
 
@@ -36,8 +34,8 @@ class Inventory:
     # Those that were asked, by key.
     sites: dict[str, Site] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
-    # A site with a burn cap, and everybody's machines there.
-    shared_account: tuple[Site, list[Machine]] | None = None
+    # Each site with a burn cap, and everybody's machines there, in the order of the lanes.
+    shared_accounts: list[tuple[Site, list[Machine]]] = field(default_factory=list)
     # The stacks and sites that could not be asked, with the reason.
     failures: dict[str, GpuladderError] = field(default_factory=dict)
     # From this computer's clock to each site's, by the site's key.
@@ -80,8 +78,8 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
     sites = {site.key: site for site in more_sites}
     sites |= {state.claim.site.key: state.claim.site for state in states if state.claim}
     sites |= {site.key: site for state in states if state.lease for site in state.lease.sites}
-    with suppress(CredentialsError):
-        sites = {site.key: site for site in sites_of(settings.replace(lanes=None), os.environ)} | sites
+    # Whatever `lanes` leaves out may still hold a machine, and to be listed there is what turns some lanes on.
+    sites = {site.key: site for spec in all_specs().values() for site in spec.sites(settings, os.environ)} | sites
 
     found.sites = sites
 
@@ -105,7 +103,8 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
     found.entries = [Entry(site, machine, by_token.get(machine.token or "")) for site, machine in marked]
     _ask_about_unlisted_machines(found, lanes)
     answered = (pair for pair in listed if pair[0].key not in failures)
-    found.shared_account = next((pair for pair in answered if spec_of(pair[0].lane).has_burn_cap), None)
+    shared = (pair for pair in answered if spec_of(pair[0].lane).has_burn_cap)
+    found.shared_accounts = sorted(shared, key=lambda pair: list(all_specs()).index(pair[0].lane))
     return found
 
 

@@ -7,6 +7,7 @@ from gpuladder.core.reports import MachineChecks
 from gpuladder.core.tables import counted
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.opened import Lanes
+from gpuladder.lanes.trust import payload_for
 from gpuladder.local.payload import read_payload
 from gpuladder.machines.context import Context
 from gpuladder.machines.logins import log_in, read_remote_env
@@ -17,7 +18,7 @@ from gpuladder.remote.host import Host
 def keys(context: Context, name: StackName | None, push: bool) -> MachineChecks:
     def probe(worker: Context, state: StackState) -> tuple[bool, str]:
         settings = worker.settings_of(state)
-        ours = read_payload(settings, worker.project.folder).env
+        ours = payload_for(state.claimed(), settings, read_payload(settings, worker.project.folder)).env
         if ours is None:
             raise SettingsError(f"There is no {settings.env_file} in {worker.project.folder}.")
         if push:

@@ -9,6 +9,7 @@ from gpuladder.core.costs import Cost, key_of
 from gpuladder.core.errors import GpuladderError, combined_error
 from gpuladder.core.expiry import current_expiry, utc
 from gpuladder.core.names import as_label
+from gpuladder.core.records import Machine, Site
 from gpuladder.core.reports import AccountBurn, ListedMachine, ListedVolume, Listing
 from gpuladder.lanes.registry import spec_of
 from gpuladder.machines.context import Context
@@ -35,7 +36,9 @@ def list_machines(context: Context, mine: bool = False, with_gpu_use: bool = Fal
     with ThreadPoolExecutor(16 if with_gpu_use else 1) as pool:
         rows = list(pool.map(row, found.entries))
     rows.sort(key=lambda row: (row.orphan, row.name))
-    listing = Listing(machines=tuple(rows), burn=_burn(found), errors=found.errors, volumes=_volumes(context, found))
+    burns = tuple(_burn(site, machines, found) for site, machines in found.shared_accounts)
+    volumes, last = _volumes(context, found), burns[-1] if burns else None
+    listing = Listing(machines=tuple(rows), burn=last, burns=burns, errors=found.errors, volumes=volumes)
     message = "\n".join(["This list may be incomplete, since we could not ask:", *found.reasons])
     if failure := combined_error(message, found.failures.values()):
         raise failure.with_result(listing)
@@ -93,7 +96,7 @@ def _costs_so_far(context: Context, found: Inventory) -> dict[str, Cost]:
 
 def _volumes(context: Context, found: Inventory) -> tuple[ListedVolume, ...]:
     """They take a call of their own, which is spared where there is no sign of any."""
-    site, machines = found.shared_account or (None, [])
+    site, machines = next((it for it in found.shared_accounts if spec_of(it[0].lane).has_volumes), (None, []))
     is_likely = found.settings.volume or any(machine.volume for machine in machines) or has_seen_volumes()
     with suppress(GpuladderError):
         if site and is_likely and (volumes := context.lanes(site).volumes()):
@@ -107,10 +110,7 @@ def _released(context: Context, entry: Entry) -> bool:
     return bool(run and run.finished and not run.keep)
 
 
-def _burn(found: Inventory) -> AccountBurn | None:
-    if found.shared_account is None:
-        return None
-    site, machines = found.shared_account
+def _burn(site: Site, machines: list[Machine], found: Inventory) -> AccountBurn:
     spec, burn = spec_of(site.lane), Burn.of(machines, cap_of(found.settings))
     return AccountBurn(
         lane_title=spec.title,

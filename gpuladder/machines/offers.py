@@ -42,6 +42,7 @@ def _offer(rung: Rung, hours: float) -> Offer:
         price_per_hour=price,
         disk_price_per_hour=None if price is None else rung.disk_price,
         cost_until_expiry=None if price is None else round(price * hours, 2),
+        whole_price_per_hour=rung.ranking_price,
         priced_at=utc(rung.priced_at) if rung.priced_at else None,
         stock=rung.stock,
         detail=rung.detail,

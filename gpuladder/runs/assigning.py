@@ -24,6 +24,7 @@ from gpuladder.core.run_history import InMake, RunHistory
 from gpuladder.lanes.registry import spec_of
 from gpuladder.lanes.settings import Settings
 from gpuladder.lanes.traffic import traffic_budget, traffic_price
+from gpuladder.lanes.trust import needs_of_inputs, payload_for, require_trust
 from gpuladder.local.payload import Payload, folder_of
 from gpuladder.local.repository_check import check_snapshot
 from gpuladder.machines.context import Context
@@ -109,6 +110,10 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
     job, claim, first = settings.job, run.claim, run.record if run.any_attempt_started else None
     assert job.run is not None
     assert claim is not None
+    require_trust(
+        claim, settings, needs_of_inputs(payload.input_sources, settings, store.options.values() if store else ())
+    )
+    payload = payload_for(claim, settings, payload)
     key = [value for name, value in (store.options if store else {}).items() if "access_key" in name or name == "token"]
     variables, hidden = split_variables(settings)
     # A rerun knows what an earlier run has downloaded.

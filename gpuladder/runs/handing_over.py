@@ -147,12 +147,12 @@ def _machines_that_fit(context: Context, run: RunHistory, job: ResolvedJob) -> l
     settings, now = job.settings, context.clock.now()
     known = [it for it in known_machines(run.project) if it.owner == run.owner and it.expires > now]
     if kept := next((it for it in known if it.stack == run.name and it.is_kept), None):
-        return [kept] if settings.job.snapshot and kept_machine_fits(kept, settings, now) else []
+        return [kept] if settings.job.snapshot and kept_machine_fits(kept, settings, now, job.inputs.sources) else []
     if run.keep or (settings.repo_auth == "deploy-key" and not settings.job.snapshot):
         return []
     fitting = []
     for machine in (it for it in known if not it.is_kept):
-        if reason := why_it_does_not_fit(machine, settings, now):
+        if reason := why_it_does_not_fit(machine, settings, now, job.inputs.sources):
             context.reporter.say(f"{machine.claim.name} is not used, if it still lingers: {reason}.")
         else:
             fitting.append(machine)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from pydantic.alias_generators import to_snake
 from gpuladder.config.envfile import for_machine
 from gpuladder.core.pinned_inputs import PinnedInput
 from gpuladder.core.run_history import RunHistory
+from gpuladder.lanes.registry import all_specs
 from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.trust import lanes_that_withhold
 from gpuladder.local.payload import read_env
 from gpuladder.local.snapshot import kept_snapshot
 from gpuladder.runs.variables import split_variables
@@ -40,7 +42,7 @@ def made_of(settings: Settings, project: Path, run_id: str, inputs: Sequence[Pin
         [(it.path, it.tree) for it in kept_snapshot(settings.job.snapshot)] if settings.job.snapshot else settings.ref
     )
     parts = {"the code": code, "the command": settings.job.run, "the variables": variables}
-    parts |= settings_with_effect(settings)
+    parts |= settings_with_effect(settings) | withheld_variables(env, settings)
     parts |= {f"the input {pin.path!r}": pin.listing for pin in inputs}
     digests = {name: _digest(value, run_id) for name, value in parts.items() if value is not None}
     hidden = {"the secrets": secrets, "the .env": env}
@@ -50,9 +52,19 @@ def made_of(settings: Settings, project: Path, run_id: str, inputs: Sequence[Pin
 def settings_with_effect(settings: Settings) -> dict[str, Any]:
     """Those that may change a result, by a name that a message can use."""
     values = settings.model_dump(mode="json", by_alias=True)
-    found = {f"`{key}`": value for key, value in values.items() if to_snake(key) not in _WITHOUT_EFFECT | _BY_CONTENT}
+    of_lanes = {to_snake(key) for spec in all_specs().values() for key in spec.keys_without_effect}
+    left_out = _WITHOUT_EFFECT | _BY_CONTENT | of_lanes
+    found = {f"`{key}`": value for key, value in values.items() if to_snake(key) not in left_out}
     # Two names for the same cards are the same, and one name whose cards have been changed is not.
     return found | {"`intents`": values["intents"].get(settings.intent)}
+
+
+def withheld_variables(env: Mapping[str, str], settings: Settings) -> dict[str, list[str]]:
+    """A run that may have gone without a part of the .env does not stand for one that had all of it."""
+    names = sorted(env.keys() - {*settings.required_env, *settings.job.secrets})
+    return (
+        {"what some hosts are not given of the .env": names} if names and lanes_that_withhold("env", settings) else {}
+    )
 
 
 def keys_with_effect(settings: Settings) -> dict[str, Any]:

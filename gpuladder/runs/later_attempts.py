@@ -31,7 +31,8 @@ def for_a_later_attempt(run: RunHistory, settings: Settings, *, keeps_expiry: bo
     if keeps_expiry and run.expires and run.life_start:
         settings = settings.replace(ttl_days=(run.expires - run.life_start) / DAY)
     if run.job and run.job.max_cost and not run.claim:
-        settings = settings.replace(max_cost=max(run.job.max_cost - sum(it.dollars for it in run.lost), _NOTHING))
+        spent = sum(it.dollars + ((it.claim and it.claim.rung.input_cost) or 0) for it in run.lost)
+        settings = settings.replace(max_cost=max(run.job.max_cost - spent, _NOTHING))
     if run.claim or not (run.record and run.record.commit and run.any_attempt_started):
         return settings
     commit = run.record.base or run.record.commit

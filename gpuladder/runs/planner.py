@@ -22,6 +22,7 @@ from gpuladder.engine.project import saved_under
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import request_for
 from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.trust import needs_of_inputs, require_trust
 from gpuladder.local.payload import check_agent, source_of
 from gpuladder.machines.code_choice import FROM_CHECKOUT, with_code_on_disk
 from gpuladder.machines.context import Context
@@ -177,6 +178,10 @@ class Planner:
             self._local_inputs(settings if run.claim else with_room_for(run.inputs, settings)), sources
         )
         store = results_access(self._project, settings, run.results) if run.results else None
+        if run.claim:
+            require_trust(
+                run.claim, settings, needs_of_inputs(sources, settings, store.options.values() if store else ())
+            )
         if store and not self._is_preview:
             store, warning = try_store(store, needs_deleting=bool(run.checkpoints))
             run = run.replace(results_has_conditional_writes=store.has_conditional_writes)
@@ -354,6 +359,7 @@ class Planner:
         return True
 
     def _plan(self, run: RunHistory, inputs: Inputs, overrides: Overrides, start: bool) -> UpPlan:
+        inputs = inputs.fetching(run.inputs, inputs.payload.input_sources)
         request, options = inputs.request, inputs.store.options if inputs.store else {}
         changes = {"lost": run.lost, "retired": run.retired, "only_for_run": not run.keep}
         if run.claim:

@@ -104,6 +104,7 @@ def plan_run(context: Context, job: ResolvedJob) -> Plan:
     check_new_run(settings, context.reporter)
     store = results_access(project, settings, settings.job.results) if settings.job.results else None
     inputs = replace(inputs_from(job.name.stack, settings, project.folder, Instructions()), store=store)
+    inputs = inputs.fetching(job.inputs.pins, job.inputs.sources)
     return plan_for(
         context, job.name, inputs, list(filter(None, [expiry_warning(settings, None, context.clock.now())]))
     )

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 from gpuladder.core.gpus import A100, A100_40, B200, H100, H200, L4, RTX_PRO_6000
 from gpuladder.core.records import Record
@@ -11,8 +10,6 @@ from gpuladder.lanes.catalogs import Catalog
 from gpuladder.lanes.gcp.shapes import ACCELERATORS, ALL_SHAPES, DISK_DOLLARS_PER_GB_HOUR, Shape
 
 _HOURS_A_MONTH = 730
-# Premium Tier, to the internet, for a month's first TiB.
-_DOLLARS_PER_GIB_SENT = 0.12
 _FAMILIES = "|".join(sorted({shape.family for shape in ALL_SHAPES.values()}))
 # A description is a model's prefix, the part, and then where and to what it is attached.
 _FOR_FLEX_START = "dws defined duration"
@@ -93,12 +90,6 @@ class GcpCatalog(Catalog):
 
 # It has no parts, so every shape takes its own built-in price.
 BUILT_IN = GcpCatalog(priced_at=int(datetime(2026, 10, 1, tzinfo=UTC).timestamp()))
-
-
-def price_of_sending_to(results: str, endpoint: str) -> float:
-    """Dollars a GiB. Cloud Storage, under either of its protocols, and a mounted folder are not on the internet."""
-    host = urlsplit(endpoint if "://" in endpoint else f"//{endpoint}").hostname or ""
-    return _DOLLARS_PER_GIB_SENT if results.startswith("s3:") and not host.endswith(".googleapis.com") else 0
 
 
 def part_prices(skus: Iterable[Sku]) -> dict[str, float]:

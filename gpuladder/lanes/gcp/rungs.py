@@ -21,7 +21,6 @@ from gpuladder.lanes.gcp.shapes import (
 from gpuladder.lanes.spec import LaneSpec
 
 MODELS = {"spot": "SPOT", "flexstart": "FLEX_START", "ondemand": "STANDARD"}
-SHORT_GPU_HOURS = 2
 FLEX_MAX_DAYS = 7
 FLEX_MIN_SECONDS = 600
 # The newest CUDA that each branch of NVIDIA's driver runs.
@@ -32,7 +31,11 @@ def rungs_for(spec: LaneSpec, settings: Policy, catalog: GcpCatalog = BUILT_IN) 
     if settings.gpu:
         for shape in ALL_SHAPES.values():
             if (shape.count == 0) == settings.wants_no_gpu:
-                sold = {"spot": _allows_spot(settings, shape), "flexstart": shape.count, "ondemand": shape.on_demand}
+                sold = {
+                    "spot": settings.allows_spot(shape.count),
+                    "flexstart": shape.count,
+                    "ondemand": shape.on_demand,
+                }
                 for model in filter(sold.get, MODELS):
                     yield from _rungs(spec, settings, catalog, model, shape)
         return
@@ -48,7 +51,7 @@ def rungs_for(spec: LaneSpec, settings: Policy, catalog: GcpCatalog = BUILT_IN) 
     if (first := shapes[0]) is None:
         yield spec.skipped(f"GCP sells no machine with {choices[0]}")
         return
-    spot = _allows_spot(settings, first)
+    spot = settings.allows_spot(first.count)
     for model, candidates in (("spot", shapes if spot else []), ("flexstart", [first]), ("ondemand", shapes)):
         for shape in filter(None, candidates):
             if model != "ondemand" or shape.on_demand:
@@ -60,11 +63,6 @@ def price_in(rung: Rung, zone: str) -> float | None:
     """A rung over several regions has the highest of their prices, and keeps the others among its options."""
     price = rung.options.get(f"priceIn {region_of(zone)}")
     return rung.price if price is None else float(price)
-
-
-def _allows_spot(settings: Policy, shape: Shape) -> bool:
-    short = settings.hours is not None and settings.hours * max(shape.count, 1) <= SHORT_GPU_HOURS
-    return short if settings.spot is None else settings.spot
 
 
 def _sizes(shape: Shape, settings: Policy) -> list[Shape]:

@@ -1,9 +1,8 @@
 """The settings of the GCP lane."""
 
-from ipaddress import ip_network
 from typing import Annotated
 
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import Field, StringConstraints
 
 from gpuladder.core.gpus import Gpus
 from gpuladder.core.intents import IntentPart
@@ -57,11 +56,3 @@ class GcpSettings(LaneSettings):
     )
     gcp_subnetwork: Word | None = Field(None, description="the subnet's name or path, for a custom-mode network")
     gcp_ssh_port: Port = Field(22, description="where the image's sshd listens")
-    ssh_source_ranges: Annotated[tuple[str, ...], Listed] = Field(
-        ("0.0.0.0/0",), min_length=1, description="who may reach a VM's SSH port"
-    )
-
-    @field_validator("ssh_source_ranges")
-    @classmethod
-    def _ranges(cls, ranges: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(str(ip_network(text, strict=False)) for text in ranges)

@@ -14,11 +14,14 @@ from gpuladder.core.order import AttemptCap, LanePlan
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung, Site
 from gpuladder.core.sky_cloud import SkyCloud
+from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.gcp.networks import network_of
 from gpuladder.lanes.gcp.settings import GcpIntent, GcpSettings, shape_of_intent
 from gpuladder.lanes.spec import LaneSpec
 
 PROJECT_VARIABLES = ("GOOGLE_PROJECT", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
+# Premium Tier, to the internet, for a month's first TiB.
+_DOLLARS_PER_GIB_SENT = 0.12
 
 
 def _zones(region: str, zone: str) -> dict[str, object] | None:
@@ -84,10 +87,11 @@ class GcpSpec(LaneSpec):
     def plan(self, settings: Policy) -> LanePlan:
         return super().plan(settings).model_copy(update={"ssh_port": GcpSettings.of(settings).gcp_ssh_port})
 
-    def traffic_price(self, results: str, endpoint: str) -> float:
-        from gpuladder.lanes.gcp.prices import price_of_sending_to
+    def traffic_price(self, rung: Rung, bucket: Bucket) -> float:
+        return 0 if bucket.provider in ("gs", "folder") else _DOLLARS_PER_GIB_SENT
 
-        return price_of_sending_to(results, endpoint)
+    def is_beside(self, rung: Rung, bucket: Bucket) -> bool:
+        return bucket.provider == "gs"
 
     def attempt_cap(self, settings: Policy) -> AttemptCap:
         return AttemptCap(count=GcpSettings.of(settings).gcp_attempts_per_day, setting="gcpAttemptsPerDay")

@@ -8,7 +8,8 @@
 #   api_works            only if `end` calls an API: whether that API answers
 #   each_turn            optional: whatever else it does with the terms, each time that they have been read
 #   leave_word KEY TEXT  only if `end` cannot delete: tells the cloud what was found, for whoever deletes it later
-# It may also set `stop_erases`, for a machine whose workspace would not outlive a stop.
+# It may also set `stop_erases`, for a machine whose workspace would not outlive a stop, and `disk_warning`, for
+# one whose stopped disk is not kept for ever.
 : "${can_stop?}" "${workspace:?}" "${login?}" "${tick:?}" "${earliest:?}" "${first_terms:?}" "${first_extras:?}"
 : "${await_run:?}" "${has_gpus?}" "${ceiling:?}" "${cutoff:?}" "${work_script:?}"
 # However short the grace, a run gets this long after expiry to be saved, and a client this long after a boot to pull.
@@ -293,7 +294,7 @@ gate() {
       [[ -z $passed || $guard == - ]] || leave_word guard "${digest%% *}"
     fi
     if [[ -n $kept ]]; then
-      [[ $reported == "$kept" ]] || report_kept_disk "${kept^}."
+      [[ $reported == "$kept" ]] || report_kept_disk "${kept^}.${disk_warning:+ $disk_warning}"
       reported=$kept
     elif [[ $1 == run_is_saved ]] && { [[ $guard != - ]] || declare -F leave_word >/dev/null; }; then
       agent guard-passed "$digest"

@@ -30,6 +30,8 @@ class Keys:
     project: Path
     # Whether the bucket is written to as well. It may then be empty.
     is_for_a_mount: bool = False
+    # Whether to do without a key wherever that works, since one would keep the job off some hosts.
+    is_last_resort: bool = False
 
 
 def id_of_a_version(*parts: object) -> str:

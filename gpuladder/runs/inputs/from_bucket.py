@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from gpuladder.config.store_key import GOOGLE_KEY, STORE_CREDENTIALS, store_options
 from gpuladder.core.errors import CredentialsError
@@ -30,7 +31,9 @@ def find_in_bucket(typed: str, keys: Keys, earlier: InputSource | None = None) -
         try:
             if keys.is_for_a_mount:
                 return Found(_files_of_a_mount(source), source)
-            return Found(files := _files_of(source), source, "" if files[0].name else files[0].version)
+            files = _files_of(source)
+            source = _without_its_key(source) if keys.is_last_resort else source
+            return Found(files, source, "" if files[0].name else files[0].version)
         except StoreError as error:
             if not error.denied and not refusal:
                 raise as_ours(error) from None
@@ -67,6 +70,15 @@ def _ways_in(address: BucketAddress, keys: Keys) -> Iterator[InputSource]:
             seen.append(options)
             access = in_its_region(StoreAccess(address.url, options), url)
             yield InputSource(Protocol.BUCKET, address.url, address.key, access.options)
+
+
+def _without_its_key(source: InputSource) -> InputSource:
+    """As it is, unless anybody may read it."""
+    place = {name: value for name, value in source.options.items() if name in ("endpoint", "region")}
+    with suppress(StoreError):
+        _files_of(public := replace(source, options=place | {"skip_signature": "true"}))
+        return public
+    return source
 
 
 def _files_of_a_mount(source: InputSource) -> list[ListedFile]:

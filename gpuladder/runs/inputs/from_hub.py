@@ -25,7 +25,7 @@ def find_on_the_hub(typed: str, keys: Keys, reporter: Reporter, earlier: InputSo
     endpoint = keys.variables.get("HF_ENDPOINT") or os.environ.get("HF_ENDPOINT") or constants.ENDPOINT
     chosen, refusal = keys.variables.get("HF_TOKEN", "").strip(), None
     tokens = (earlier.options.get("token", "") if earlier else chosen, chosen, "", get_token() or "")
-    for token in dict.fromkeys(tokens):
+    for token in dict.fromkeys(("",) * keys.is_last_resort + tokens):
         try:
             found = _find(address, endpoint.strip().rstrip("/"), token)
         except errors.HfHubHTTPError as error:

@@ -13,6 +13,7 @@ from gpuladder.core.input_settings import kind_of, shown
 from gpuladder.core.pinned_inputs import InputKind, InputSource, PinnedInput, code_covered_by, label_of
 from gpuladder.core.run_history import RunHistory
 from gpuladder.lanes.settings import Settings
+from gpuladder.lanes.trust import lanes_that_withhold
 from gpuladder.local import git as local_git
 from gpuladder.local import plain_folder
 from gpuladder.local.input_files import LocalInput, UnusableInputError
@@ -86,7 +87,8 @@ def keys_for(context: Context, settings: Settings) -> Keys:
     project, url = context.project, settings.job.results
     secrets = {name: value for name, value in settings.job.secrets.items() if value}
     variables = (read_env(settings, project.folder) or {}) | settings.job.env | secrets
-    return Keys(variables, results_access(project, settings, url) if url else None, project.folder)
+    results = results_access(project, settings, url) if url else None
+    return Keys(variables, results, project.folder, is_last_resort=bool(lanes_that_withhold("inputs", settings)))
 
 
 def pin_one(context: Context, path: str, source: str, keys: Keys) -> tuple[PinnedInput, InputSource | None]:

@@ -13,7 +13,9 @@ from gpuladder.core.names import StackName
 from gpuladder.core.pinned_inputs import InputKind
 from gpuladder.core.records import Claim
 from gpuladder.core.reports import Pushed
+from gpuladder.lanes.trust import needs_of_inputs, payload_for, require_trust, withheld
 from gpuladder.local.known_machines import known_machines
+from gpuladder.local.payload import Payload
 from gpuladder.machines.code_choice import checkout_at, is_in_place
 from gpuladder.machines.context import Context
 from gpuladder.remote.agent_session import AgentSession
@@ -36,14 +38,20 @@ def push(context: Context, name: StackName, source: str, path: str | None, *, fo
         source, here = local_path(source, Path()) if is_local else source, checkout_at(Path())
         if here and not path.startswith(("/", "~")) and Path.cwd() != context.project.folder.resolve():
             path = str(Path.cwd().relative_to(here.top) / path)
-        keys = Keys({}, None, Path()) if is_local else keys_for(context, context.project.settings(name.stack))
+        settings = None if is_local else context.project.settings(name.stack)
+        keys = keys_for(context, settings) if settings else Keys({}, None, Path())
         login.look_at(path)
         pin, fetched_from = pin_one(context, path, source, keys)
         pin = replace(pin, is_in_place=bool(here and is_in_place(source, here.top, path)))
         claim, holder = login.take()[0], f"push-{secrets.token_hex(4)}"
         if login.listing_there == pin.listing:
             return Pushed(name=claim.name, input=pin, bytes_moved=0)
-        order = order_for([pin], {path: fetched_from} if fetched_from else {}, claim, None, keys.variables)
+        sources, variables = {path: fetched_from} if fetched_from else {}, keys.variables
+        if settings and withheld(claim.site.lane, settings):
+            store_key = keys.results.options.values() if keys.results else ()
+            require_trust(claim, settings.replace(run=None), needs_of_inputs(sources, settings, store_key))
+            variables = payload_for(claim, settings, Payload(env=dict(variables))).env or {}
+        order = order_for([pin], sources, claim, None, variables)
         delivery = Delivery(order, holder, context.stores.folder, None, context.caller)
         context.started(f"pushing to {name.machine}")
         try:

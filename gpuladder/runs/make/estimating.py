@@ -67,7 +67,7 @@ def _quote(context: Context, job: LiveJob, runs: JobRuns, known: dict[str, Quote
     lingering = (
         it for it in known_machines(context.stores.project_id) if it.owner == settings.owner and not it.is_kept
     )
-    fitting = next((it for it in lingering if not why_it_does_not_fit(it, settings, now)), None)
+    fitting = next((it for it in lingering if not why_it_does_not_fit(it, settings, now, job.inputs.sources)), None)
     is_taken = fitting and settings.max_cost is None and not settings.job.keep
     if fitting and is_taken and not is_dry_run:
         # No cloud is asked, so what a machine that is rented later may cost is known only by `maxPrice`.

@@ -95,7 +95,7 @@ class Fleet:
             rung = known.claim.rung.model_copy(update={"gpu_count": 0, "gpu_type": NO_GPU.name, "gpu_memory_gb": None})
             known = known.model_copy(update={"claim": known.claim.model_copy(update={"rung": rung})})
             settings = settings.replace(max_price=None)
-        return None if why_it_does_not_fit(known, settings, now) else gpus_to_take(known, settings)
+        return None if why_it_does_not_fit(known, settings, now, job.inputs.sources) else gpus_to_take(known, settings)
 
     def hand(self, start: Start, machine: MachineFacts, *, may_wait: bool) -> Sighting | None:
         """None, with nothing on record, if the machine does not take it."""

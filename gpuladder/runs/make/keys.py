@@ -10,7 +10,7 @@ from gpuladder.core.credentials import is_credential
 from gpuladder.core.job_keys import Parts, digest
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import read_env
-from gpuladder.runs.identity import settings_with_effect, slow_digest
+from gpuladder.runs.identity import settings_with_effect, slow_digest, withheld_variables
 
 # With the code and the inputs, these make a result. Which machine it was made on does not.
 _IN_THE_KEY = ("subfolder", "apt", "python", "install", "setup", "pins", "image", "outputs", "runTag")
@@ -32,6 +32,7 @@ def parts_of(settings: Settings, project: Path, *, is_of_a_file: bool) -> Parts:
         others = {f"`{key}`": settings.value_of(key) for key in _IN_THE_KEY}
     else:
         others = settings_with_effect(settings)
+    others |= withheld_variables(hidden["the .env"], settings)
     parts = {name: _short(value) for name, value in {"the command": settings.job.run, **others}.items() if value}
     parts |= {name: _hidden(tuple(sorted(values.items()))) for name, values in hidden.items() if values}
     variables = {name: it for name, it in settings.job.env.items() if not (is_of_a_file and is_credential(name, it))}

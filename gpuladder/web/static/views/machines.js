@@ -30,7 +30,7 @@ function content(listing, isIncomplete) {
 }
 
 function tiles(listing, isIncomplete) {
-  const { machines, burn } = listing;
+  const { machines, burns } = listing;
   const billing = machines.filter((it) => it.state !== "gone");
   const next = billing.filter((it) => it.secondsLeft !== null).sort((a, b) => a.secondsLeft - b.secondsLeft)[0];
   return el(
@@ -38,7 +38,9 @@ function tiles(listing, isIncomplete) {
     tile(isIncomplete ? "Billing now, at least" : "Billing now", `${dollars(burnOf(listing))}/h`, counted(billing.length, "machine")),
     tile("A day at this rate", dollars(burnOf(listing) * 24)),
     next && tile("Next expiry", timeLeft(next), next.name),
-    burn?.managed + burn?.foreign > 0 && tile("All of the shared account", `${dollars(burn.managed + burn.foreign)}/h`, `the cap is ${dollars(burn.cap)}/h`),
+    ...burns
+      .filter((burn) => burn.managed + burn.foreign > 0)
+      .map((burn) => tile(`All of the ${burn.laneTitle} account`, `${dollars(burn.managed + burn.foreign)}/h`, `the cap is ${dollars(burn.cap)}/h`)),
   );
 }
 
