@@ -27,7 +27,8 @@ python_with() {
 
 CONFORMANCE_PYTHON=$(python_with witnesses conformance.lock)
 CONFORMANCE_SKYPILOT=$(python_with skypilot tests/conformance/skypilot.lock)
-export CONFORMANCE_PYTHON CONFORMANCE_SKYPILOT
+CONFORMANCE_VASTAI=$(python_with vastai tests/conformance/vastai.lock)
+export CONFORMANCE_PYTHON CONFORMANCE_SKYPILOT CONFORMANCE_VASTAI
 
 terraform_folder=$(folder terraform <<<"${terraform[*]}")
 if [[ ! -e $terraform_folder/complete ]] && conda=$(command -v micromamba || command -v conda); then

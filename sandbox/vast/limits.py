@@ -2,9 +2,11 @@
 
 import time
 from collections import defaultdict, deque
+from dataclasses import replace
 
 from sandbox.calls import Refusal, Reply
-from sandbox.vast.errors import refusal
+from sandbox.vast.errors import recorded, refusal
+from sandbox.vast.hosts import DAY
 from sandbox.vast.section import Vast
 
 # So many calls in so many seconds.
@@ -37,7 +39,8 @@ class Limits:
             raise _too_frequent(operation, seconds)
         if operation == "search":
             if scenario.search_quota is not None and self.searches >= scenario.search_quota:
-                raise refusal("search_quota_exceeded")
+                midnight = (int(time.time()) // DAY + 1) * DAY
+                raise Refusal(replace(recorded("search_quota_exceeded"), headers={"X-RateLimit-Reset": str(midnight)}))
             self.searches += 1
         recent.append(now)
 

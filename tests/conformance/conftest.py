@@ -14,7 +14,7 @@ from sandbox.world import Sandbox
 from tests.conformance.discovery import Discovery
 from tests.conformance.renting import Renter
 
-_CALLERS_OWN = re.compile(r"(RUNPOD|EPM|GOOGLE|GCLOUD|CLOUDSDK|GPULADDER)_.*|.*_PROXY", re.IGNORECASE)
+_CALLERS_OWN = re.compile(r"(RUNPOD|VAST|EPM|GOOGLE|GCLOUD|CLOUDSDK|GPULADDER)_.*|.*_PROXY", re.IGNORECASE)
 
 
 def installed(variable: str, advice: str) -> Path:
@@ -22,6 +22,12 @@ def installed(variable: str, advice: str) -> Path:
     if not os.environ.get(variable):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(advice)
     return Path(os.environ[variable])
+
+
+def guarded(python: Path, script: str | Path) -> list[Path | str]:
+    """The command that runs a script of this folder, and ends it if it dials anything but the sandbox."""
+    here = Path(__file__).parent
+    return [python, "-I", here / "only_the_sandbox.py", here / script]
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ from gpuladder.core.errors import MachineError
 from gpuladder.core.ownership import release
 from gpuladder.local.caller import caller_here
 from sandbox.world import OTHER_RUNPOD_KEY, Sandbox
+from tests.conformance.conftest import guarded
 from tests.conformance.renting import eventually
 
 pytestmark = pytest.mark.conformance
@@ -31,7 +31,7 @@ def box():
 
 @pytest.fixture(scope="module")
 def bridge(witness_python, box):
-    command = [witness_python, "-I", Path(__file__).with_name("sdk_bridge.py")]
+    command = guarded(witness_python, "sdk_bridge.py")
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=box.env, cwd=box.home, stdin=pipe, stdout=pipe, text=True) as process:
         yield process
