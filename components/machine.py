@@ -11,13 +11,14 @@ from pydantic import ConfigDict, InstanceOf
 
 from gpuladder.config.instructions import document_in
 from gpuladder.core.burn import cap_of
+from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import ceiling_of
 from gpuladder.core.records import Claim, Presence, Record, Site, Terms
 from gpuladder.core.terms import asked_terms
 from gpuladder.engine.program import component_inputs, fails_without_traceback, program_caller
 from gpuladder.lanes.ladder import Request, check_machine_fits
 from gpuladder.lanes.opened import Lanes
-from gpuladder.lanes.registry import spec_of
+from gpuladder.lanes.registry import all_specs, spec_of
 from gpuladder.lanes.settings import Settings
 from providers.deadline import Deadline
 from providers.lease import Lease
@@ -39,10 +40,10 @@ class MachineArgs(Record):
 
 
 class MachineComponent(pulumi.ComponentResource):
-    """Runs a machine of any lane. A lane needs a subclass only for more resources, or to be used without the ladder."""
+    """Runs a machine of any lane. A lane needs a subclass only for more resources."""
 
-    # The lane on which a subclass rents when it is given no claim.
-    lane: ClassVar[str | None] = None
+    # The lane on which it rents when it is given no claim.
+    lane: str | None = None
     resource: ClassVar[type[Resource]] = MachineResource
     provider: ClassVar[type[MachineProvider]] = MachineProvider
 
@@ -52,13 +53,18 @@ class MachineComponent(pulumi.ComponentResource):
     presence: pulumi.Output[Presence]
     terms: pulumi.Output[Terms]
 
-    def __init__(self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(
+        self, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None, *, lane: str | None = None
+    ) -> None:
         super().__init__(f"gpuladder:index:{type(self).__name__}", name, None, opts)
+        self.lane = lane or self.lane
         self._options, self._held = opts, document_in(os.environ).held_terms
         # Unique to this component, and fit for a cloud's resource names.
         self.label = (args.claim and args.claim.marker.component) or name
         settings = args.settings
         power = Power(stopped=settings.stopped, boot_seconds=settings.boot_minutes * 60, cap=cap_of(settings))
+        if (lane := args.claim.site.lane if args.claim else self.lane) and spec_of(lane).has_own_firewall:
+            power = power.model_copy(update={"ssh_ranges": settings.ssh_source_ranges})
         props: Props = {"claim": None, "presence": None, "power": power.dump()} | self.origin(name, args)
         self.private_key = props["privateKey"]
         # Known before the machine's resource is made, so `before` may use it.
@@ -132,6 +138,14 @@ class MachineComponent(pulumi.ComponentResource):
 def component_for(lane: str) -> type[MachineComponent]:
     module, _, name = (spec_of(lane).component or "").partition(":")
     return getattr(import_module(module), name) if module else MachineComponent
+
+
+@fails_without_traceback
+def machine_on(lane: str, name: str, args: MachineArgs, opts: pulumi.ResourceOptions | None = None) -> MachineComponent:
+    """For anybody's stack: a bare machine on that lane, with no ladder."""
+    if (lane := lane.strip().lower()) not in all_specs():
+        raise SettingsError(f"There is no lane {lane!r}. Choose from {', '.join(all_specs())}.")
+    return component_for(lane)(name, args, opts, lane=lane)
 
 
 def clock_offset_of(site: Site) -> float:

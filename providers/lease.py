@@ -15,6 +15,7 @@ from gpuladder.core.existing_machine import check_owner
 from gpuladder.core.expiry import expiry_of
 from gpuladder.core.names import advice_about
 from gpuladder.core.records import LeaseRecord, Machine
+from gpuladder.core.regions import answers_of
 from gpuladder.core.terms import LeaseHistory
 from gpuladder.engine.provider_process import is_update
 from gpuladder.lanes.cleanup import assumed_empty, delete_everything, silent_and_unused
@@ -136,9 +137,11 @@ def _refuse_if_it_has_machines(lease: LeaseRecord) -> None:
 def _find_duplicates(lease: LeaseRecord) -> list[Machine]:
     found = []
     LANES.dial(lease.sites)
-    for site in lease.sites:
+    for site, answer in answers_of(
+        lease.sites, lambda it: duplicates_on(LANES(it), lease.stack, lease.owner, component=lease.component)
+    ):
         with suppress(CouldNotAskError):
-            found += duplicates_on(LANES(site), lease.stack, lease.owner, component=lease.component)
+            found += answer()
             CHECKED_FOR_DUPLICATES.add((lease.token, site.key))
     return found
 
@@ -163,13 +166,12 @@ def _with_requested_sites(lease: LeaseRecord, props: Props) -> LeaseRecord:
     settings = request.settings
     sites = {site.key: site.reached_as(request.sites) for site in lease.sites}
     down = {}
-    LANES.dial(site for site in request.sites if site.key not in sites)
-    for site in request.sites:
-        if site.key not in sites:
-            try:
-                sites[site.key] = site.model_copy(update={"identity": LANES(site).verify_account()})
-            except CouldNotAskError as error:
-                down[site.key] = lease.down.get(site.key, str(error))
+    LANES.dial(new := [site for site in request.sites if site.key not in sites])
+    for site, identity in answers_of(new, lambda it: LANES(it).verify_account()):
+        try:
+            sites[site.key] = site.model_copy(update={"identity": identity()})
+        except CouldNotAskError as error:
+            down[site.key] = lease.down.get(site.key, str(error))
     repos = [settings.repo] if settings.repo and settings.repo_auth == "deploy-key" else []
     return lease.model_copy(
         update={

@@ -21,6 +21,8 @@ class Power(Record):
     stopped: bool | None = None
     boot_seconds: float
     cap: Cap
+    # Set only for a lane that has `admit_ssh`.
+    ssh_ranges: tuple[str, ...] | None = None
 
 
 class MachineProvider(Provider):
@@ -48,7 +50,8 @@ class MachineProvider(Provider):
         if not claim or not live:
             return DiffResult(changes=True, replaces=["claim"])
         seen = LANES.from_here(claim, Presence.model_validate(olds["presence"]))
-        return DiffResult(changes=claim.site != old.site or not _settled(seen, live, olds["privateKey"], news))
+        has_moved = claim.site != old.site or olds.get("sshRanges") != news["power"].get("sshRanges")
+        return DiffResult(changes=has_moved or not _settled(seen, live, olds["privateKey"], news))
 
     @plain_errors
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
@@ -90,6 +93,8 @@ class MachineProvider(Provider):
         else:
             live = power.stop(lane, claim, CALLER) if wish.stopped else power.resume(lane, claim, wish.cap, CALLER)
         presence = Presence(machine=live)
+        if wish.ssh_ranges:
+            lane.admit_ssh(live, claim.ssh_port, wish.ssh_ranges)
         if live.active:
             try:
                 presence = reach(LANES, claim, live, seen, props["privateKey"], wish.boot_seconds)
@@ -105,7 +110,9 @@ class MachineProvider(Provider):
                         " If it is running, it still bills: run {up} again, or end it with {destroy}.",
                     ),
                 ) from None
-        return {"claim": claim.dump(), "presence": presence.dump(), "privateKey": props["privateKey"]}
+        return {"claim": claim.dump(), "presence": presence.dump(), "privateKey": props["privateKey"]} | (
+            {"sshRanges": list(wish.ssh_ranges)} if wish.ssh_ranges else {}
+        )
 
 
 def _settled(seen: Presence, live: Machine, private_key: str, news: Props) -> bool:

@@ -69,6 +69,10 @@ class Lane(Protocol):
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         """Where to log in, with the host key if the site publishes one. None while there is no address yet."""
 
+    def admit_ssh(self, machine: Machine, port: int, ranges: Sequence[str]) -> None:
+        """Lets these addresses, and no others, reach its SSH port. For a lane whose own calls set the firewall."""
+        return
+
     def stop(self, machine: Machine) -> None:
         """Raises SettingsError on a lane that cannot stop a machine."""
 

@@ -6,6 +6,7 @@ from gpuladder.core.caller import Caller, poll
 from gpuladder.core.errors import CloudError, CouldNotAskError, GpuladderError, MachineError
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Machine, Site
+from gpuladder.core.regions import answers_of
 
 DELETE_SECONDS = 600
 LONGEST_CREATE_SECONDS = 1800
@@ -66,14 +67,18 @@ def delete_on_all_sites(
     until: dict[str, float],
 ) -> dict[str, GpuladderError]:
     """Deletes everything with the token. If a site fails, the others are still tried. Returns the errors by site."""
+
+    def clear(site: Site) -> None:
+        lane = open_lane(site)
+        for machine in find_when_listed(lane, token, caller, until.get(site.key, 0)):
+            caller.reporter.say(f"deleting {machine.label} on {site.key}")
+            release(lane, machine, token, caller)
+        lane.delete_leftovers(token)
+
     failures = {}
-    for site in sites:
+    for site, cleared in answers_of(sites, clear):
         try:
-            lane = open_lane(site)
-            for machine in find_when_listed(lane, token, caller, until.get(site.key, 0)):
-                caller.reporter.say(f"deleting {machine.label} on {site.key}")
-                release(lane, machine, token, caller)
-            lane.delete_leftovers(token)
+            cleared()
         except GpuladderError as error:
             failures[site.key] = error
     return failures

@@ -41,6 +41,8 @@ class Site(Record):
     access: dict[str, str] = {}
     # The account or host key that the site showed when the lease first recorded it.
     identity: dict[str, str] = {}
+    # Set where it is one of many in the same account.
+    is_region: bool | None = None
 
     def reached_as(self, current: "tuple[Site, ...]") -> "Site":
         """This saved site, with the access details that the settings give now, such as a key file's new path."""

@@ -21,6 +21,7 @@ from gpuladder.core.lane import Journal, Lane, Ledger
 from gpuladder.core.order import LanePlan, Order
 from gpuladder.core.ownership import find_when_listed, listing_deadline, release
 from gpuladder.core.records import Attempt, Claim, Machine, Rung, Selection, Site
+from gpuladder.core.regions import answers_of
 from gpuladder.core.requirements import price_miss
 from gpuladder.core.tables import attempt_line, attempts_table, price_and_most
 
@@ -92,12 +93,12 @@ class Walk:
         self._unreachable_sites = dict(self.order.lease.down)
         self._refusals = [refusal for refusal in self._refusals if refusal.lasting]
         unconfirmed_creates = self.journal.unconfirmed_creates()
-        for site in self.order.lease.sites:
+        wanted = {*unconfirmed_creates, *(rung.site for rung in self.order.request.rungs)}
+        sites = [site for site in self.order.lease.sites if site.key in wanted]
+        for site, answer in answers_of(sites, lambda it: self._find_ours(it.key, unconfirmed_creates.get(it.key, 0))):
             rungs = [rung for rung in self.order.request.rungs if rung.site == site.key]
-            if not rungs and site.key not in unconfirmed_creates:
-                continue
             try:
-                found = self._find_ours(site.key, unconfirmed_creates.get(site.key, 0))
+                found = answer()
             except CouldNotAskError as error:
                 if site.key in unconfirmed_creates:
                     raise

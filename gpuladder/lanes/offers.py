@@ -55,8 +55,8 @@ def todays_ladder(
     return TodaysLadder(
         ranking.rungs,
         ranking.why_empty,
-        notes=tuple(found.note for _, found in answers if found.note and not found.is_fallback),
-        warnings=tuple(found.note for _, found in answers if found.is_fallback),
+        notes=tuple(dict.fromkeys(found.note for _, found in answers if found.note and not found.is_fallback)),
+        warnings=tuple(dict.fromkeys(found.note for _, found in answers if found.is_fallback)),
     )
 
 

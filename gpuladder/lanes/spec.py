@@ -65,6 +65,8 @@ class LaneSpec(ABC):
     # Whether a machine can be stopped with its disk, and whether `spot` changes the rungs.
     can_stop = True
     has_spot = False
+    # Whether `Lane.admit_ssh` does anything.
+    has_own_firewall = False
     # Whether `Lane.volumes` gives any. With `volume` set, other lanes are skipped.
     has_volumes = False
     # Whether the account is shared with other people, so that `burnCap` applies and `list` shows the burn.

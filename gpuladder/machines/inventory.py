@@ -34,7 +34,7 @@ class Inventory:
     # Those that were asked, by key.
     sites: dict[str, Site] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
-    # Each site with a burn cap, and everybody's machines there, in the order of the lanes.
+    # For each lane with a burn cap: its first site, and everybody's machines on all of them.
     shared_accounts: list[tuple[Site, list[Machine]]] = field(default_factory=list)
     # The stacks and sites that could not be asked, with the reason.
     failures: dict[str, GpuladderError] = field(default_factory=dict)
@@ -102,9 +102,10 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
         by_token = _by_token(backend.states()[0])
     found.entries = [Entry(site, machine, by_token.get(machine.token or "")) for site, machine in marked]
     _ask_about_unlisted_machines(found, lanes)
-    answered = (pair for pair in listed if pair[0].key not in failures)
-    shared = (pair for pair in answered if spec_of(pair[0].lane).has_burn_cap)
-    found.shared_accounts = sorted(shared, key=lambda pair: list(all_specs()).index(pair[0].lane))
+    answered = [pair for pair in listed if pair[0].key not in failures]
+    for lane in (name for name, spec in all_specs().items() if spec.has_burn_cap):
+        if own := [pair for pair in answered if pair[0].lane == lane]:
+            found.shared_accounts.append((own[0][0], [machine for _, machines in own for machine in machines]))
     return found
 
 

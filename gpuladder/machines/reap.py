@@ -126,5 +126,7 @@ def delete_orphan(context: Context, machine_id: str, dry_run: bool, confirm: Con
     row = row_of(entry, context.clock.now())
     if not dry_run:
         require_consent(confirm, f"Delete {entry.machine.label} of {row.owner}, and everything on its disk?")
-        release(lanes(entry.site), entry.machine, entry.machine.token or "", context.caller)
+        release(lanes(entry.site), entry.machine, token := entry.machine.token or "", context.caller)
+        if not any(other.machine.token == token for other in found.entries if other is not entry):
+            lanes(entry.site).delete_leftovers(token)
     return DeletedOrphan(**dict(row), deleted=not dry_run)
