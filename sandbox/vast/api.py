@@ -157,7 +157,7 @@ class Api:
         if state not in ("running", "stopped", None) or (state is None and label is None):
             raise invalid("state must be running or stopped")
         if label is not None:
-            if asked.caller.instance:
+            if asked.caller.instance and not self._cloud.scenario.instance_key_sets_label:
                 raise refusal("no_permission")
             if len(label) > MAX_LABEL:
                 raise refusal("label_too_long")

@@ -39,6 +39,7 @@ class Vast(Lane):
     instances: list[SeededInstance] = []
     credit: float = 100_000
     account_env: dict[str, str] = {}
+    instance_key_sets_label: bool = False
     list_delay_seconds: NonNegativeFloat = 0
     ssh_delay_seconds: NonNegativeFloat = 0
     key_rewrite_seconds: NonNegativeFloat | None = None

@@ -117,6 +117,9 @@ def test_a_key_reaches_its_own_account_or_its_own_instance(vast):
     assert vast.call("GET", own, key=OTHER_VAST_KEY).json() == {"instances": None}
     for method, path in (("GET", "v1/instances"), ("DELETE", f"v0/instances/{other}"), ("PUT", f"v0/asks/{OFFER}")):
         assert refused(vast.call(method, path, key=key)) == (401, "auth_error")
+    assert refused(vast.call("PUT", own, {"label": "new"}, key=key)) == (401, "auth_error")
+    vast.scenario(instanceKeySetsLabel=True)
+    assert vast.call("PUT", own, {"label": "new"}, key=key).ok
     assert vast.call("DELETE", own, key=key).ok
     assert refused(vast.call("DELETE", own)) == (404, "no_such_instance")
 
