@@ -52,8 +52,8 @@ from gpuladder.lanes.runpod.rungs import rungs_for
 from gpuladder.lanes.runpod.settings import RunPodSettings
 from gpuladder.lanes.runpod.spec import SPEC
 from gpuladder.lanes.runpod.stop_time import StopTimer, stop_time
-from gpuladder.lanes.runpod.unlisted import UnlistedPods
 from gpuladder.lanes.runpod.volumes import RunPodVolumes
+from gpuladder.lanes.unlisted import UnlistedMachines
 from gpuladder.local.files import locked
 from gpuladder.remote.login import NoLoginError, await_login
 
@@ -79,7 +79,7 @@ class RunPodLane(Lane):
         self._same_account = not site.identity or site.identity.items() >= self._credential().items()
         self._warned = False
         self._startable: PinnedImage | None = None
-        self._unlisted = UnlistedPods((self._access.base_url, self._credential()))
+        self._unlisted = UnlistedMachines((self._access.base_url, self._credential()))
 
     def verify_account(self) -> dict[str, str]:
         """Records a digest of the key, which needs no call, and the user's id, which lets the key be rotated later."""

@@ -1,8 +1,8 @@
-"""A pod that was just created counts against the cap until RunPod lists it, and never twice."""
+"""A machine that was just created counts against the cap until its cloud lists it, and never twice."""
 
 import pytest
 
-from gpuladder.lanes.runpod.unlisted import UnlistedPods
+from gpuladder.lanes.unlisted import UnlistedMachines
 from tests.support.fakes import NOW, machine
 
 POD = machine(id="pod1")
@@ -10,13 +10,13 @@ POD = machine(id="pod1")
 
 @pytest.fixture
 def pods(own_home):
-    UnlistedPods("one account").add(POD, NOW + 60)
-    return UnlistedPods("one account")
+    UnlistedMachines("one account").add(POD, NOW + 60)
+    return UnlistedMachines("one account")
 
 
 def test_it_counts_for_any_process_but_for_no_other_account(pods):
     assert pods.besides([], NOW) == pods.besides([machine(id="pod2")], NOW + 60) == [POD]
-    assert UnlistedPods("another account").besides([], NOW) == []
+    assert UnlistedMachines("another account").besides([], NOW) == []
 
 
 @pytest.mark.parametrize(
