@@ -44,15 +44,26 @@ def check_ceiling(claim: Claim, machine: Machine, terms: Terms, now: float) -> N
     """Refuses an expiry later than the cloud's own limit on the machine's life.
 
     A restart renews a VM's limit in full, so for a stopped one the limit counts from now."""
+    is_extended, ends = terms.expires > claim.marker.expires, terms.expires + terms.grace_seconds
+    if machine.host_ends and is_extended and ends > machine.host_ends:
+        raise SettingsError(
+            f"{machine.name} cannot live until {rfc3339(terms.expires)}: its host's offer ends at "
+            f"{rfc3339(machine.host_ends)}, which stops it for good. Set `ttlDays` to at most "
+            f"{_most_days(claim, terms, machine.host_ends):g}, or move your work to another machine. It is untouched."
+        )
     ceiling = machine.ceiling or (machine.run_limit and int(now) + machine.run_limit)
-    if ceiling and terms.expires > claim.marker.expires and terms.expires + terms.grace_seconds > ceiling:
-        most = math.floor((ceiling - terms.grace_seconds - claim.marker.life_start) / DAY * 100) / 100
+    if ceiling and is_extended and ends > ceiling:
+        most = _most_days(claim, terms, ceiling)
         raise SettingsError(
             f"{machine.name} cannot live until {rfc3339(terms.expires)}: {claim.site.lane} itself ends it at "
             f"{rfc3339(ceiling)}, a limit that `maxTtlDays` fixed at the claim and that cannot be moved while "
             f"it runs. Set `ttlDays` to at most {most:g}, or destroy it and start again with a larger "
             "`maxTtlDays`. The machine is untouched."
         )
+
+
+def _most_days(claim: Claim, terms: Terms, end: int) -> float:
+    return math.floor((end - terms.grace_seconds - claim.marker.life_start) / DAY * 100) / 100
 
 
 def clock_offset(sent: float, received: float, told: float) -> float:

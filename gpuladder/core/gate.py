@@ -126,9 +126,10 @@ class Gate:
                     conditions["its guard passes"] = bool(machines) and self.has_guard(state)
                     needed = " and ".join(condition for condition, applies in conditions.items() if applies)
                     return Outcome("would-destroy", expired + (needed and f"; only if {needed}"))
-                # A machine that cannot be stopped would bill until somebody came for its results.
-                cannot_stop = any(found.machine.stop_erases for found in machines)
-                failure = self._failure(state, machines, EndReason.EXPIRY, fetch=cannot_stop)
+                # A machine that cannot be stopped would bill until somebody came for its results, and one on a
+                # stranger's host may never start again.
+                cannot_wait = any(found.machine.stop_erases or found.machine.host_ends for found in machines)
+                failure = self._failure(state, machines, EndReason.EXPIRY, fetch=cannot_wait)
                 # A guard can take minutes, in which its owner may have extended the machine.
                 if failure and self._unchanged(state, now):
                     return self._stop_instead(state, machines, failure)
@@ -286,9 +287,15 @@ class Gate:
         return None
 
     def _stop_instead(self, state: SavedState, machines: list[Found], failure: str) -> Outcome:
+        for found in machines:
+            # Once it is stopped it may never start again, so as much is saved as can be.
+            if found.machine.host_ends and found.machine.active:
+                with suppress(GuardError):
+                    self.stack.save_work(state, found, unattended=True)
         try:
             stopped = [power.stop(self.open_lane(found.site), found, self.caller) for found in machines]
-            result = f"It is stopped, and {disk_bill(sum(machine.disk_cost_per_hour for machine in stopped))}."
+            host_ends = min((machine.host_ends for machine in stopped if machine.host_ends), default=None)
+            result = f"It is stopped, and {disk_bill(sum(it.disk_cost_per_hour for it in stopped), host_ends)}."
         except SettingsError:
             result = "It cannot be stopped, so its watchdog ends it; its files stay."
             if any(found.machine.stop_erases for found in machines):

@@ -43,7 +43,16 @@ def describe_running(lane: Lane, claim: Claim) -> Machine:
 
 
 def stop(lane: Lane, claim: Claim | Found, caller: Caller) -> Machine:
-    return _change_power(lane, claim, caller, "stop", lambda m: m.status == "stopped", lambda m: m.active, lane.stop)
+    """A stopped machine that is waiting would start unasked, so it is asked to stop too."""
+    return _change_power(
+        lane,
+        claim,
+        caller,
+        "stop",
+        lambda m: m.status == "stopped" and not m.waiting,
+        lambda m: m.active or bool(m.waiting),
+        lane.stop,
+    )
 
 
 def resume(lane: Lane, claim: Claim, cap: Cap, caller: Caller) -> Machine:

@@ -31,6 +31,8 @@ class ThrottledError(CouldNotAskError):
 
     def __init__(self, message: str, reply: requests.Response | None = None) -> None:
         super().__init__(message)
+        # For a client to tell one limit from another. It is never shown.
+        self.body = reply.text if reply is not None else ""
         after = reply.headers.get("Retry-After", "") if reply is not None else ""
         self.retry_after = int(after) if after.isdecimal() else None
 
