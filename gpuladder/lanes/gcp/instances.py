@@ -1,7 +1,6 @@
 """A VM as we ask for it, and as Compute describes it."""
 
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from gpuladder.config.google import STORAGE_SCOPE
@@ -15,7 +14,7 @@ from gpuladder.lanes.gcp.networks import network_of
 from gpuladder.lanes.gcp.settings import GcpSettings
 from gpuladder.lanes.gcp.shapes import ALL_SHAPES, DISK_DOLLARS_PER_GB_HOUR, region_of
 from gpuladder.lanes.gcp.spec import SPEC
-from gpuladder.remote.shell import remote_script
+from gpuladder.remote.vm_scripts import no_upgrades, shutdown_script
 
 USER = "gpuladder"
 MARKER_PREFIX = "gpuladder-"
@@ -72,7 +71,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
         "enable-guest-attributes": "TRUE",
         "ssh-keys": f"{USER}:{order.lease.public_key} {USER}",
         "startup-script": startup_script(order.watchdog_start(marker), workspace),
-        "shutdown-script": _shutdown_script(workspace),
+        "shutdown-script": shutdown_script(workspace, USER, SPEC.watchdog),
     }
     disk = {
         "sourceImage": gcp.gcp_image if shape.count or settings.was_given("gcpImage") else CPU_IMAGE,
@@ -99,17 +98,7 @@ def insert_body(name: str, rung: Rung, zone: str, order: Order, marker: Marker, 
 
 def startup_script(start: WatchdogStart, workspace: str) -> str:
     first_line, _, watchdog = SPEC.startup_script(start, workspace, login=USER).partition("\n")
-    return f"{first_line}\n{_shell_file('no_upgrades') if start.has_gpus else ''}{watchdog}"
-
-
-def _shutdown_script(workspace: str) -> str:
-    look = remote_script("work", {"workspace": workspace, "most_bytes": ""})
-    notice = remote_script("give_notice", {"workspace": workspace, "login": USER, "work_script": look})
-    return notice + _shell_file("watchdog") + _shell_file("shutdown")
-
-
-def _shell_file(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.sh").read_text("utf-8")
+    return f"{first_line}\n{no_upgrades() if start.has_gpus else ''}{watchdog}"
 
 
 class _Duration(Record):

@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from gpuladder.core.lane import LastWords
-from gpuladder.lanes.gcp import instances
+from gpuladder.remote.vm_scripts import no_upgrades
 
 
 def startup_script(cloud, **settings):
@@ -30,7 +30,7 @@ def startup_script(cloud, **settings):
     ],
 )
 def test_a_gpu_vm_holds_nvidias_packages_and_stops_upgrading_itself(cloud, tmp_path, packages, called):
-    part = instances._shell_file("no_upgrades")
+    part = no_upgrades()
     assert startup_script(cloud).startswith(f"#!/bin/bash\n{part}")
     (decoys := tmp_path / "decoys").mkdir()
     (calls := tmp_path / "calls").touch()
