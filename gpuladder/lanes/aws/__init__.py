@@ -1,0 +1,1 @@
+"""The AWS lane: EC2 instances, on demand and spot."""

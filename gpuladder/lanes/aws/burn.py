@@ -1,0 +1,84 @@
+"""The burn cap, over gpuladder's own instances in all of the lane's regions."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from gpuladder.core.burn import Burn, Cap, ahead_of
+from gpuladder.core.errors import CloudError, CredentialsError, TryElsewhereError
+from gpuladder.core.records import Machine
+from gpuladder.lanes.aws.account import Account
+from gpuladder.lanes.aws.instances import tagged_machines
+from gpuladder.lanes.aws.spec import SPEC
+from gpuladder.lanes.unlisted import UnlistedMachines
+from gpuladder.local.files import locked
+
+# A walk lists every region just before its first launch, and need not do so again for each zone.
+_RECENT_SECONDS = 60
+
+
+class Fleet:
+    """What gpuladder runs in the account. The regions' lanes share one."""
+
+    def __init__(self, account: Account) -> None:
+        self._account, self._clock = account, account.caller.clock
+        self._listings: dict[str, tuple[float, list[Machine]]] = {}
+        self._launching = UnlistedMachines((SPEC.name, account.profile))
+
+    def list_region(self, region: str) -> list[Machine]:
+        asked_at = self._clock.now()
+        self._listings[region] = asked_at, (machines := tagged_machines(self._account, region))
+        return machines
+
+    def admit(self, regions: tuple[str, ...], price: float, cap: Cap) -> Burn:
+        """Raises if one more instance at this price would exceed the cap."""
+        with suppress(TryElsewhereError):
+            (burn := Burn.of(self._billing(regions, _RECENT_SECONDS), cap, SPEC.noun)).admit(price)
+            return burn
+        # One of them may have ended since.
+        (burn := Burn.of(self._billing(regions, 1), cap, SPEC.noun)).admit(price)
+        return burn
+
+    @contextmanager
+    def room_for(self, regions: tuple[str, ...], expected: Machine, cap: Cap) -> Iterator[None]:
+        """Admits an instance, and counts it for this computer's other commands while it is being asked for."""
+        with locked("aws-burn", "another run's burn check", self._account.caller):
+            self.admit(regions, expected.cost_per_hour or 0, cap)
+            self.count(expected)
+        try:
+            yield
+        finally:
+            self.forget(expected)
+
+    def count(self, machine: Machine) -> None:
+        self._launching.add(machine, self._clock.now() + _RECENT_SECONDS)
+
+    def forget(self, machine: Machine) -> None:
+        self._launching.forget(machine)
+
+    def recheck(self, regions: tuple[str, ...], machine: Machine, cap: Cap) -> None:
+        """Another computer may have launched at the same time. The later instance gives way."""
+        Burn.of(ahead_of(machine, self._listed(regions, 0)), cap, SPEC.noun).admit(machine.cost_per_hour or 0)
+
+    def _billing(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
+        listed = self._listed(regions, most_age)
+        # A note stays even once we see its instance listed, since another command's listing may be older.
+        noted = self._launching.besides([], self._clock.now())
+        # One that is being asked for has no id yet, and is known by its marker.
+        ids, markers = {it.id for it in listed}, {it.marker for it in listed if it.active}
+        return listed + list({it.marker: it for it in noted if it.id not in ids and it.marker not in markers}.values())
+
+    def _listed(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
+        def recent(region: str) -> list[Machine]:
+            at, machines = self._listings.get(region, (None, []))
+            if at is not None and 0 <= self._clock.now() - at < most_age:
+                return machines
+            try:
+                return self.list_region(region)
+            except (CloudError, CredentialsError) as error:
+                self._account.caller.reporter.warn(f"The burn cap may miss instances in {region}: {error}")
+                self._listings[region] = self._clock.now(), machines
+                return machines
+
+        with ThreadPoolExecutor(len(regions)) as pool:
+            return [machine for machines in pool.map(recent, regions) for machine in machines]

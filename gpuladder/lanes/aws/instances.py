@@ -1,0 +1,115 @@
+"""An instance as EC2 describes it, and the tags that make it ours."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from gpuladder.core.records import Machine, Marker, Status
+from gpuladder.lanes.aws.account import Account, Reply, filters
+from gpuladder.lanes.aws.prices import PUBLIC_ADDRESS_PRICE
+from gpuladder.lanes.aws.shapes import SHAPES
+
+MARKER_PREFIX = "gpuladder-"
+TOKEN_TAG = f"{MARKER_PREFIX}token"
+# Dollars an hour at the launch, since EC2 tells no price.
+PRICE_TAG, DISK_PRICE_TAG = f"{MARKER_PREFIX}price", f"{MARKER_PREFIX}disk-price"
+# For how long after a launch reads may not show it. AWS advises retrying "up to a few minutes".
+LAG_SECONDS = 300
+INTERRUPTED = "Server.SpotInstanceShutdown"
+
+_MOST_TAG_LENGTH = 256
+_NOT_TERMINATED = ["pending", "running", "shutting-down", "stopping", "stopped"]
+_STATUS: dict[str, Status] = {"pending": "starting", "running": "running", "stopped": "stopped"}
+
+
+class Tag(Reply):
+    key: str
+    value: str = ""
+
+
+class Group(Reply):
+    group_id: str
+    group_name: str = ""
+
+
+class _State(Reply):
+    name: str
+
+
+class _Reason(Reply):
+    code: str = ""
+    message: str = ""
+
+
+class _Placement(Reply):
+    availability_zone: str
+
+
+class Instance(Reply):
+    instance_id: str
+    instance_type: str
+    state: _State
+    placement: _Placement
+    # Of its latest start.
+    launch_time: datetime
+    state_reason: _Reason = _Reason.model_construct()
+    state_transition_reason: str = ""
+    tags: tuple[Tag, ...] = ()
+    public_ip_address: str | None = None
+    security_groups: tuple[Group, ...] = ()
+    spot_instance_request_id: str | None = None
+
+    @property
+    def is_terminated(self) -> bool:
+        return self.state.name == "terminated"
+
+    def as_machine(self) -> Machine:
+        tags, shape = {tag.key: tag.value for tag in self.tags}, SHAPES.get(self.instance_type)
+        status, disk = _STATUS.get(self.state.name, "stopping"), _dollars(tags.get(DISK_PRICE_TAG, "")) or 0
+        options = {"spotRequest": self.spot_instance_request_id, "reason": self.state_reason.code}
+        return Machine(
+            id=self.instance_id,
+            name=tags.get("Name") or self.instance_id,
+            status=status,
+            zone=self.placement.availability_zone,
+            gpu_type=shape.gpus.card.name if shape else "",
+            gpu_count=shape.gpus.count if shape else 0,
+            cost_per_hour=_dollars(tags.get(PRICE_TAG, "")) or (shape.built_in_price if shape else None),
+            disk_cost_per_hour=disk,
+            running_disk_cost_per_hour=disk + PUBLIC_ADDRESS_PRICE,
+            marker=Marker.read(tags, MARKER_PREFIX),
+            host=self.public_ip_address,
+            started=int(self.launch_time.timestamp()),
+            stopped_at=self._transition_time() if status == "stopped" else None,
+            options={key: value for key, value in options.items() if value},
+        )
+
+    def _transition_time(self) -> int | None:
+        """From words such as "User initiated (2026-03-01 09:30:00 GMT)"."""
+        told = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (GMT|UTC)\)", self.state_transition_reason)
+        return int(datetime.fromisoformat(told[1]).replace(tzinfo=UTC).timestamp()) if told else None
+
+
+def instances_in(account: Account, region: str, wanted: dict[str, str | list[str]]) -> list[Instance]:
+    """By filters, even for one id: a list of ids is refused whole if one is unknown."""
+    listed = account.listed(region, "DescribeInstances", "Reservations", Filters=filters(wanted))
+    return [account.parse(Instance, it) for reservation in listed for it in reservation.get("Instances", ())]
+
+
+def tagged_machines(account: Account, region: str) -> list[Machine]:
+    """All that gpuladder has made there, for whichever stack."""
+    listed = instances_in(account, region, {"tag-key": TOKEN_TAG, "instance-state-name": _NOT_TERMINATED})
+    return [instance.as_machine() for instance in listed]
+
+
+def option_of(machine: Machine, key: str) -> str | None:
+    return (machine.options or {}).get(key)
+
+
+def tag_specifications(tags: dict[str, str], *kinds: str) -> list[dict[str, Any]]:
+    listed = [{"Key": key, "Value": value[:_MOST_TAG_LENGTH]} for key, value in tags.items()]
+    return [{"ResourceType": kind, "Tags": listed} for kind in kinds]
+
+
+def _dollars(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text) else None
