@@ -21,6 +21,7 @@ from sandbox.vast.section import SeededInstance, Vast
 _FIRST_ACCOUNT = 410_001
 _ACCOUNTS = {VAST_KEY: _FIRST_ACCOUNT, ROTATED_VAST_KEY: _FIRST_ACCOUNT, OTHER_VAST_KEY: 410_002}
 _FIRST_INSTANCE = 31_000_001
+_RIVALS_FACTOR = 1.2
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,10 @@ class VastCloud:
         return self.scenario.credit - spent
 
     def min_bid(self, offer: Offer) -> float:
-        return offer.min_bid * self.scenario.min_bid_factor
+        """A rival that has outbid an instance must be outbid in turn."""
+        now = time.time()
+        lost = [it for it in self.instances.values() if it.offer.id == offer.id and self._rival_leaves_at(it) > now]
+        return max([self._floor(offer), *(it.gpu_price * _RIVALS_FACTOR for it in lost)])
 
     def has_room(self, offer: Offer) -> bool:
         host = offer.host
@@ -204,7 +208,11 @@ class VastCloud:
         return rival_has_left and not self._bids_too_little(instance) and self.has_room(instance.offer)
 
     def _bids_too_little(self, instance: Instance) -> bool:
-        return instance.order.price is not None and instance.order.price < self.min_bid(instance.offer)
+        least = self._floor(instance.offer) if instance.has_gpus else self.min_bid(instance.offer)
+        return instance.order.price is not None and instance.order.price < least
+
+    def _floor(self, offer: Offer) -> float:
+        return offer.min_bid * self.scenario.min_bid_factor
 
     def _rival_leaves_at(self, instance: Instance) -> float:
         return instance.outbid_at + self.scenario.outbid_seconds if instance.outbid_at else 0

@@ -27,6 +27,9 @@ class VastStandIn(StandIn[Instance]):
     def environment(self) -> dict[str, str]:
         return {"VAST_API_KEY": VAST_KEY, "VAST_URL": f"{self.site.url}/vast"}
 
+    def defaults(self) -> dict[str, Any]:
+        return {"vastPace": self.site.section(Vast).rate_scale}
+
     def configure(self) -> None:
         self._cloud.configure()
 

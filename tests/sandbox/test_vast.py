@@ -196,6 +196,7 @@ def test_a_low_bid_leaves_an_instance_and_an_outbid_one_resumes_unasked(vast):
     assert vast.control(on_demand, "preempt").status_code == 409
     vast.control(bid, "preempt")
     assert vast.states(bid) == ("stopped", "stopped", "stopped")
+    assert vast.search(id={"eq": OFFER})[0]["min_bid"] > 1
     vast.scenario(outbidSeconds=0.1, minBidFactor=0.5)
     eventually(lambda: vast.states(bid) == vast.states(low["new_contract"]) == ("loading", "running", "running"))
 

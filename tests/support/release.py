@@ -1,6 +1,7 @@
 """A release's own code, taken from git."""
 
 import io
+import json
 import os
 import subprocess
 import tarfile
@@ -26,4 +27,8 @@ def init_project(world, release):
     """Replaces the sandbox's project folder, which today's code wrote, with what the release's `init` writes."""
     for name in ("Pulumi.yaml", "__main__.py", ".gitignore"):
         (world.project / name).unlink()
-    world.run("gpuladder", "init", "--repo", world.box.defaults["repo"], env=release).ok()
+    # A release refuses the settings of lanes that came after it.
+    defaults = json.loads(world.box.env["GPULADDER_NEW_PROJECT"])
+    known = {key: value for key, value in defaults.items() if not key.startswith(("aws", "vast"))}
+    env = release | {"GPULADDER_NEW_PROJECT": json.dumps(known)}
+    world.run("gpuladder", "init", "--repo", world.box.defaults["repo"], env=env).ok()
