@@ -78,7 +78,8 @@ class AwsLane(Lane):
             return None
         if request_id and not instance.tags and (request := self._spot_requests.get(request_id)):
             instance = instance.model_copy(update={"tags": request.tags})
-        return instance.as_machine()
+        live = instance.as_machine()
+        return self._without_unasked_boot(live, machine) if request_id else live
 
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         """A missing permission, VPC or quota refuses the launch itself, before anything bills."""
@@ -221,6 +222,15 @@ class AwsLane(Lane):
             if self.now() > launched + LAG_SECONDS:
                 return None
         raise CouldNotAskError(f"AWS does not list {machine.label} yet, which it has only just launched")
+
+    def _without_unasked_boot(self, live: Machine, known: Machine) -> Machine:
+        """EC2 starts an interrupted instance again, which then powers itself off. That must not look like somebody's
+        resume, after which a run is not recovered. So a new boot counts only once it has said that it stays."""
+        is_new_boot = known.started < live.started and self.now() < live.started + LAG_SECONDS
+        if live.status == "stopped" or not is_new_boot or (cause := self._words(live).get("cause")) == "asked":
+            return live
+        status = "starting" if live.active and cause is None else "stopping"
+        return live.model_copy(update={"status": status, "started": known.started, "host": None})
 
     def _death(self, instance: Instance, machine: Machine, rung: Rung) -> Exception:
         """Why a launch that EC2 had accepted has come to nothing."""

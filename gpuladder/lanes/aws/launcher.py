@@ -28,6 +28,8 @@ from gpuladder.lanes.aws.settings import AwsSettings
 _VCPU_QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded")
 _REGION_QUOTA = ("VolumeLimitExceeded", "NetworkInterfaceLimitExceeded", "SecurityGroupLimitExceeded")
 _NO_SUCH_GROUP = ("InvalidGroup.NotFound", "InvalidSecurityGroupID.NotFound")
+# The marker has the time, so a token that is sent again comes with other parameters.
+_LAUNCHED_BEFORE, _LAUNCHED_AND_GONE = "IdempotentParameterMismatch", "IdempotentInstanceTerminated"
 _NO_SUCH_IMAGE = ("InvalidAMIID", "SsmInvalidParameter", "SsmParameterNotFound")
 
 
@@ -53,8 +55,9 @@ class Launcher:
                 self._refusals.clear()
                 self.drop_groups(order.token)
             raise
-        except (SettingsError, CredentialsError, RefusedError):
-            self.drop_groups(order.token)
+        except (SettingsError, CredentialsError, CloudError) as error:
+            if not isinstance(error, CouldNotAskError):
+                self.drop_groups(order.token)
             raise
 
     def drop_groups(self, token: str) -> None:
@@ -100,10 +103,9 @@ class Launcher:
             try:
                 instance: Instance | None = self._send(request, zone, tokens, earlier, now)
             except RefusedError as error:
-                if error.code != "IdempotentParameterMismatch":
+                if error.code not in (_LAUNCHED_BEFORE, _LAUNCHED_AND_GONE):
                     raise
-                # The marker has the time, so the same token comes with other parameters. The first did launch.
-                instance = self._await_listing(earlier, now)
+                instance = self._await_listing(earlier, now) if error.code == _LAUNCHED_BEFORE else None
             tokens.put_back(zone, None)
             if instance and not instance.is_terminated and instance.instance_id not in order.request.retired:
                 return instance

@@ -6,7 +6,7 @@ from gpuladder.core.caller import poll
 from gpuladder.core.errors import CouldNotAskError, SettingsError
 from gpuladder.lanes.aws.account import Account, Reply, filters
 from gpuladder.lanes.aws.instances import TOKEN_TAG, tag_specifications
-from gpuladder.lanes.aws.refusals import RefusedError
+from gpuladder.lanes.aws.refusals import RefusedError, no_default_vpc
 
 # For how long a new group may be unknown to other calls.
 GROUP_LAG_SECONDS = 30
@@ -46,19 +46,13 @@ class Network:
         listed = self._account.listed(self._region, "DescribeSubnets", "Subnets", Filters=wanted)
         subnets = [self._account.parse(Subnet, it) for it in listed]
         if not (subnets or ids):
-            raise self.no_default_vpc()
+            raise no_default_vpc(self._region)
         if (count := len({subnet.vpc_id for subnet in subnets})) != 1:
             raise SettingsError(
                 f"`awsSubnets` names subnets of {count or 'no'} VPCs in {self._region}. Name those of one, or drop the "
                 "region from `awsRegions`."
             )
         return subnets
-
-    def no_default_vpc(self) -> SettingsError:
-        return SettingsError(
-            f"The AWS account has no default VPC in {self._region}. Run `aws ec2 create-default-vpc --region "
-            f"{self._region}`, name public subnets in `awsSubnets`, or drop the region from `awsRegions`."
-        )
 
     def make_group(self, token: str, stack: str, vpc: str | None) -> str:
         """The id of the lease's group in that VPC or the default one. A new one admits nobody."""
@@ -74,8 +68,6 @@ class Network:
             )
             return self._account.parse(_Group, reply).group_id
         except RefusedError as error:
-            if error.code == "VPCIdNotSpecified":
-                raise self.no_default_vpc() from None
             if error.code != "InvalidGroup.Duplicate":
                 raise
         return self._await_groups({f"tag:{TOKEN_TAG}": token, "group-name": name})[0].group_id

@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from gpuladder.core.errors import CloudError, CouldNotAskError, CredentialsError, GpuladderError, OutcomeUnknownError
+from gpuladder.core.errors import (
+    CloudError,
+    CouldNotAskError,
+    CredentialsError,
+    GpuladderError,
+    OutcomeUnknownError,
+    SettingsError,
+)
 from gpuladder.lanes.aws.settings import ENVIRONMENT
 from gpuladder.local.http import ThrottledError
 
@@ -17,6 +24,7 @@ _BAD_KEY = (
     *("UnrecognizedClientException", "InvalidSignatureException"),
 )
 _DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException", "SsmAccessDenied")
+_RETIRED = ("NoSuchVersion", "InvalidAction", "UnknownOperationException")
 _ACCOUNT = {
     "Blocked": "is blocked. AWS Support can lift that; an unpaid bill is the usual cause",
     "PendingVerification": "is still being verified. AWS sends an email when that is done",
@@ -54,6 +62,13 @@ class Call:
         return "`aws sso login`" if self.profile == ENVIRONMENT else f"`aws sso login --profile {self.profile}`"
 
 
+def no_default_vpc(region: str) -> SettingsError:
+    return SettingsError(
+        f"The AWS account has no default VPC in {region}. Run `aws ec2 create-default-vpc --region {region}`, name "
+        "public subnets in `awsSubnets`, or drop the region from `awsRegions`."
+    )
+
+
 def refusal(call: Call, code: str, message: str, status: int, clock_offset: float) -> GpuladderError:
     # Only STS can decode what follows.
     said = f"{code}: {message.partition(' Encoded authorization failure message')[0].strip().rstrip('.')[:400]}"
@@ -81,8 +96,15 @@ def refusal(call: Call, code: str, message: str, status: int, clock_offset: floa
             "This AWS account has never used spot instances. Have an administrator run `aws iam "
             "create-service-linked-role --aws-service-name spot.amazonaws.com` once, or set `spot: false`."
         )
+    if code == "VPCIdNotSpecified":
+        return no_default_vpc(call.region)
     if code in _ACCOUNT:
         return CredentialsError(f"The AWS account of {call.whose} {_ACCOUNT[code]} ({call.region}, {said}).")
+    if code in _RETIRED:
+        return CloudError(
+            f"AWS no longer serves {call.action} as we ask for it ({code}). Upgrade gpuladder and botocore, and check "
+            "the profile's `endpoint_url`."
+        )
     # botocore gives the status as the code of a reply that is not in AWS's form.
     if (not code or code.isdecimal()) and status < 500:
         return CouldNotAskError(

@@ -56,6 +56,7 @@ await_interruption() {
     poweroff
     return
   fi
+  echo "gpuladder-word $(date +%s) cause asked"
   until metadata meta-data/spot/instance-action >/dev/null; do sleep "$poll_seconds"; done
   touch "$interrupted"
   eval "$notice_script"
