@@ -21,6 +21,7 @@ SELF, CLEAN = "self", "clean"
 # A client has stopped it. With `cut`, the watchdog had not reported the start.
 USER, CUT = "user", "cut"
 
+_RESUMING_SECONDS = 600
 _LONGEST_TAIL = len(f"{'z' * 7};{10**9},{ASKED},{10**9},{10**9}")
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _LABEL = re.compile(
@@ -82,9 +83,8 @@ class Label:
     def tells_of_a_stop(self) -> bool:
         return self.state not in (ASKED, UP)
 
-    @property
-    def is_resuming(self) -> bool:
-        return self.state == ASKED and self.started != self.marker.claimed
+    def is_resuming(self, now: float) -> bool:
+        return self.state == ASKED and self.marker.claimed != self.started > now - _RESUMING_SECONDS
 
     def stopped_by_a_client(self) -> Self:
         return replace(self, state=USER if self.knows_last_start else CUT)

@@ -29,10 +29,10 @@ from gpuladder.lanes.vast.checks import check_credit, check_variables
 from gpuladder.lanes.vast.create import body_for, fields_for, label_for
 from gpuladder.lanes.vast.label import ASKED, CLEAN, CUT, USER, Label
 from gpuladder.lanes.vast.market import Market
+from gpuladder.lanes.vast.pacing import in_real_time
 from gpuladder.lanes.vast.replies import Instance
 from gpuladder.lanes.vast.rungs import dearer_than_shown
 from gpuladder.lanes.vast.spec import SPEC
-from gpuladder.local.caller import WallClock
 from gpuladder.local.files import locked
 from gpuladder.remote.login import NoLoginError, await_login
 
@@ -85,7 +85,7 @@ class VastLane(Lane):
             return found
         if instance := self._api.instance(machine.id):
             self._seen[machine.id] = instance
-            return instance.machine()
+            return instance.machine(self._caller.clock.now())
         self._check_account()
         return next((it for it in unlisted if it.id == machine.id), None)
 
@@ -278,7 +278,7 @@ class VastLane(Lane):
         listing = self._api.listing()
         self._clock_offset = listing.clock_offset
         self._seen |= {str(instance.id): instance for instance in listing.instances}
-        return [instance.machine() for instance in listing.instances]
+        return [instance.machine(self._caller.clock.now()) for instance in listing.instances]
 
     def _billing(self) -> list[Machine]:
         listed = self._listed()
@@ -295,7 +295,7 @@ class VastLane(Lane):
 
     def _renting_lock(self) -> AbstractContextManager[None]:
         """Runs on one computer take turns from the choice of an offer and the burn check to the create."""
-        return locked("vast-renting", "another run's turn to rent", replace(self._caller, clock=WallClock()), 1800)
+        return locked("vast-renting", "another run's turn to rent", in_real_time(self._caller), 1800)
 
     def _admit(self, offer: Rung, order: Order) -> None:
         burn = _burn(self._billing(), cap_of(order.settings))
@@ -373,7 +373,7 @@ class VastLane(Lane):
         if not self._is_same_account:
             raise CredentialsError(
                 "This Vast.ai key cannot be shown to be of the account that the stack used "
-                f"(user {recorded or 'unknown'}), so its instance may still bill. Export that account's key as VAST_API_KEY."
+                f"(user {recorded or 'unknown'}), so its instance may still bill. Export that account's key."
             )
 
 

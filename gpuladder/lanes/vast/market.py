@@ -3,7 +3,6 @@
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from gpuladder.core.requirements import hardware_misses
 from gpuladder.lanes.catalogs import Catalog, Fetched, fetch_catalog
 from gpuladder.lanes.traffic import with_traffic
 from gpuladder.lanes.vast.api import Api, SearchQuotaError
+from gpuladder.lanes.vast.pacing import in_real_time
 from gpuladder.lanes.vast.passed_over import Notes
 from gpuladder.lanes.vast.replies import Offer
 from gpuladder.lanes.vast.rungs import (
@@ -27,7 +27,6 @@ from gpuladder.lanes.vast.rungs import (
     search_of,
 )
 from gpuladder.lanes.vast.wanted import Search, query_for, searches_for
-from gpuladder.local.caller import WallClock
 from gpuladder.local.files import locked
 
 FRESH_SECONDS = 120
@@ -117,7 +116,7 @@ class Market:
 
         key = self._api.url, self._api.key_digest, query
         lock = f"vast-search-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
-        with locked(lock, "another command's search", replace(self._caller, clock=WallClock())):
+        with locked(lock, "another command's search", in_real_time(self._caller)):
             fetched = fetch_catalog("Vast.ai", key, ask, Found(priced_at=ESTIMATED_AT), time.time(), fresh_for)
         return fetched, next(iter(errors), None)
 

@@ -5,7 +5,6 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -52,14 +51,18 @@ class _AnsweredError(Exception):
     """Another caller's call has answered the question meanwhile."""
 
 
+def in_real_time(caller: Caller) -> Caller:
+    """For a wait on other processes, which share no clock but the computer's."""
+    return Caller(WallClock(), caller.reporter, caller.cancellation)
+
+
 class Pacer:
     """The pause counts from a call's reply, so that no delay on the way can bring two calls too close together.
 
     Where its files cannot be written, as on a full disk, calls go unpaced, so that billing can still be ended."""
 
     def __init__(self, url: str, scale: float, caller: Caller) -> None:
-        # Other processes share these times, so they are the computer's own.
-        self._url, self._scale, self._caller = url, scale, replace(caller, clock=WallClock())
+        self._url, self._scale, self._caller = url, scale, in_real_time(caller)
 
     @contextmanager
     def turn(self, endpoint: str, give_up: Callable[[], object] = bool) -> Iterator[None]:

@@ -102,9 +102,9 @@ class Instance(_Hardware):
         has_failed = self.actual_status != "running" and _DOCKER_ERROR.search(self.status_msg)
         return printable(self.status_msg) if has_failed else ""
 
-    def machine(self) -> Machine:
+    def machine(self, now: float) -> Machine:
         label, card = Label.read(self.label), card_of(self.gpu_name, self.gpu_ram)
-        status = self._status(label)
+        status = self._status(label, now)
         published = self.ports.get("22/tcp") if self.actual_status == "running" else None
         started = label.started if label else int(self.start_date)
         return Machine(
@@ -127,22 +127,26 @@ class Instance(_Hardware):
             options={"host": str(self.machine_id)},
         )
 
-    def _status(self, label: Label | None) -> Status:
+    def _status(self, label: Label | None, now: float) -> Status:
+        if self.is_offline and self.intended_status != "stopped":
+            return "running"
         if "stopped" in (self.intended_status, self.cur_state):
             return "stopping" if self.actual_status in ("running", "frozen", "rebooting") else "stopped"
-        if self.actual_status == "running" or self.is_offline:
+        if self.actual_status == "running":
             return "running"
         # Until its container runs again, a resumed instance shows how the last one ended.
-        has_died = self.actual_status in ("exited", "frozen") and not (label and label.is_resuming)
+        has_died = self.actual_status in ("exited", "frozen") and not (label and label.is_resuming(now))
         return "failed" if has_died or self.error else "starting"
 
     def _waiting(self, status: Status, label: Label | None) -> str | None:
+        if self.is_offline and status == "running":
+            return "on a host that is offline"
         if self.is_queued:
             return "waiting for its GPUs, and will start and bill once they are free"
         # An outbid instance can look just like one that was stopped.
         if status == "stopped" and self.is_bid and label and not label.tells_of_a_stop:
             return "a stopped bid. If it was outbid it may start and bill unasked, which `gpuladder stop` prevents"
-        return "on a host that is offline" if self.is_offline and status != "stopped" else None
+        return None
 
 
 class Offers(Reply):

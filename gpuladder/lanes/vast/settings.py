@@ -11,8 +11,10 @@ from gpuladder.lanes.lane_settings import LaneSettings
 
 class VastSettings(LaneSettings):
     use_vast: bool = Field(False, description="put Vast.ai on the ladder; so does listing it in `lanes`")
-    vast_trust_hosts: Trust = Field(
-        (), description="the secrets that a host, whose owner can read them, may get beyond those that a job names"
+    vast_trust_with: Trust = Field(
+        (),
+        description="[what a host's owner may read](vast.md#secrets): any of `env`, `repo`, `image`, `inputs` and "
+        "`results`",
     )
     vast_image: Word = Field("vastai/base-image:@vastai-automatic-tag", description="unless `image` is set")
     vast_disk_gb: int = Field(100, ge=10, le=65536, description="the one disk, which cannot be resized")

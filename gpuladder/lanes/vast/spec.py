@@ -27,7 +27,7 @@ class VastSpec(LaneSpec):
     settings = VastSettings
     fixed_settings = ("workspace", *_OF_THE_MACHINE)
     keys_without_effect = tuple(key for key in map(to_camel, VastSettings.model_fields) if key not in _OF_THE_MACHINE)
-    trust_setting = "vastTrustHosts"
+    trust_setting = "vastTrustWith"
     credentials = ("VAST_API_KEY", "CONTAINER_API_KEY")
     variable_families = ("VAST_",)
     how_to_set_up = "set `useVast: true` and export VAST_API_KEY"
