@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,9 +40,20 @@ NO_DRIVER = Gpus(0, "", 0)
 
 
 class Machine:
-    """`on_signal` hears what the stand-in commands ask for: sshd, poweroff or reboot."""
+    """`on_signal` hears what the stand-in commands ask for, such as sshd, poweroff or reboot.
 
-    def __init__(self, site: Site, lane: str, id: str, gpus: Gpus, on_signal: Callable[[str], None]) -> None:
+    `metadata` has the variables that lead each of its processes to the cloud's metadata service.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        lane: str,
+        id: str,
+        gpus: Gpus,
+        on_signal: Callable[[str], None],
+        metadata: Mapping[str, str] = {},
+    ) -> None:
         self._site = site
         self._loop = asyncio.get_running_loop()
         self._markers = {SANDBOX_MARKER: site.marker, MACHINE_MARKER: secrets.token_hex(16)}
@@ -57,7 +68,7 @@ class Machine:
         self.folder = site.root / "machines" / id
         self.home = self.folder / "home"
         self.sshd = Sshd(site, self._authorize, self._run_session, self.home, self._start_folder)
-        self._metadata = {"GCE_METADATA_HOST": f"{site.url.removeprefix('http://')}/metadata/{id}"}
+        self._metadata = {"GCE_METADATA_HOST": f"{site.url.removeprefix('http://')}/metadata/{id}", **metadata}
 
         image.install_commands(self.folder, lane, self._markers | self._metadata | {"SANDBOX_URL": site.url})
         if gpus == NO_DRIVER:

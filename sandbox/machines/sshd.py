@@ -50,6 +50,9 @@ class Sshd:
     def renew_host_key(self) -> None:
         self._host_key = asyncssh.generate_private_key("ssh-ed25519")
 
+    def use_host_key(self, private_key: str) -> None:
+        self._host_key = asyncssh.import_private_key(private_key)
+
     @property
     def public_host_key(self) -> str:
         return self._host_key.export_public_key().decode().strip()

@@ -54,7 +54,7 @@ def test_the_routes_match_the_methods(box):
     assert requests.put(f"{box.url}/scenario", json={"runpod": {"pods": [{"name": "a", "id": "p1"}]}}).ok
     assert requests.get(f"{box.url}/state").json() == box.state()
     assert box.state()["machines"][0]["id"] == "p1"
-    assert requests.put(f"{box.url}/scenario", json={"aws": {}}).status_code == 400
+    assert requests.put(f"{box.url}/scenario", json={"azure": {}}).status_code == 400
     assert requests.delete(f"{box.url}/machines/p2").status_code == 404
 
 

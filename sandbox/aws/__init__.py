@@ -1,0 +1,1 @@
+"""AWS: moto's server, behind a front that adds what moto lacks."""
