@@ -253,4 +253,4 @@ class Instance:
         """One transition at a time: a new one ends the one before."""
         if self._transition and self._transition is not asyncio.current_task():
             self._transition.cancel()
-        self._transition = work and self._hardware.site.spawn(work)
+        self._transition = self._hardware.site.spawn(work) if work else None

@@ -63,7 +63,7 @@ def _resources(request: Request, region: Region) -> list[tuple[str, Context]]:
 
 
 def _of_launch(params: Json, region: Region) -> list[tuple[str, Context]]:
-    interface = next(iter(params.get("NetworkInterfaces", [])), {})
+    interface: Json = next(iter(params.get("NetworkInterfaces", [])), {})
     groups = [*params.get("SecurityGroupIds", []), *interface.get("Groups", [])] or ["sg-default"]
     is_spot = "InstanceMarketOptions" in params
     disks = [mapping.get("Ebs", {}) for mapping in params.get("BlockDeviceMappings", [])] or [{}]

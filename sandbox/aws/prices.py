@@ -141,7 +141,7 @@ def _passes(value: str | None, wanted: Json) -> bool:
         return False
     value, text = value.lower(), wanted["Value"].lower()
     if wanted["Type"] in ("ANY_OF", "NONE_OF"):
-        return (value in text.split(",")) == (wanted["Type"] == "ANY_OF")
+        return (value in text.split(",")) is (wanted["Type"] == "ANY_OF")
     return bool(text in value if wanted["Type"] == "CONTAINS" else text == value)
 
 
