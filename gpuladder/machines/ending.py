@@ -13,6 +13,7 @@ from gpuladder.core.expiry import utc
 from gpuladder.core.names import StackName
 from gpuladder.core.records import Site
 from gpuladder.core.reports import MachineState
+from gpuladder.core.still_billing import disk_bill
 from gpuladder.core.tables import dollars
 from gpuladder.engine.binary import engine_version
 from gpuladder.engine.state import StackState
@@ -37,6 +38,9 @@ def stop(context: Context, name: StackName) -> MachineState:
         with saver.before_a_stop(found.machine) if saver else nullcontext():
             power.stop(context.lanes(found.site), found, context.caller)
         ssh_config.forget(found.marker.token)
+        if host_ends := found.machine.host_ends:
+            bill = disk_bill(found.machine.disk_cost_per_hour, host_ends)
+            context.reporter.warn(f"{found.machine.name} is stopped, and {bill}.")
     if lookup_error:
         raise lookup_error
     if not machines:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ from gpuladder.lanes.vast.replies import (
 from gpuladder.local.http import Http, ThrottledError
 
 M = TypeVar("M", bound=BaseModel)
+P = TypeVar("P", InstancePage, ChargePage)
 
 ADD_CREDIT = "Add credit at https://cloud.vast.ai/billing/, or leave vast out of `lanes`."
 _NEW_KEY = "Make one at https://cloud.vast.ai/manage-keys/, and export it as VAST_API_KEY."
@@ -95,18 +96,13 @@ class Api:
         return made
 
     def listing(self) -> Listing:
-        def ask(give_up: Callable[[], None]) -> Listing:
-            pages = [self._call("list", "GET", "v1/instances/", InstancePage, give_up, params=by_id)]
-            while token := pages[-1].next_token:
-                pages.append(
-                    self._call("list", "GET", "v1/instances/", InstancePage, params=by_id | {"after_token": token})
-                )
-                _refuse_a_loop([page.next_token for page in pages])
-            return Listing(
-                instances=[it for page in pages for it in page.instances], clock_offset=self.http.clock_offset or 0
-            )
+        def ask() -> Listing:
+            by_id = {"limit": "25", "order_by": '[{"col":"id","dir":"asc"}]'}
+            instances = [
+                it for page in self._pages("list", "v1/instances/", InstancePage, by_id) for it in page.instances
+            ]
+            return Listing(instances=instances, clock_offset=self.http.clock_offset or 0)
 
-        by_id = {"limit": "25", "order_by": '[{"col":"id","dir":"asc"}]'}
         return self._pacer.shared(f"list {self.key_digest}", Listing, ask)
 
     def instance(self, instance_id: str) -> Instance | None:
@@ -134,12 +130,12 @@ class Api:
         return self._pacer.shared(
             f"user {self.key_digest}",
             User,
-            lambda give_up: self._call("user", "GET", "v0/users/current/", User, give_up),
+            lambda: self._call("user", "GET", "v0/users/current/", User),
         )
 
     def variables(self) -> AccountVariables:
-        def ask(give_up: Callable[[], None]) -> AccountVariables:
-            values = self._call("variables", "GET", "v0/secrets/", Variables, give_up).secrets
+        def ask() -> AccountVariables:
+            values = self._call("variables", "GET", "v0/secrets/", Variables).secrets
             # Vast.ai may mask the values, so a telling name counts too.
             keys = [
                 it for it in values if self._key().text in str(values[it]) or re.search("(?i)vast.*(key|token)", it)
@@ -151,13 +147,15 @@ class Api:
     def charges(self, since: int, until: int) -> list[Charge]:
         filters = {"day": {"gte": since, "lte": until}, "type": {"in": ["instance"]}}
         params = {"select_filters": json.dumps(filters), "limit": "500"}
-        pages = [self._call("charges", "GET", "v0/charges/", ChargePage, params=params)]
+        return [charge for page in self._pages("charges", "v0/charges/", ChargePage, params) for charge in page.results]
+
+    def _pages(self, endpoint: str, path: str, model: type[P], params: dict[str, str]) -> list[P]:
+        pages = [self._call(endpoint, "GET", path, model, params=params)]
         while token := pages[-1].next_token:
-            pages.append(
-                self._call("charges", "GET", "v0/charges/", ChargePage, params=params | {"after_token": token})
-            )
-            _refuse_a_loop([page.next_token for page in pages])
-        return [charge for page in pages for charge in page.results]
+            if token in (page.next_token for page in pages[:-1]):
+                raise CouldNotAskError("Vast.ai sent the same page of a list twice")
+            pages.append(self._call(endpoint, "GET", path, model, params=params | {"after_token": token}))
+        return pages
 
     def _key(self) -> Key:
         if not (key := self._found_key):
@@ -166,12 +164,10 @@ class Api:
             raise CredentialsError(f"The Vast.ai key in {key.source} has a space or another stray character in it.")
         return key
 
-    def _call(
-        self, endpoint: str, method: str, path: str, model: type[M], give_up: Callable[[], object] = bool, **more: Any
-    ) -> M:
+    def _call(self, endpoint: str, method: str, path: str, model: type[M], **more: Any) -> M:
         def once() -> M:
             key = self._key().text
-            with self._pacer.turn(endpoint, give_up):
+            with self._pacer.turn(endpoint):
                 try:
                     reply = self.http.send(method, f"{self.url}/api/{path}", key, allow_redirects=False, **more)
                 except ThrottledError as throttled:
@@ -233,8 +229,3 @@ class Api:
 
 def _path_of(instance_id: str) -> str:
     return f"v0/instances/{int(instance_id)}/"
-
-
-def _refuse_a_loop(tokens: list[str | None]) -> None:
-    if len(set(tokens)) < len(tokens):
-        raise CouldNotAskError("Vast.ai sent the same page of a list twice")

@@ -36,8 +36,9 @@ LIMITS = {
     "variables": Limit(1, 5),
     "charges": Limit(1, 1),
 }
-# A call that hangs, or whose process has died, holds the others up for no longer than this.
+# A call that hangs, or whose process has died, holds the others up for no longer than these.
 _IN_FLIGHT_SECONDS = 5
+_SHARED_WAIT_SECONDS = 15
 _LONGEST_WAIT_SECONDS = 900
 _LOOK_EVERY = 0.02
 
@@ -47,8 +48,11 @@ class _Answer(BaseModel, Generic[M]):
     answer: M
 
 
-class _AnsweredError(Exception):
-    """Another caller's call has answered the question meanwhile."""
+def _answer_since(since: float, path: Path, stored: type[_Answer[M]]) -> M | None:
+    with suppress(OSError, ValidationError):
+        found = stored.model_validate_json(path.read_bytes())
+        return found.answer if since <= found.asked_at <= time.time() else None
+    return None
 
 
 def in_real_time(caller: Caller) -> Caller:
@@ -65,11 +69,10 @@ class Pacer:
         self._url, self._scale, self._caller = url, scale, in_real_time(caller)
 
     @contextmanager
-    def turn(self, endpoint: str, give_up: Callable[[], object] = bool) -> Iterator[None]:
-        """Around one request. `give_up` is called while it waits, and may raise."""
+    def turn(self, endpoint: str) -> Iterator[None]:
+        """Around one request."""
         calls, seconds = LIMITS[endpoint].calls, LIMITS[endpoint].seconds * self._scale
         for _ in poll(self._caller, f"a turn to call Vast.ai ({endpoint})", _LONGEST_WAIT_SECONDS, every=_LOOK_EVERY):
-            give_up()
             with self._free_times(endpoint) as free_at:
                 now, longest = time.time(), seconds + _IN_FLIGHT_SECONDS
                 # A time further off was written before the clock was set back.
@@ -85,31 +88,25 @@ class Pacer:
             with self._free_times(endpoint) as free_at:
                 free_at[slot] = time.time() + seconds
 
-    def shared(self, question: str, model: type[M], ask: Callable[[Callable[[], None]], M]) -> M:
-        """One answer serves all who were waiting when it was asked for, so it is never older than their question.
-
-        `ask` passes its argument to `turn`."""
-        path, since, found = self._path(question), time.time(), []
-        asked_at = since
+    def shared(self, question: str, model: type[M], ask: Callable[[], M]) -> M:
+        """One answer serves all who were waiting when it was asked for, so it is never older than their question."""
+        path, since = self._path(question), time.time()
         stored = _Answer[model]  # type: ignore[valid-type]
-
-        def look() -> None:
-            nonlocal asked_at
-            asked_at = time.time()
-            with suppress(OSError, ValidationError):
-                if path.stat().st_mtime >= since - 2:
-                    other = stored.model_validate_json(path.read_bytes())
-                    if since <= other.asked_at <= time.time():
-                        found.append(other.answer)
-                        raise _AnsweredError
-
-        try:
-            answer = ask(look)
-        except _AnsweredError:
-            return found[0]
-        with suppress(OSError):
-            write_private(path, stored(asked_at=asked_at, answer=answer).model_dump_json())
-        return answer
+        with ExitStack() as stack:
+            with suppress(OSError):
+                asking = stack.enter_context(path.with_suffix(".lock").open("ab"))
+                for _ in poll(self._caller, "another command's call", _SHARED_WAIT_SECONDS, every=_LOOK_EVERY):
+                    with suppress(BlockingIOError):
+                        fcntl.flock(asking, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    if answer := _answer_since(since, path, stored):
+                        return answer
+            if answer := _answer_since(since, path, stored):
+                return answer
+            asked_at, answer = time.time(), ask()
+            with suppress(OSError):
+                write_private(path, stored(asked_at=asked_at, answer=answer).model_dump_json())
+            return answer
 
     @contextmanager
     def _free_times(self, endpoint: str) -> Iterator[list[float]]:

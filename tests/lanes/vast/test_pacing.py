@@ -30,8 +30,8 @@ def test_those_who_wait_together_share_a_call_but_never_an_older_one(own_home):
     def question(_):
         pacer, asked = Pacer("url", 0.1, caller_here()), time.time()
 
-        def ask(give_up):
-            with pacer.turn("user", give_up):
+        def ask():
+            with pacer.turn("user"):
                 made.append(time.time())
                 return User(id=len(made) - 1)
 

@@ -57,7 +57,7 @@ def test_with_a_key_that_may_set_the_label_it_tells_of_a_start_that_nobody_asked
     first = lane.describe(claim.machine)
     told = first.started, first.waiting, lane.why_stopped(first), lane.last_words(first).has_work
     assert told == (claim.machine.started, None, None, False)
-    vast.behind_our_back("start")
+    vast.behind_our_back("restart")
     until(vast, lambda: lane.describe(claim.machine).started > first.started)
     assert lane.last_words(first).has_work is None
 
@@ -70,6 +70,6 @@ def test_terms_that_were_changed_while_it_was_stopped_hold_whoever_starts_it(vas
         stopped, claim, WatchdogStart(Terms(expires=extended, grace_seconds=0), "false", 0, 1, 7)
     )
     vast.scenario(hosts=[host(1)], badHosts=0)
-    vast.behind_our_back("start")
+    vast.behind_our_back("restart")
     until(vast, lambda: has_reported(vast) and vast.machine()["status"] == "stopped")
     assert time.time() >= extended

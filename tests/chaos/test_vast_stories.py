@@ -1,0 +1,104 @@
+"""Longer stories of Vast.ai on the real engine."""
+
+import json
+
+import pytest
+
+from tests.support.runs import WRITE, Flags, pulled, status
+from tests.support.vast import host
+from tests.support.world import SECOND
+
+pytestmark = pytest.mark.chaos
+ON_VAST = {"lanes": "vast", "gpu": "H100"}
+COMPONENT = """
+import pulumi
+from components.machine import MachineArgs, machine_on
+from gpuladder import Settings
+
+settings = Settings(gpu="4090", owner="me", workspace="workspace", vast_pace=0.002)
+box = machine_on("vast", "box", MachineArgs(settings=settings))
+pulumi.export("port", box.presence.apply(lambda presence: presence.address.port))
+"""
+
+
+def test_a_component_in_anybodys_stack(world):
+    (world.project / "__main__.py").write_text(COMPONENT)
+    world.configure()
+    world.pulumi("up", "--yes").ok()
+    assert (world.machine()["gpuType"], "Placement" in json.dumps(world.resources())) == ("RTX 4090", False)
+    world.pulumi("up", "--yes", "--expect-no-changes").ok()
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.parametrize("reports", [False, True], ids=["label refused", "label allowed"])
+def test_stop_extend_resume_list_cost_and_terminate(world, reports):
+    market = {"hosts": [host(1, endsInSeconds=9 * 86400)], "instanceKeySetsLabel": reports}
+    world.scenario(vast=market)
+    world.configure_team(**ON_VAST)
+    assert "vast_h100_80" in world.cli("offers").ok().text
+    assert "vast-credit" in world.cli("doctor").text
+    world.up().ok()
+    world.pulumi("up", "--yes", "--expect-no-changes").ok()
+    world.cli("extend", "156", "--days", "8").failed("its host's offer ends")
+    assert "no safe archive" in world.cli("stop", "156").ok().text
+    assert "no safe archive" in world.cli("list").ok().text
+    world.cli("extend", "156", "--days", "1").ok()
+
+    world.scenario(vast=market | {"stock": []})
+    world.cli("resume", "156").failed("somebody else has its GPUs", code=75)
+    assert not world.machine()["startsUnasked"]
+    world.scenario(vast=market)
+    world.cli("resume", "156").ok()
+    world.cli("ssh", "156", "--", "true").ok()
+    assert "epm-issue-156" in world.cli("cost").ok().text
+    world.cli("terminate", "156", "--yes").ok()
+    world.assert_nothing_left()
+
+
+def test_work_from_a_start_that_no_client_saw_is_not_deleted_unseen(world):
+    world.up(**ON_VAST, vastTrustWith="repo").ok()
+    checkout = world.checkout()
+    world.cli("stop", "156").ok()
+    world.behind_our_back(world.machine(), "restart")
+    (checkout / "notes.txt").write_text("written after a start from the console\n")
+    world.behind_our_back(world.machine(), "stop")
+    assert "are saved" in world.cli("terminate", "156", "--yes").ok().text
+    world.assert_nothing_left()
+
+
+def test_a_bid_that_its_watchdog_stopped_with_the_results_is_not_run_again(world, tmp_path):
+    flags = Flags(tmp_path)
+    world.configure(**ON_VAST, spot=True, graceMinutes=0.05)
+    world.cli("run", "156", "--detach", "--outputs", "out", "--", f"{flags.count}; {WRITE}").ok()
+    world.until(lambda: world.machine()["status"] == "stopped")
+    world.cli("wait", "156").ok()
+    assert (flags.starts(), pulled(world), status(world)["state"]) == ([1], {"out/a.txt": "result\n"}, "succeeded")
+    world.assert_nothing_left()
+
+
+def test_a_bad_host_is_replaced_and_an_engine_killed_after_the_create_leaves_no_second_instance(world):
+    world.scenario(vast={"hosts": [host(1), host(2, 2.1)], "badHosts": 1, "badHostState": "failed"})
+    assert "passed over" in world.up(**ON_VAST).ok().text
+    world.destroy().ok()
+
+    world.scenario(
+        vast={"hosts": [host(1), host(2, 2.1)], "faults": [{"operation": "attachSshKey", "delaySeconds": 300}]}
+    )
+    process = world.start_up(real=True)
+    world.until(world.machines)
+    world.kill(process, providers=True)
+    made = world.machine()
+    world.scenario(vast={"hosts": [host(1), host(2, 2.1)]})
+    world.pulumi("cancel", "--yes").ok()
+    world.up().ok()
+    assert (world.machine()["id"], made["host"]) == (made["id"], 2)
+    world.destroy().ok()
+    world.assert_nothing_left()
+
+
+def test_reap_saves_the_work_before_it_stops_a_machine_whose_guard_fails(world):
+    world.up(**ON_VAST, vastTrustWith="repo", guard="false", ttlDays=SECOND).ok()
+    (world.checkout() / "notes.txt").write_text("not pushed\n")
+    world.cli("reap").failed("are saved", "no safe archive")
+    assert world.machine()["status"] == "stopped"
