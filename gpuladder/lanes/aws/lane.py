@@ -3,6 +3,8 @@
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from gpuladder.core.burn import Cap, cap_of
 from gpuladder.core.caller import Caller, poll
@@ -18,6 +20,7 @@ from gpuladder.lanes.aws.burn import Fleet
 from gpuladder.lanes.aws.catalog import read_catalog
 from gpuladder.lanes.aws.console import host_key_in, read_console, words_in
 from gpuladder.lanes.aws.instances import INTERRUPTED, LAG_SECONDS, Instance, instances_in, option_of
+from gpuladder.lanes.aws.key_check import check_key_stays_here
 from gpuladder.lanes.aws.launch_request import workspace_of
 from gpuladder.lanes.aws.launcher import Launcher, start_refusal
 from gpuladder.lanes.aws.leftovers import delete_leftovers
@@ -82,8 +85,11 @@ class AwsLane(Lane):
         return self._without_unasked_boot(live, machine) if request_id else live
 
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
-        """A missing permission, VPC or quota refuses the launch itself, before anything bills."""
-        return []
+        """One for all the regions. A missing permission, VPC or quota refuses the launch, before anything bills."""
+        if self._account.once("region that checks", lambda: self._region) != self._region:
+            return []
+        project = Path(self._site.access.get("project", ""))
+        return [Check("aws-key", partial(check_key_stays_here, self._account.profile, self._region, settings, project))]
 
     def offers(self, settings: Policy, *, refresh: bool = False) -> Offers | None:
         if not shapes_for(settings):

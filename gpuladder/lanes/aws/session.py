@@ -54,6 +54,13 @@ class ProfileSession(Session):
         options |= {"endpoint_url": endpoint, "config": config}
         return super().create_client(service_name, *arguments, **options)
 
+    def secret_keys(self) -> set[str]:
+        """The lasting ones with which it rents: its own, or that with which it assumes its role."""
+        profiles = self.full_config["profiles"]
+        named = (self.get_scoped_config(), profiles.get(self.get_scoped_config().get("source_profile"), {}))
+        found = {profile.get("aws_secret_access_key") for profile in named}
+        return set(filter(None, [*found, None if self._is_named else os.environ.get("AWS_SECRET_ACCESS_KEY")]))
+
     def _endpoint(self, service: str) -> str | None:
         """One that is set for this service, or the named profile's for all. AWS_ENDPOINT_URL is a store's."""
         key, profile = service.replace("-", "_"), self.get_scoped_config()

@@ -33,6 +33,7 @@ class AwsSpec(LaneSpec):
     fixed_settings = ("workspace", "awsImage", "awsDiskGb", "awsSshPort")
     keys_without_effect = ("awsProfile", "awsRegions", "awsZones", "awsSubnets", "awsSshPort")
     how_to_set_up = "set `awsProfile`"
+    check_names = ("aws-key",)
     has_spot = has_burn_cap = has_own_firewall = True
     is_shown_when_not_set_up = False
     variable_families = ("AWS_",)
@@ -53,6 +54,9 @@ class AwsSpec(LaneSpec):
             Site(key=self.site_key(it), lane=self.name, access=access | {"region": it}, is_region=True)
             for it in aws.regions
         ]
+
+    def local_site(self, site: Site, project: Path) -> Site:
+        return site.model_copy(update={"access": site.access | {"project": str(project)}})
 
     def site_key(self, region: str) -> str:
         return f"{self.name}:{region}"

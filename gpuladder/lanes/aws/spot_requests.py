@@ -1,7 +1,7 @@
 """A spot instance's persistent request, which launches another for as long as it is not cancelled."""
 
 from gpuladder.core.caller import poll
-from gpuladder.core.errors import CredentialsError
+from gpuladder.core.errors import CredentialsError, reported_class
 from gpuladder.lanes.aws.account import Account, Reply, filters
 from gpuladder.lanes.aws.instances import TOKEN_TAG, Instance, Tag, instances_in
 from gpuladder.lanes.aws.refusals import RefusedError
@@ -46,9 +46,15 @@ class SpotRequests:
     def end(self, request: SpotRequest, gone: str | None = None) -> None:
         """For a request whose own instance is gone. Nobody was ever given one that it has launched since."""
         self.cancel(request)
-        latest = self.get(request.spot_instance_request_id) if request.is_live else request
-        if (instance_id := (latest or request).instance_id) not in (None, gone):
-            self._terminate_replacement(str(instance_id))
+        latest = (request.is_live and self.get(request.spot_instance_request_id)) or request
+        if not latest.instance_id or latest.instance_id == gone:
+            return
+        found = instances_in(self._account, self._region, {"instance-id": latest.instance_id})
+        # The cancellation has terminated one that was stopped.
+        ended = ("shutting-down", "terminated", *(["stopped"] if request.is_live else []))
+        may_be_too_new = request.state == "active" or latest.instance_id != request.instance_id
+        if found[0].state.name not in ended if found else may_be_too_new:
+            self._terminate_replacement(latest.instance_id)
 
     def replacements(self, listed: set[str]) -> list[Instance]:
         """Instances of our requests that are not among those `listed` by their tags. They get their request's."""
@@ -57,16 +63,10 @@ class SpotRequests:
         return [it.model_copy(update={"tags": requests[it.instance_id].tags}) for it in found if not it.is_terminated]
 
     def _terminate_replacement(self, instance_id: str) -> None:
-        found = instances_in(self._account, self._region, {"instance-id": instance_id})
-        if found and found[0].state.name in ("shutting-down", "terminated"):
-            return
         try:
             self._account.call(self._region, "TerminateInstances", InstanceIds=[instance_id])
-        except RefusedError as error:
-            if error.code != "InvalidInstanceID.NotFound":
-                raise
-        except CredentialsError as error:
-            raise CredentialsError(
+        except (RefusedError, CredentialsError) as error:
+            raise reported_class(error)(
                 f"A spot request has launched {instance_id} in {self._region} in place of a terminated instance. The "
                 f"request is cancelled, but the instance may still bill: terminate it in AWS's console. {error}"
             ) from None

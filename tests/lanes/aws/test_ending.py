@@ -20,6 +20,7 @@ def destroy(aws, token=TOKEN):
     assert delete_on_all_sites(aws.order().request.sites, Lanes(aws.caller), token, aws.caller, {}) == {}
 
 
+@pytest.mark.slow
 def test_the_policy_allows_every_call_of_a_whole_life_and_no_other(aws):
     aws.scenario(policy=None)
     loose = {"AvailabilityZone": "us-east-1a", "TagSpecifications": tag_specifications({TOKEN_TAG: TOKEN}, "volume")}
@@ -49,6 +50,7 @@ def test_the_policy_allows_every_call_of_a_whole_life_and_no_other(aws):
     assert {action for statement in POLICY["Statement"] for action in statement["Action"]} == needed
 
 
+@pytest.mark.slow
 def test_no_statement_of_the_policy_can_be_left_out(aws):
     for left_out in POLICY["Statement"]:
         aws.scenario(policy=POLICY | {"Statement": [it for it in POLICY["Statement"] if it is not left_out]})
@@ -58,6 +60,7 @@ def test_no_statement_of_the_policy_can_be_left_out(aws):
         destroy(aws)
 
 
+@pytest.mark.slow
 def test_the_policy_cannot_touch_an_instance_that_is_not_ours(aws):
     aws.scenario(instances=[{"name": "theirs"}])
     (theirs,) = aws.box.state()["machines"]
@@ -81,7 +84,9 @@ def test_a_spot_request_is_cancelled_before_its_instance_is_terminated(aws):
 
 
 def test_a_crash_in_the_middle_of_a_spot_launch_leaves_nothing_after_destroy(aws):
-    aws.scenario({"operation": "RunInstances", "answer": "drop", "applied": True}, spotRestartSeconds=60)
+    aws.scenario(
+        {"operation": "RunInstances", "answer": "drop", "applied": True}, spotRestartSeconds=60, terminatedSeconds=0
+    )
     with pytest.raises(OutcomeUnknownError):
         aws.claim(spot=True)
     (machine,) = aws.lane().find(TOKEN)
@@ -92,6 +97,7 @@ def test_a_crash_in_the_middle_of_a_spot_launch_leaves_nothing_after_destroy(aws
     assert aws.held() == {}
 
 
+@pytest.mark.slow
 def test_a_replacement_that_a_request_has_launched_is_listed_and_ended_with_it(aws):
     aws.scenario(spotRestartSeconds=0)
     first = aws.up(spot=True).machine
@@ -109,6 +115,7 @@ def test_a_replacement_that_a_request_has_launched_is_listed_and_ended_with_it(a
     assert aws.held() == {}
 
 
+@pytest.mark.slow
 def test_an_interrupted_instance_keeps_its_disk_and_its_request_until_it_is_released(aws):
     aws.scenario(noticeSeconds=0, spotRestartSeconds=60)
     lane, claim = aws.lane(), aws.up(spot=True)
@@ -122,6 +129,7 @@ def test_an_interrupted_instance_keeps_its_disk_and_its_request_until_it_is_rele
     assert aws.held() == {}
 
 
+@pytest.mark.slow
 def test_a_resume_with_no_room_leaves_it_stopped(aws):
     lane, claim, cap = aws.lane(), aws.up(), cap_of(aws.order().settings)
     power.stop(lane, claim, aws.caller)

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from gpuladder.core.checks import run_checks
 from gpuladder.core.errors import CloudError, CouldNotAskError, CredentialsError, SettingsError
 from gpuladder.lanes.aws.session import ProfileSession
+from gpuladder.lanes.checks import site_checks
 from gpuladder.lanes.opened import Lanes
 from sandbox.aws.profiles import PROFILES
 from tests.support.fakes import TOKEN
@@ -74,6 +76,7 @@ def test_each_fault_of_a_profile_has_its_own_message(aws):
                 question()
 
 
+@pytest.mark.slow
 def test_a_region_that_is_not_enabled_is_told_from_a_bad_key(aws):
     with pytest.raises(CredentialsError, match="aws account enable-region --region-name af-south-1"):
         aws.lane(awsRegions="af-south-1").verify_account()
@@ -81,6 +84,7 @@ def test_a_region_that_is_not_enabled_is_told_from_a_bad_key(aws):
         aws.lane(awsRegions="af-south-1", awsProfile="sandbox-unknown").find(TOKEN)
 
 
+@pytest.mark.slow
 def test_a_refusal_that_is_not_about_stock_stops_the_walk_with_its_fix_and_leaves_nothing(aws):
     for answer, kind, words in [
         ("denied", CredentialsError, "no permission for RunInstances in us-east-1"),
@@ -102,6 +106,7 @@ def test_a_refusal_that_is_not_about_stock_stops_the_walk_with_its_fix_and_leave
         aws.up()
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_not_ec2s_is_never_no_machines(aws):
     pages = [{"status": 200, "body": "<html><body>Sign in</body></html>"}, {"status": 404, "body": "Not found"}]
     for answer in ("malformed", "internal_error", *pages):
@@ -122,3 +127,17 @@ def test_another_accounts_answer_is_never_gone_but_a_rotated_key_will_do(aws):
         with pytest.raises(CredentialsError, match=f"this stack has used {identity['account']}"):
             question()
     assert lane_of("sandbox-rotated").describe(machine).id == machine.id
+
+
+def test_the_key_that_rents_is_not_sent_to_a_machine(aws, tmp_path, monkeypatch):
+    def findings(**settings):
+        request, lanes = aws.order(awsRegions="us-east-1,us-west-2", **settings).request, Lanes(aws.caller, tmp_path)
+        checks = [it for site in request.sites for it in site_checks(site, request.rungs, request.settings, lanes)]
+        return [it.refusal and it.detail.partition(" is the key")[0] for it in run_checks(checks)]
+
+    (tmp_path / ".env").write_text("AWS_SECRET_ACCESS_KEY=the-buckets-own\n")
+    assert findings() == [None]
+    monkeypatch.setenv("GPULADDER_RESULTS_SECRET_ACCESS_KEY", PROFILES["sandbox"].secret)
+    assert findings(results="s3://lab/runs") == ["GPULADDER_RESULTS_SECRET_ACCESS_KEY in the environment"]
+    (tmp_path / ".env").write_text(f"S3_SECRET='{PROFILES['sandbox'].secret}'\r\n")
+    assert (findings(), findings(skipChecks="aws-key")) == (["S3_SECRET in .env"], [])

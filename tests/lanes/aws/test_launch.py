@@ -56,6 +56,7 @@ def test_a_dry_aws_is_asked_once_for_each_zone_and_keeps_nothing(aws):
     assert (others, aws.held()) == (sorted(["DescribeInstances", "CreateSecurityGroup", "DeleteSecurityGroup"] * 2), {})
 
 
+@pytest.mark.slow
 def test_a_used_up_quota_skips_the_regions_other_zones_and_a_silent_region_is_passed_over(aws):
     aws.scenario({"operation": "*", "answer": "drop", "region": "us-east-2"}, quotas={"us-east-1/L-DB2E81BA": 0})
     claim = aws.up(awsRegions="us-east-1,us-east-2,us-west-2")
@@ -64,6 +65,7 @@ def test_a_used_up_quota_skips_the_regions_other_zones_and_a_silent_region_is_pa
     assert [group["region"] for group in aws.held()["securityGroups"]] == ["us-west-2"]
 
 
+@pytest.mark.slow
 def test_a_launch_that_is_accepted_and_then_dies_goes_on_to_the_next_zone_and_leaves_no_request(aws):
     aws.scenario(dyingLaunches=1, spotRestartSeconds=60)
     claim = aws.up(spot=True)
@@ -74,6 +76,7 @@ def test_a_launch_that_is_accepted_and_then_dies_goes_on_to_the_next_zone_and_le
     assert [request["instance"] for request in aws.held()["spotRequests"]] == [claim.machine.id]
 
 
+@pytest.mark.slow
 def test_a_launch_whose_reply_was_lost_is_not_made_again_even_by_a_later_command_that_cannot_list_it(aws):
     aws.scenario({"operation": "RunInstances", "answer": "drop", "applied": True, "times": 1})
     with pytest.raises(OutcomeUnknownError):
@@ -87,6 +90,7 @@ def test_a_launch_whose_reply_was_lost_is_not_made_again_even_by_a_later_command
     assert len({call["body"]["ClientToken"] for call in aws.calls("RunInstances")}) == 1
 
 
+@pytest.mark.slow
 def test_the_token_of_an_instance_that_was_given_up_does_not_bring_it_back(aws):
     aws.scenario({"operation": "RunInstances", "answer": "drop", "applied": True, "times": 1})
     first, order = aws.up().machine, aws.order()
@@ -94,6 +98,7 @@ def test_the_token_of_an_instance_that_was_given_up_does_not_bring_it_back(aws):
     assert aws.up(retiring).machine.id != first.id
 
 
+@pytest.mark.slow
 def test_a_throttled_launch_and_a_group_that_lags_are_waited_for(aws):
     aws.scenario(
         {"operation": "RunInstances", "answer": "throttled", "times": 2},
@@ -112,6 +117,7 @@ def test_launches_that_start_together_are_spread_to_fit_the_token_bucket(aws):
     assert (sent[4], sent[-1] < 6) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_new_instance_that_is_not_listed_is_not_gone_but_an_old_one_is(aws):
     aws.scenario(lagSeconds=600)
     machine = aws.claim()
@@ -134,6 +140,7 @@ def test_the_burn_cap_counts_our_instances_in_every_region_and_nobody_elses(aws)
     assert len(aws.calls("RunInstances")) == 1
 
 
+@pytest.mark.slow
 def test_of_two_computers_that_launch_at_once_one_gives_way(aws):
     machines = [aws.claim(awsRegions=region) for region in ("us-east-1", "us-west-2")]
     earlier, later = sorted(machines, key=lambda it: (it.started, it.id))
@@ -147,6 +154,7 @@ def test_of_two_computers_that_launch_at_once_one_gives_way(aws):
         start(later)
 
 
+@pytest.mark.slow
 def test_named_subnets_stand_in_for_a_default_vpc(aws):
     subnets = Network(account_of("sandbox", aws.caller), "us-east-1").subnets(None)
     chosen = next(it.subnet_id for it in subnets if it.availability_zone == "us-east-1b")

@@ -8,6 +8,7 @@ from sandbox.aws import catalog, prices
 from sandbox.aws.section import Aws
 
 
+@pytest.mark.slow
 def test_offers_have_each_regions_prices_and_zones_and_a_warm_cache_needs_no_call(aws):
     aws.scenario(**(scenario := {"prices": {"g6.xlarge": 0.5}}), pageSize=40)
     settings, truth = {"awsRegions": "us-east-1,eu-central-1", "spot": True, "awsDiskGb": 730}, Aws(**scenario)
@@ -37,6 +38,7 @@ def test_a_quota_that_is_too_small_skips_the_rung_by_name_and_doctor_says_so(aws
     assert (launch.refusal, launch.warning, aws.held()) == (None, False, {})
 
 
+@pytest.mark.slow
 def test_without_the_price_list_the_rest_is_still_read_and_without_ec2_the_table_is_used(aws):
     aws.scenario({"operation": "GetProducts", "answer": "denied"}, {"operation": "GetServiceQuota", "answer": "denied"})
     ladder = aws.ladder()
