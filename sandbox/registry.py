@@ -9,6 +9,8 @@ from sandbox.stand_in import StandIn
 PACKAGES = [
     "sandbox.gce",
     "sandbox.runpod",
+    "sandbox.vast",
+    "sandbox.aws",
 ]
 
 

@@ -149,7 +149,8 @@ def _listing(listing: Listing) -> Iterator[Part]:
     for row in listing.machines:
         if row.state == "stopped" and row.disk_cost_per_hour and not row.orphan:
             ending = f"`gpuladder terminate {short_name(row.stack)}` ends that, once its work is saved."
-            yield f"{row.name} is stopped, and {disk_bill(row.disk_cost_per_hour)}. {ending}"
+            bill = disk_bill(row.disk_cost_per_hour, int(row.host_ends_at.timestamp()) if row.host_ends_at else None)
+            yield f"{row.name} is stopped, and {bill}. {ending}"
     yield from (f"* {orphan_note(row)}" for row in listing.machines if row.orphan)
     if volumes := listing.volumes:
         cost = dollars(sum(volume.cost_per_month for volume in volumes))

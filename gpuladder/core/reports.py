@@ -100,6 +100,8 @@ class ListedMachine(Record):
     cost_so_far: float
     # What it costs while it is stopped.
     disk_cost_per_hour: float = 0
+    # When its host takes it back, with its disk.
+    host_ends_at: datetime | None = None
     # For one that is queued: why, and when it is expected to start.
     waiting: str | None = None
     # Whether the user owns it.

@@ -71,7 +71,7 @@ def write_project(
         "description": "GPU machines and runs, one to a stack",
         "runtime": runtime_in(OTHER_ENVIRONMENT if has_its_own else ".venv"),
         **({"backend": {"url": backend}} if backend else {}),
-        "config": {key: {"value": value} if isinstance(value, dict) else value for key, value in defaults.items()},
+        "config": {key: _as_pulumi_takes(value) for key, value in defaults.items()},
     }
     files = {
         "__main__.py": _PROGRAM,
@@ -85,6 +85,11 @@ def write_project(
     _link_environment(folder, reporter or Reporter())
     _pin_toolchain(folder, reporter or Reporter())
     return sorted(missing)
+
+
+def _as_pulumi_takes(value: object) -> object:
+    """In a project's file it refuses a bare map, and a fraction that is not in quotes."""
+    return {"value": value} if isinstance(value, dict) else str(value) if isinstance(value, float) else value
 
 
 def make_own_project(defaults: Mapping[str, Any], reporter: Reporter) -> Path:

@@ -10,7 +10,9 @@ from gpuladder.lanes.spec import LaneSpec
 PACKAGES = [
     "gpuladder.lanes.hosts",
     "gpuladder.lanes.gcp",
+    "gpuladder.lanes.aws",
     "gpuladder.lanes.slurm",
+    "gpuladder.lanes.vast",
     "gpuladder.lanes.runpod",
 ]
 

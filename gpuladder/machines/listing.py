@@ -69,6 +69,7 @@ def row_of(entry: Entry, now: float, so_far: Cost | None = None, found: Inventor
         cost_per_hour=0.0 if entry.gone else round(price if machine.active else machine.disk_cost_per_hour, 2),
         cost_so_far=round(so_far.dollars if so_far else price * age / 3600, 4),
         disk_cost_per_hour=0.0 if entry.gone else round(machine.disk_cost_per_hour, 4),
+        host_ends_at=utc(machine.host_ends) if machine.host_ends else None,
         waiting=machine.waiting,
         mine=bool(found and _is_mine(entry, found)),
     )

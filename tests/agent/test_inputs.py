@@ -250,6 +250,22 @@ def test_a_gated_models_files_are_checked_by_hash_and_its_token_goes_to_the_hub_
     assert [headers.get("Authorization") for path, headers in web.requests if path == place] == [None] * 3
 
 
+def test_where_a_key_would_keep_a_job_off_some_hosts_an_input_gets_one_only_if_it_must(client, web):
+    web.repositories = {"models/o/open": {"a": b"1"}, "models/o/gated": {"a": b"1"}}
+    web.gated, web.authorization, client.variables["HF_TOKEN"] = {"models/o/gated"}, "Bearer hunter2", "hunter2"
+    options = [client.pin(f"hf://o/{name}", is_last_resort=True)[1].options for name in ("open", "gated")]
+    assert options == [{}, {"token": "hunter2"}]
+
+
+@slow
+def test_a_bucket_that_anybody_may_read_is_then_read_with_no_key(client, bucket):
+    bucket.store.put("set/a", b"1")
+    bucket.public.put("a", b"1")
+    client.variables = {"AWS_ACCESS_KEY_ID": s3.KEY, "AWS_SECRET_ACCESS_KEY": s3.SECRET}
+    sources = (bucket.url.replace("?", "/set?"), bucket.url.replace(f"//{s3.BUCKET}/", f"//{s3.PUBLIC}/"))
+    assert [s3.SECRET in client.pin(it, is_last_resort=True)[1].options.values() for it in sources] == [True, False]
+
+
 @slow
 def test_a_buckets_files_go_straight_to_the_machine_as_they_were_pinned(machine, client, bucket):
     files = {"a b": b"1", "あ/it's#1%41": b"22", "big": noise(33 * MB), "none": b""}

@@ -57,9 +57,29 @@ def test_a_job_is_out_of_date_only_by_what_goes_into_it(desk, line, listed, whol
 
 
 @pytest.mark.parametrize(
+    ("line", "defaults", "is_stale"),
+    [
+        ("BATCH=2", "useVast: true", True),
+        ("BATCH=2", "useVast: true, requiredEnv: [BATCH]", False),
+        ("BATCH=2", "useVast: true, vastTrustWith: [env]", False),
+        ("HF_TOKEN=hf_madeUpForThisTest0123456789abcdefgh", "useVast: true", False),
+    ],
+)
+def test_a_result_made_with_the_whole_env_is_not_one_that_may_be_made_without(desk, line, defaults, is_stale):
+    (desk.code / "gpuladder.yaml").write_text(FILE)
+    desk.sh(f"mkdir data; echo a >data/a; echo {line} >.env")
+    before = planned(desk)["listed"]
+    desk.sh(f"echo 'defaults: {{{defaults}}}' >>gpuladder.yaml")
+    assert (
+        changed(desk, before, planned(desk)["listed"]) == "what some hosts are not given of the .env changed" * is_stale
+    )
+
+
+@pytest.mark.parametrize(
     ("changes", "reason"),
     [
         ({"maxHours": "9", "ttlDays": "1", "burnCap": "99", "keep": "true"}, ""),
+        ({"useVast": "true", "vastMinReliability": "0.5", "awsProfile": "lab", "awsRegions": "eu-west-1"}, ""),
         ({"secrets": '{"K": "other"}'}, "the secrets changed"),
         ({"runEnv": '{"LR": "1"}'}, "the variable LR changed"),
         *(({key: "x"}, f"`{key}` changed") for key in ("setup", "subfolder", "outputs", "runpodImage")),

@@ -132,7 +132,7 @@ class Engine(pulumi.runtime.Mocks):
                 return key | {"record": order_for().lease.dump()}
             case "Placement":
                 return key | {"claim": self.claim.dump()}
-            case "Pod" | "Vm" | "Job":
+            case "Pod" | "Vm" | "Job" | "Machine":
                 return {"claim": self.claim.dump(), "presence": self.presence().dump()}
             case "DeployKey":
                 return {"sshUrl": "ssh://git@127.0.0.1:2022/lab/repo.git", "hostKeys": ["ssh-ed25519 GITHUB"]}

@@ -4,7 +4,7 @@ import pulumi
 import pytest
 
 from components.gcp_instance import GcpInstance
-from components.machine import MachineArgs
+from components.machine import MachineArgs, machine_on
 from components.runpod_pod import RunPodPod
 from components.slurm_job import SlurmJob
 from gpuladder.core.errors import SettingsError
@@ -88,3 +88,16 @@ def test_a_vm_is_read_and_never_created_or_imported_by_pulumi_gcp(engine):
     instance = engine.one("Instance")
     assert instance.inputs["id"] == "projects/demo/zones/us-central1-a/instances/epm-issue-156"
     assert type(engine.requests[instance.name, "gcp:compute/instance:Instance"]).__name__ == "ReadResourceRequest"
+
+
+@pytest.mark.parametrize(("lane", "config"), [(" AWS", {"awsProfile": "lab"}), ("vast", {"useVast": "true"})])
+def test_any_lane_gives_a_bare_machine_under_a_lease_of_its_own(engine, lane, config):
+    engine.run(lambda: machine_on(lane, "gpu", MachineArgs(settings=settings_for(**config))).claim)
+    request = json.loads(engine.one("Lease").inputs["request"])
+    assert {site["lane"] for site in request["sites"]} == {lane.strip().lower()}
+    assert engine.one("Machine").inputs["power"].get("sshRanges") == (["0.0.0.0/0"] if "awsProfile" in config else None)
+
+
+def test_a_lane_that_does_not_exist_is_refused_with_the_choices(engine):
+    with pytest.raises(pulumi.RunError, match=r"no lane 'lambda'.*aws"):
+        machine_on("lambda", "gpu", MachineArgs(settings=settings_for()))

@@ -10,9 +10,9 @@ from tests.support import sshd
 
 
 class SandboxSite:
-    def __init__(self, cloud, lane):
+    def __init__(self, cloud, lane, **settings):
         self._cloud, self._lane, self.caller = cloud, lane, cloud.caller
-        self.settings = {"bootMinutes": 120, "gcpZones": "us-central1-a"}
+        self.settings = {"bootMinutes": 120, "gcpZones": "us-central1-a"} | settings
         # The firewall rule is the component's work, and there is no component here.
         self._working = {"badHosts": 0} | ({"defaultAllowSsh": True} if lane == "gcp" else {})
         cloud.scenario(lane, **self._working)
@@ -83,6 +83,16 @@ def gcp_site(cloud):
 @pytest.fixture
 def runpod_site(cloud):
     return SandboxSite(cloud, "runpod")
+
+
+@pytest.fixture
+def aws_site(cloud):
+    return SandboxSite(cloud, "aws", awsProfile="sandbox", awsRegions="us-east-1")
+
+
+@pytest.fixture
+def vast_site(cloud):
+    return SandboxSite(cloud, "vast")
 
 
 @pytest.fixture

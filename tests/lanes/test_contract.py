@@ -75,7 +75,10 @@ def test_a_spec_loads_no_api_client():
     code = "import sys, gpuladder.lanes.settings; print(*sys.modules)"
     loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert {f"{package}.spec" for package in PACKAGES} <= loaded
-    assert loaded & {"requests", "pulumi", "google.auth", *(f"{package}.lane" for package in PACKAGES)} == set()
+    assert (
+        loaded & {"botocore", "requests", "pulumi", "google.auth", *(f"{package}.lane" for package in PACKAGES)}
+        == set()
+    )
 
 
 def calls_left_out(lane):
@@ -188,8 +191,7 @@ def test_the_search_for_names_tells_a_lane_from_a_vendors_buckets(line, name, ou
 
 
 def test_no_other_module_names_a_lane():
-    # With `aws`, which is no lane yet, so that the storage code never stands in the way of adding it.
-    names = {*all_specs(), "gce", "google", "aws"}
+    names = {*all_specs(), "gce", "google"}
     folders = ("gpuladder", "components", "providers")
     files = [ROOT / "__main__.py", *(path for folder in folders for path in (ROOT / folder).rglob("*.[ps][yh]"))]
     others = [name for path in files if not (name := str(path.relative_to(ROOT))).startswith(LANE_CODE)]

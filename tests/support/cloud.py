@@ -27,7 +27,7 @@ class Cloud:
 
     def scenario(self, lane, *faults, **keys):
         quiet = {"gcp": {"badHosts": 99, "operationSeconds": 0}, "runpod": {"badHosts": 99}}
-        self.box.set_scenario(quiet | {lane: quiet[lane] | {"faults": list(faults)} | keys})
+        self.box.set_scenario(quiet | {lane: quiet.get(lane, {"badHosts": 99}) | {"faults": list(faults)} | keys})
 
     def order(self, **config):
         return order_for(os.environ, KEYS, **self.box.defaults | config)

@@ -37,8 +37,8 @@ class Client:
         self.context = SimpleNamespace(stores=SimpleNamespace(folder=folder / "store"), reporter=self.caller.reporter)
         self.moved = 0
 
-    def pin(self, source, path="data"):
-        return pin_one(self.context, path, os.fspath(source), Keys(self.variables, None, Path()))
+    def pin(self, source, path="data", **keys):
+        return pin_one(self.context, path, os.fspath(source), Keys(self.variables, None, Path(), **keys))
 
     def order(self, inputs, results=None, **fields):
         pinned = [self.pin(source, path) for path, source in inputs.items()]

@@ -21,6 +21,8 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 WEED = shutil.which("weed", path=f"{_CACHE / 'gpuladder/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 KEY, SECRET, BUCKET = "sandbox-s3-key", "sandbox-s3-secret", "lab"
+# A second bucket, which anybody may read.
+PUBLIC = "open"
 
 
 def missing():
@@ -29,9 +31,10 @@ def missing():
 
 @contextmanager
 def s3_server(folder):
-    """Yields the port of a new server, which has one empty bucket."""
+    """Yields the port of a new server, which has two empty buckets."""
     identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    anybody = {"name": "anonymous", "actions": [f"Read:{PUBLIC}", f"List:{PUBLIC}"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, anybody]}))
     with ExitStack() as holders:
         ports = {name: holders.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for name in _PORTS}
     options = ports | {"dir": folder, "ip": HOST, "ip.bind": HOST, "s3.config": folder / "s3.json"}
@@ -44,7 +47,7 @@ def s3_server(folder):
         shell = [WEED, "shell", f"-master={HOST}:{ports['master.port']}.{ports['master.port.grpc']}"]
 
         def has_bucket():
-            script = f"s3.bucket.create -name {BUCKET}\ns3.bucket.list\n"
+            script = f"s3.bucket.create -name {PUBLIC}\ns3.bucket.create -name {BUCKET}\ns3.bucket.list\n"
             return (
                 f" {BUCKET}\t" in subprocess.run(shell, input=script, capture_output=True, text=True, timeout=60).stdout
             )
@@ -95,6 +98,7 @@ class Bucket:
         direct = f"http://{HOST}:{port}"
         client = {"allow_http": True, "proxy_url": direct, "proxy_excludes": HOST}
         self.store = S3Store(BUCKET, prefix=folder, endpoint=direct, region="us-east-1", client_options=client, **key)
+        self.public = S3Store(PUBLIC, prefix=folder, endpoint=direct, region="us-east-1", client_options=client, **key)
 
     def keys(self, pattern="*"):
         return sorted(it["path"] for it in self.store.list().collect() if fnmatchcase(it["path"], pattern))

@@ -21,7 +21,7 @@ from tests.support.sshd import wait_until
 
 ROOT = Path(__file__).parents[2]
 STACK = "issue-156"
-CREATES = ("podFindAndDeployOnDemand", "createPod", "instances.insert")
+CREATES = ("podFindAndDeployOnDemand", "createPod", "instances.insert", "RunInstances", "create")
 SECOND = 1 / 86400
 ON = {"gcp": {"lanes": "gcp"}, "runpod": {"lanes": "runpod"}}
 
@@ -203,7 +203,8 @@ class World:
 
     def assert_nothing_left(self):
         state = self.box.state()
-        assert (self.machines(), state["firewalls"], state["deployKeys"], state["registryLogins"]) == ([], [], [], [])
+        kinds = ("firewalls", "deployKeys", "registryLogins", "securityGroups", "keyPairs", "addresses", "spotRequests")
+        assert (self.machines(), {kind: state[kind] for kind in kinds if state.get(kind)}) == ([], {})
 
 
 @contextmanager
