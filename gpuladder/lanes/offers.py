@@ -47,14 +47,19 @@ def todays_ladder(
         return lanes(site).offers(settings, refresh=refresh)
 
     asked = [site for site in sites if site.key not in down and (spec_of(site.lane).has_volumes or not settings.volume)]
-    asked = [site for site in asked if not why_not_there(site.lane, settings, needs)]
+    distrusted = {site.lane: why for site in sites if (why := why_not_there(site.lane, settings, needs))}
+    asked = [site for site in asked if site.lane not in distrusted]
     with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
         answers = [(site, found) for site, found in zip(asked, pool.map(ask, asked), strict=True) if found]
     live = {site.key: found.rungs for site, found in answers if found.rungs}
     ranking = rank(all_offers(settings, sites, live, traffic, needs), settings)
+    why_empty = ranking.why_empty
+    if distrusted and all(rung.skip for rung in ranking.rungs):
+        reasons = (f"{spec_of(lane).title} is skipped: {why}." for lane, why in distrusted.items())
+        why_empty = " ".join(filter(None, [why_empty, *reasons]))
     return TodaysLadder(
         ranking.rungs,
-        ranking.why_empty,
+        why_empty,
         notes=tuple(dict.fromkeys(found.note for _, found in answers if found.note and not found.is_fallback)),
         warnings=tuple(dict.fromkeys(found.note for _, found in answers if found.is_fallback)),
     )

@@ -31,7 +31,7 @@ def test_only_the_secrets_that_are_named_reach_it_by_any_road(world, bucket):
     assert "does not get WANDB_API_KEY, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY of .env" in said
     desk.run("a", "true", "--results", stored["results"]).failed("Nothing was sent", "the key to `results`", code=78)
     desk.cli("push", "a", source, "set").failed("Nothing was sent", "the key to the input 'set'", code=78)
-    desk.cli("keys", "a").ok()
+    desk.cli("keys", "a", "--push").ok()
 
     machine = world.machine()
     sent = json.dumps([machine["commands"], [call["body"] for call in world.calls()]])

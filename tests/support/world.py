@@ -204,7 +204,10 @@ class World:
     def assert_nothing_left(self):
         state = self.box.state()
         kinds = ("firewalls", "deployKeys", "registryLogins", "securityGroups", "keyPairs", "addresses", "spotRequests")
-        assert (self.machines(), {kind: state[kind] for kind in kinds if state.get(kind)}) == ([], {})
+        left = {kind: state[kind] for kind in kinds} | {
+            "disks": [it for it in state["volumes"] if it.get("lane") == "aws"]
+        }
+        assert (self.machines(), {kind: found for kind, found in left.items() if found}) == ([], {})
 
 
 @contextmanager
