@@ -41,6 +41,7 @@ test-slow: install
 
 chaos: install
 	$(PYTEST) -n $(WORKERS) tests/chaos tests/people
+	$(PYTEST) -n $(WORKERS) -m chaos --ignore tests/chaos --ignore tests/people
 
 conformance: install
 	scripts/conformance.sh

@@ -27,8 +27,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or the last minutes of a session would have one worker."""
+    left_out = {f"tests/{line}" for line in Path(__file__).with_name("left_to_chaos.txt").read_text().splitlines()}
+    for item in items:
+        if left_out & {item.nodeid, item.nodeid.partition("[")[0]}:
+            item.add_marker(pytest.mark.chaos)
     items.sort(key=lambda item: item.path.name != "test_finetune.py")
 
 
