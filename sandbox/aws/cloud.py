@@ -33,6 +33,11 @@ class AwsCloud:
             if (seeded.zone, seeded.name) not in self._seeded:
                 self._seeded.add((seeded.zone, seeded.name))
                 launch.seed(self.region(self.accounts[0], seeded.zone[:-1]), seeded)
+        for group in self.scenario.security_groups:
+            if (group.region, group.name) not in self._seeded:
+                self._seeded.add((group.region, group.name))
+                records = self.region(self.accounts[0], group.region).records
+                records.create_security_group(group.name, "seeded", records.default_vpc.id).add_tags(group.tags)
 
     def region(self, account: str, name: str) -> Region:
         if (account, name) not in self.regions:

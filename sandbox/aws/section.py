@@ -25,6 +25,12 @@ class SeededInstance(Section):
     state: Literal["running", "stopped"] = "running"
 
 
+class SeededGroup(Section):
+    name: str
+    region: str = "us-east-1"
+    tags: dict[str, str] = {}
+
+
 class RegionalFault(Fault):
     region: str = "*"
 
@@ -48,6 +54,7 @@ class Aws(Lane):
 
     faults: list[RegionalFault] = []  # type: ignore[assignment]
     instances: list[SeededInstance] = []
+    security_groups: list[SeededGroup] = []
     # vCPUs by CODE, or by REGION/CODE, which wins.
     quotas: dict[str, NonNegativeFloat] = {}
     # By instance type, in us-east-1.

@@ -42,7 +42,8 @@ class AwsStandIn(StandIn["Instance"]):
         return {"awsSshPort": self._ssh_port}
 
     def configure(self) -> None:
-        if self._cloud or self.site.section(Aws).instances:
+        scenario = self.site.section(Aws)
+        if self._cloud or scenario.instances or scenario.security_groups:
             self._opened().configure()
 
     def state(self) -> dict[str, list[Any]]:

@@ -1,12 +1,13 @@
 """Each cloud call of `up`, `refresh` and `destroy`, against four faults, on the real engine."""
 
+import json
 import random
 from collections import Counter
 
 import pytest
 
 from tests.support.sshd import wait_until
-from tests.support.world import STACK
+from tests.support.world import ROOT, STACK
 
 FAULTS = ("error", "lost", "malformed", "kill")
 # The calls of an untroubled run. A test below keeps this table true.
@@ -41,18 +42,44 @@ CALLS = {
         "refresh": {"greet": 1, "look": 4},
         "destroy": {"greet": 2, "look": 4, "release": 1},
     },
+    "aws": {
+        "up": {"GetCallerIdentity": 1, "DescribeInstances": 7, "DescribeSpotInstanceRequests": 1}
+        | {"DescribeInstanceTypeOfferings": 1, "DescribeSpotPriceHistory": 1, "GetProducts": 2, "GetServiceQuota": 4}
+        | {"CreateSecurityGroup": 1, "RunInstances": 1, "DescribeSecurityGroups": 2}
+        | {"AuthorizeSecurityGroupIngress": 1, "GetConsoleOutput": 1},
+        "refresh": {"DescribeInstances": 4},
+        "destroy": {"DescribeInstances": 5, "TerminateInstances": 1, "DescribeSecurityGroups": 2}
+        | {"DeleteSecurityGroup": 1, "GetCallerIdentity": 1, "DescribeSpotInstanceRequests": 1, "DescribeVolumes": 1},
+    },
+    "vast": {
+        "up": {"currentUser": 2, "list": 6, "search": 2, "secrets": 1, "create": 1, "attachSshKey": 1},
+        "refresh": {"list": 3},
+        "destroy": {"list": 4, "delete": 1, "get": 1},
+    },
+}
+# The calls that make, find or end a spot request, which would replace its instance if it were left.
+SPOT_CALLS = {
+    "up": {"RunInstances": 1},
+    "destroy": {"DescribeSpotInstanceRequests": 3, "CancelSpotInstanceRequests": 1, "TerminateInstances": 1},
 }
 # What `up` calls besides for a CPU pod with a volume, which is made over REST whatever else uses GraphQL.
 VOLUME_CALLS = {"listNetworkVolumes": 2, "listCpuTypes": 1, "createPod": 1}
 # These are repeated for as long as a machine takes, so the table holds their least number.
-POLLS = ("pod", "getPod", "instances.get", "instances.getGuestAttributes", "globalOperations.get", "squeue")
+POLLS = (
+    *("pod", "getPod", "instances.get", "instances.getGuestAttributes", "globalOperations.get", "squeue"),
+    *("DescribeInstances", "GetConsoleOutput", "list"),
+)
 # Longer than any client's own retries.
 OUTAGE = 4
+SERVER_ERRORS = {"gcp": "server_error", "runpod": "gateway_error", "aws": "internal_error", "vast": "bad_gateway"}
 FOREIGN_TOKEN = "f" * 32
 
 
 class Cloud:
     """A lane in the sandbox, beside a teammate's machine of the same name."""
+
+    # The keys of its scenario that hold under every fault.
+    always = {}
 
     def __init__(self, world, name):
         self.world, self.lane = world, "gcp" if name == "gcp" else "runpod"
@@ -71,15 +98,16 @@ class Cloud:
 
     def inject(self, operation, skip, fault):
         how = {
-            "error": {"answer": "server_error" if self.lane == "gcp" else "gateway_error", "times": OUTAGE},
+            "error": {"answer": SERVER_ERRORS[self.lane], "times": OUTAGE},
             "lost": {"answer": "drop", "applied": True},
             "malformed": {"answer": "malformed", "applied": True},
             "kill": {"delaySeconds": 300, "applied": True},
         }[fault]
-        self.world.scenario(**{self.lane: {"faults": [{"operation": operation, "skip": skip, "times": 1} | how]}})
+        faults = [{"operation": operation, "skip": skip, "times": 1} | how]
+        self.world.scenario(**{self.lane: self.always | {"faults": faults}})
 
     def heal(self):
-        self.world.scenario()
+        self.world.scenario(**{self.lane: self.always})
 
     def ours(self):
         return [machine["id"] for machine in self.world.machines()]
@@ -87,6 +115,32 @@ class Cloud:
     def the_rest(self):
         state = self.world.box.state()
         return self.world.seeded(), state["firewalls"], state["volumes"]
+
+
+class Aws(Cloud):
+    """With only the rights of the shipped policy. Each further region would repeat the first one's calls."""
+
+    def __init__(self, world, name):
+        self.world, self.lane = world, "aws"
+        self.settings = {"lanes": "aws", "awsProfile": "sandbox", "awsRegions": "us-east-1", "spot": name == "spot"}
+        policy = json.loads((ROOT / "gpuladder/lanes/aws/policy.json").read_text())
+        self.always = {"policy": policy, "pendingSeconds": 0, "spotRestartSeconds": 0}
+        tags = {"gpuladder-token": FOREIGN_TOKEN}
+        theirs = {"instances": [{"name": "epm-issue-156", "tags": tags}]}
+        theirs["securityGroups"] = [{"name": f"gpuladder-{FOREIGN_TOKEN}", "tags": tags}]
+        world.scenario(aws=self.always | theirs)
+
+    def the_rest(self):
+        state = self.world.box.state()
+        lists = ("volumes", "securityGroups", "keyPairs", "addresses", "spotRequests")
+        return self.world.seeded(), {name: state[name] for name in lists}
+
+
+class Vast(Cloud):
+    def __init__(self, world):
+        self.world, self.lane, self.settings = world, "vast", {"lanes": "vast", "vastTrustWith": "repo"}
+        label = f"epm-issue-156 gpuladder1,{FOREIGN_TOKEN},{STACK},machine,teammate,vast,0,0,0,0,0"
+        world.scenario(vast={"instances": [{"label": label}]})
 
 
 class Slurm:
@@ -131,6 +185,10 @@ def site(request, world):
         opened = Slurm(request.getfixturevalue("cluster"), request.getfixturevalue("on_cluster"))
     elif request.param == "hosts":
         opened = Hosts(world, request.getfixturevalue("lab"), request.getfixturevalue("on_lab"))
+    elif request.param in ("aws", "spot"):
+        opened = Aws(world, request.param)
+    elif request.param == "vast":
+        opened = Vast(world)
     else:
         opened = Cloud(world, request.param)
     opened.name = request.param
@@ -172,7 +230,7 @@ def assert_truly_ready(world, site):
 def matrix():
     cases = [
         (site, phase, operation, skip, faults)
-        for site, phases in (CALLS | {"volume": {"up": VOLUME_CALLS}}).items()
+        for site, phases in (CALLS | {"volume": {"up": VOLUME_CALLS}, "spot": SPOT_CALLS}).items()
         for phase, calls in phases.items()
         for operation, count in calls.items()
         for skip in range(count)
@@ -237,3 +295,13 @@ def test_the_matrix_names_every_call(world, site):
 def test_the_matrix_names_every_further_call_of_a_cpu_pod_with_a_volume(world, site):
     world.up().ok()
     assert Counter(call for call in site.calls() if call not in CALLS["graphql"]["up"]) == VOLUME_CALLS
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("site", ["spot"], indirect=True)
+def test_the_matrix_names_every_further_call_of_a_spot_instance(world, site):
+    for phase, action in {"up": world.up, "destroy": world.destroy}.items():
+        before = len(site.calls())
+        action().ok()
+        made = Counter(call for call in site.calls()[before:] if call not in POLLS)
+        assert made == {name: n for name, n in (CALLS["aws"][phase] | SPOT_CALLS[phase]).items() if name not in POLLS}
