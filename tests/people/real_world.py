@@ -13,13 +13,27 @@ from types import SimpleNamespace
 import psutil
 import yaml
 
-from tests.people.story import Said
+from gpuladder.lanes.vast.label import Label
+from tests.people.story import ON_A_MARKET, Said
+from tests.support.aws_lane import ON_AWS
 from tests.support.world import ON, SECOND, STACK
 
 LIFE_SECONDS = {"short": 25, "long": 3600}
 EXTENSION_SECONDS = 3600
 CONFLICT = "<<<<<<< HEAD\n"
-_TYPES = {"Lease": ("Lease",), "Placement": ("Placement",), "machine": ("Pod", "Vm", "Job"), "Deadline": ("Deadline",)}
+# For a cloud to start a machine unasked, and for one that is not wanted to power itself off again.
+_SETTLE_SECONDS = 5
+_ON = ON | {"aws": ON_AWS, "vast": {"lanes": "vast", "vastTrustWith": "repo"}}
+_TYPES = {
+    "Lease": ("Lease",),
+    "Placement": ("Placement",),
+    "machine": ("Pod", "Vm", "Job", "Machine"),
+    "Deadline": ("Deadline",),
+}
+
+
+def _marker_of(machine):
+    return str(Label.read(machine["name"]).marker if machine["lane"] == "vast" else machine["marker"])
 
 
 class RealWorld:
@@ -32,9 +46,13 @@ class RealWorld:
         # By machine, the text of the last edit that was made there.
         self.edits = {}
         self.saved, self.longest = set(), LIFE_SECONDS["short"]
-        settings = on_cluster | {"lanes": "slurm", "intent": "lora-7b"} if cluster else ON[story.lane]
+        settings = on_cluster | {"lanes": "slurm", "intent": "lora-7b"} if cluster else _ON[story.lane]
         times = {"ttlDays": self.longest * SECOND, "graceMinutes": self.grace_seconds / 60, "bootMinutes": 0.5}
         world.configure(**settings | times, guard=self._command(story.guard), settleSeconds=2)
+        if story.spot:
+            world.configure(spot=True)
+        self._words_arrive = story.words_arrive
+        self._set_stock(True)
         self.committed = self._file().read_text()
         other = world.box.root / "other clone"
         shutil.copytree(world.project, other, symlinks=True)
@@ -48,7 +66,7 @@ class RealWorld:
             jobs = [job for job in self.cluster.queue() if job["state"] != "COMPLETING"]
             shown = [(job["id"], "running", job["comment"]) for job in jobs]
         else:
-            shown = [(machine["id"], machine["status"], str(machine["marker"])) for machine in self.world.machines()]
+            shown = [(machine["id"], machine["status"], _marker_of(machine)) for machine in self.world.machines()]
         return {
             name: SimpleNamespace(status=status, claimed=int(re.search(r"(?i)claimed\D+(\d+)", marker)[1]))
             for name, status, marker in shown
@@ -170,6 +188,15 @@ class RealWorld:
                 # Only a pod can fail, and the watchdog may have just deleted it.
                 with suppress(OSError):
                     world.behind_our_back({"id": machine}, given)
+            case "stock":
+                self._set_stock(given == "returns")
+                time.sleep(_SETTLE_SECONDS * (given == "returns"))
+            case "preempt" if machine:
+                # Only a spot machine that runs can be.
+                self._set_stock(False)
+                with suppress(OSError):
+                    world.behind_our_back({"id": machine}, "preempt")
+                    world.until(lambda: all(it.status == "stopped" for it in self.machines().values()))
             case "edit" if machine and not self.cluster:
                 # git ignores the file, so it lies in the archive as it is.
                 text = f"edit at {time.time()}"
@@ -186,6 +213,12 @@ class RealWorld:
             case "wait" if machine:
                 due = self.machines()[machine].claimed + LIFE_SECONDS["short"] + 1
                 time.sleep(max(3, due + (self.grace_seconds + 3 if given == "until overdue" else 0) - time.time()))
+
+    def _set_stock(self, has_stock):
+        if self.lane in ON_A_MARKET:
+            vast = {"outbidSeconds": 0 if has_stock else 3600, "instanceKeySetsLabel": self._words_arrive}
+            stock = {"stock": ["*"] if has_stock else []}
+            self.world.scenario(aws=stock, vast=stock | vast)
 
     def _urns(self, kind):
         return [item["urn"] for item in self.world.resources() if item["type"].rpartition(":")[2] in _TYPES[kind]]

@@ -13,12 +13,13 @@ from gpuladder.core.errors import MachineError
 from gpuladder.core.lane import LastWords
 from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, declined, to_json
 from gpuladder.remote.remote_run import Described, Prospects
-from gpuladder.remote.watchdog import parse_terms_line
 from gpuladder.store import layout
 from gpuladder.store.objects import NotInStoreError, Store, StoreError
+from tests.people.aws_cloud import AwsCloud
 from tests.people.fake_cloud import ADDRESS, FakeCloud
 from tests.people.run_story import Execution
 from tests.people.simulation import Simulation
+from tests.people.vast_cloud import VastCloud
 
 SCRATCH = "the scratch folder of "
 _STOPPED_FOR = {"cancel": "cancelled", "expiry": "timed-out", "notice": "lost"}
@@ -69,8 +70,8 @@ class RunCloud(FakeCloud):
         return self.disks.setdefault(SCRATCH + self.stacks[machine_id] if is_scratch else machine_id, Disk())
 
     def claim(self, rung, zone, order, marker):
-        self.stacks[f"m{self.count + 1}"] = marker.stack
-        disk = self.disk(f"m{self.count + 1}")
+        self.stacks[self.id_of(self.count + 1)] = marker.stack
+        disk = self.disk(self.id_of(self.count + 1))
         disk.keep, disk.queue, disk.lingers_until, disk.is_closing = False, [], 0, False
         return super().claim(rung, zone, order, marker)
 
@@ -126,9 +127,14 @@ class RunCloud(FakeCloud):
 
     def preempt(self, machine_id):
         if self.lane != "runpod" and self.rented[machine_id].shown.status == "running":
+            self.interrupt(machine_id)
+
+    def interrupt(self, machine_id):
+        # Vast.ai gives no notice.
+        if self.lane != "vast":
             self.stop_all(machine_id, "notice")
-            self.preempted.add(machine_id)
-            self.remove(machine_id) if self.lane == "slurm" else self.set_status(machine_id, "stopped")
+        self.preempted.add(machine_id)
+        self.remove(machine_id) if self.lane == "slurm" else self.set_status(machine_id, "stopped")
 
     def stop_all(self, machine_id, reason):
         disk = self.disk(machine_id)
@@ -169,9 +175,8 @@ class RunCloud(FakeCloud):
             if held.shown.status != "running":
                 continue
             start, disk = held.start, self.disk(machine_id)
-            on_disk = held.terms and held.serial >= start.serial and parse_terms_line(held.terms)
-            expires, guard = on_disk or (start.terms.expires, start.guard)
-            expires, passes = max(expires, start.earliest), not guard or guard in saved
+            expires, guard = self.terms_on(held)
+            passes = not guard or guard in saved
             if self.now() >= expires and disk.phase == "live":
                 self.stop_all(machine_id, "expiry")
             phase, is_free = disk.phase, not disk.keep and self.now() >= disk.lingers_until
@@ -179,12 +184,12 @@ class RunCloud(FakeCloud):
             is_saved = phase == "saved" and is_free and not disk.saved_before_boot
             is_over = grace_is_over and is_free and (phase != "live" if phase else start.await_run_seconds)
             may_delete = passes and (overdue or is_saved) and phase not in ("live", "unsaved")
-            if (self.lane == "runpod" and may_delete) or (
+            if (self.can_delete_itself(held) and may_delete) or (
                 self.lane == "slurm" and (overdue or (passes and (is_saved or is_over)))
             ):
                 self.remove(machine_id)
             elif self.lane != "slurm" and (overdue or is_saved or is_over):
-                self.set_status(machine_id, "stopped")
+                self.stop_itself(machine_id, has_work=phase in ("live", "unsaved"))
                 if self.lane == "gcp":
                     self.words[machine_id] = LastWords(has_work=phase in ("live", "unsaved"))
 
@@ -212,6 +217,17 @@ class RunCloud(FakeCloud):
                     execution.reported = True
             except StoreError as error:
                 disk.update(run, store_error=str(error))
+
+
+class VastRunCloud(VastCloud, RunCloud):
+    pass
+
+
+class AwsRunCloud(AwsCloud, RunCloud):
+    pass
+
+
+CLOUDS = {"aws": AwsRunCloud, "vast": VastRunCloud}
 
 
 class MemoryStore(Store):

@@ -39,7 +39,13 @@ RESULTS = "s3://lab/runs?region=us-east-1"
 class RunSimulation(Simulation):
     def __init__(self, story, folder):
         super().__init__(story)
-        self.story, self.folder, self.cloud, self.clock = story, folder, run_cloud.RunCloud(self), Clock(self)
+        self.story, self.folder, self.cloud, self.clock = (
+            story,
+            folder,
+            run_cloud.CLOUDS.get(story.lane, run_cloud.RunCloud)(self),
+            Clock(self),
+        )
+        self.cloud.words_arrive = story.words_arrive
         self.executions, self.objects, self.status, self.wishes = [], {}, None, 0
         self.store_is_down = self.network_is_down = False
         self.exit_code, self.step_began = 0, self.time
@@ -116,6 +122,7 @@ class RunSimulation(Simulation):
     def followed_to_its_end(self, run_id):
         """With nothing wrong any more, from the computer that knows the run. None if that cannot be done."""
         self.store_is_down = self.network_is_down = False
+        self.cloud.set_stock(True)
         self.handicap, self.countdown, self.exit_code, self.step_began = None, None, 0, self.time
         for _ in range(2):
             if (self.own_folder / "runs" / run_id).exists():

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tests.people.story import GUARDS, BrokenPromiseError, Said, Step
+from tests.people.story import GUARDS, ON_A_MARKET, BrokenPromiseError, Said, Step
 
 STEPS = {
     "run": (9, ("with a store", "with a store", "with no store", "with --keep")),
@@ -52,11 +52,14 @@ class RunStory(NamedTuple):
     steps: list[Step]
     # Whether the two clones have one state folder, and so one store of the project's own.
     shares_a_folder: bool
+    spot: bool = False
+    words_arrive: bool = False
 
 
-def draw(seed):
+def draw(seed, lane=None):
     dice = random.Random(seed)
     table, length = (WITH_A_QUEUE, 18) if seed % 2 else (STEPS, 12)
+    table = table | {"stock": (12, ("runs out", "returns", "returns", "returns"))} if lane in ON_A_MARKET else table
     steps = []
     for kind in ["run", *dice.choices(list(table), [weight for weight, _ in table.values()], k=length - 1)]:
         step = Step(kind, dice.choice(table[kind][1]))
@@ -65,8 +68,15 @@ def draw(seed):
         elif kind in COMMANDS and dice.random() < 0.05:
             step = step._replace(handicap="no passphrase")
         steps.append(step)
-    lane, guard = dice.choice(("runpod", "runpod", "gcp", "slurm")), dice.choice((None, None, GUARDS[0]))
-    return RunStory(lane, guard, [*steps, Step("follow every run")], dice.random() < 0.6)
+    lane, guard = lane or dice.choice(("runpod", "runpod", "gcp", "slurm")), dice.choice((None, None, GUARDS[0]))
+    return RunStory(
+        lane,
+        guard,
+        [*steps, Step("follow every run")],
+        dice.random() < 0.6,
+        lane in ON_A_MARKET and dice.random() < 0.7,
+        dice.random() < 0.5,
+    )
 
 
 @dataclass

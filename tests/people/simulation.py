@@ -1,6 +1,7 @@
 """The real commands, gate, providers and rules, over a cloud, an engine, files and a clock that live in memory."""
 
 import dataclasses
+import operator
 import os
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from gpuladder.machines.work_store import SavedWork
 from gpuladder.runs.context import new_context
 from providers import gate
 from providers.lease import CHECKED_FOR_DUPLICATES
+from tests.people import vast_cloud
+from tests.people.aws_cloud import AwsCloud
 from tests.people.fake_cloud import FakeCloud
 from tests.people.fake_engine import STACK, FakeEngine, Snapshot
 from tests.people.story import RESOURCES, Said
@@ -30,11 +33,14 @@ from tests.support.fakes import BOTH_CLOUDS, CLUSTER, DAY, NOW, Killed, MemoryLe
 NAME = parse_stack(STACK)
 NO_INSTRUCTIONS = Instructions()
 TTL_DAYS = {"short": "1", "long": "3"}
+CLOUDS = {"aws": AwsCloud, "vast": vast_cloud.VastCloud}
 _ON = {
     "runpod": {"lanes": "runpod"},
     # GCP sells a single H100 for 7 days at most, and any VM for 120. A story must fit.
     "gcp": {"lanes": "gcp", "gcpZones": "us-central1-a", "gpuType": "A100-80"},
     "slurm": {"lanes": "slurm", "clusters": [CLUSTER]},
+    "aws": {"lanes": "aws", "awsProfile": "lab", "awsRegions": "us-east-1"},
+    "vast": {"lanes": "vast", "useVast": True, "vastTrustWith": "repo,results"},
 }
 
 
@@ -72,10 +78,15 @@ class Simulation:
         Simulation.current = self
         CHECKED_FOR_DUPLICATES.clear()
         self.lane, self.time, self.saved = story.lane, float(NOW), set()
-        self.cloud, self.engine = FakeCloud(story.lane, self.now, self._call), FakeEngine(self._call)
+        self.cloud, self.engine = (
+            CLOUDS.get(story.lane, FakeCloud)(story.lane, self.now, self._call),
+            FakeEngine(self._call),
+        )
+        self.cloud.words_arrive = story.words_arrive
         self.committed = {"intent": "eval", "ttlDays": TTL_DAYS["short"]} | (
             {"guard": story.guard} if story.guard else {}
         )
+        self.committed |= {"spot": True} if story.spot else {}
         self.clone, self.other = Clone("laptop", dict(self.committed)), Clone("desktop", dict(self.committed))
         # The holder's computer, since when, and whether it is alive.
         self.lock = None
@@ -105,11 +116,11 @@ class Simulation:
 
     def do(self, step):
         self.time += 5
-        self.lines, self.expires, self.watchdog_ran = [], None, step.kind == "wait"
+        self.lines, self.expires, self.error, self.watchdog_ran = [], None, "", step.kind == "wait"
         self.handicap, self.countdown, self.interrupt = step.handicap, step.killed_at, _kill
         ok = self._run(lambda: self._do(step.kind, step.given))
         self.countdown = None
-        return Said(ok, "\n".join(self.lines), self.expires)
+        return Said(ok, "\n".join(self.lines), self.expires, str(self.error))
 
     def would_be_ended_by_one_command(self):
         """With whatever is wrong just now. Then all is put back."""
@@ -174,8 +185,12 @@ class Simulation:
                 self.engine.state = Snapshot(left, tuple(d for d in self.engine.state.doomed if d[0] not in kinds))
             case "console" if given == "delete":
                 self.cloud.rented.pop(machine, None)
-            case "console" if self.lane == "runpod" or (self.lane == "gcp" and given != "fail"):
-                self.cloud.set_status(machine, {"restart": "running", "stop": "stopped", "fail": "failed"}[given])
+            case "console" if machine:
+                self.cloud.from_the_console(machine, {"restart": "running", "stop": "stopped", "fail": "failed"}[given])
+            case "preempt" if machine:
+                self.cloud.preempt(machine)
+            case "stock":
+                self.cloud.set_stock(given == "returns")
             case "toggle saved":
                 self.saved = self.saved ^ {given}
             case "wait":
@@ -206,7 +221,8 @@ class Simulation:
     def _run(self, command):
         try:
             command()
-        except (GpuladderError, OSError, Killed):
+        except (GpuladderError, OSError, Killed) as error:
+            self.error = error
             return False
         return True
 
@@ -410,7 +426,7 @@ class Lanes:
 
     def __call__(self, site):
         world = Simulation.current
-        return world.cloud if site.lane == world.lane else FakeCloud(site.lane, world.now, world._call)
+        return world.cloud.as_lane(CALLER) if site.lane == world.lane else FakeCloud(site.lane, world.now, world._call)
 
 
 class WorkStore:
@@ -462,7 +478,7 @@ CALLER = Caller(Current("clock"), Reporter(lambda event: Simulation.current.line
 
 
 class _OneThread(nullcontext):
-    map = staticmethod(map)
+    map, submit = staticmethod(map), staticmethod(operator.call)
 
     def __enter__(self):
         return self
@@ -506,6 +522,7 @@ def install(monkeypatch):
         ("providers.deadline", "providers.attempts"): {"COSTS": SimpleNamespace(add=nothing)},
         ("gpuladder.machines.owned_stack", "gpuladder.machines.gated_stack"): {"PulumiRunner": PulumiRunner},
         ("gpuladder.machines.owned_stack",): {"inputs_for": nothing, "leave_shortcut_to": nothing},
+        ("gpuladder.machines.ending",): {"engine_version": nothing},
         ("gpuladder.machines.lifecycle",): {"read_payload": nothing},
         ("gpuladder.machines.gated_stack",): {"run_guard": run_guard},
         ("gpuladder.machines.work_saving",): {
@@ -521,9 +538,12 @@ def install(monkeypatch):
             "ProjectFolder": lambda *_: Project(Simulation.current),
             "project_outline": lambda _: {},
         },
+        ("gpuladder.lanes.vast.lane",): {"Api": lambda *_: vast_cloud.ApiInMemory(Simulation.current.cloud)},
         ("providers.gate",): {"CALLER": CALLER},
         (
+            "gpuladder.machines.ending",
             "gpuladder.machines.reap",
+            "gpuladder.lanes.cleanup",
             "gpuladder.machines.inventory",
             "gpuladder.core.checks",
             "gpuladder.lanes.offers",

@@ -37,9 +37,11 @@ STEPS = {
     "toggle saved": (3, GUARDS),
     "wait": (14, ("until expired", "until expired", "until overdue")),
 }
+# On these lanes a stopped machine can start unasked: a spot machine that was preempted, or one whose start was queued.
+ON_A_MARKET = {"aws", "vast"}
+MARKET_STEPS = STEPS | {"preempt": (6, (None,)), "stock": (14, ("runs out", "returns", "returns"))}
 COMMANDS = ("provision", "up", "extend", "stop", "resume", "terminate", "destroy", "reap", "replace", "adopt")
 SETS_THE_TERMS = ("provision", "up", "replace", "adopt")
-_WEIGHTS = [weight for weight, _ in STEPS.values()]
 
 
 class Step(NamedTuple):
@@ -55,6 +57,9 @@ class Story(NamedTuple):
     # The settings that were committed, which both clones start from.
     guard: str | None
     steps: list[Step]
+    spot: bool = False
+    # Whether a client hears what a machine says as it stops. AWS may lose it, and Vast.ai may not take it.
+    words_arrive: bool = False
 
 
 class Said(NamedTuple):
@@ -62,19 +67,22 @@ class Said(NamedTuple):
     text: str = ""
     # The expiry that an extension or an `up` which succeeded has reported.
     expires: float | None = None
+    error: str = ""
 
 
 def draw(seed, lane=None, length=14):
     dice = random.Random(seed)
     steps = [Step("provision", killed_at=dice.randint(1, 20) if dice.random() < 0.1 else None)]
-    for kind in dice.choices(list(STEPS), _WEIGHTS, k=length - 1):
-        step = Step(kind, dice.choice(STEPS[kind][1]))
+    table = MARKET_STEPS if lane in ON_A_MARKET else STEPS
+    for kind in dice.choices(list(table), [weight for weight, _ in table.values()], k=length - 1):
+        step = Step(kind, dice.choice(table[kind][1]))
         if kind in COMMANDS and dice.random() < 0.1:
             step = step._replace(killed_at=dice.randint(1, 20))
         elif kind in (*COMMANDS, "reap against extend") and dice.random() < 0.2:
             step = step._replace(handicap=dice.choice(HANDICAPS))
         steps.append(step)
-    return Story(lane or dice.choice(("runpod", "runpod", "gcp", "slurm")), dice.choice((None, GUARDS[0])), steps)
+    lane, guard = lane or dice.choice(("runpod", "runpod", "gcp", "slurm")), dice.choice((None, GUARDS[0]))
+    return Story(lane, guard, steps, lane in ON_A_MARKET and dice.random() < 0.5, dice.random() < 0.5)
 
 
 class BrokenPromiseError(AssertionError):
@@ -97,16 +105,19 @@ class Witness:
     promises: dict[str, Promise] = field(default_factory=dict)
     # What the story has come across, so that a test can tell that it was not all trivial.
     seen: set[str] = field(default_factory=set)
+    # Whether a command has said that the machine is stopped, and nobody has asked for a start since.
+    stays_stopped: bool = False
 
     def watch(self, step):
         world = self.world
-        saved_before, began = set(world.saved), world.now()
+        saved_before, began, was_running = set(world.saved), world.now(), _any_runs(world.machines())
         said = world.do(step)
         machines, set_guard = world.machines(), world.guard_in_settings()
         self.require(len(machines) <= 1, "two machines are billing")
         self._listen(step, said, machines, set_guard)
         for machine in self.promises.keys() - machines.keys():
             self._judge_deletion(step, machine, set_guard, saved_before | world.saved)
+        self._judge_starts(step, said, was_running, _any_runs(machines))
         if said.ok:
             self._judge_success(step, machines, began)
         if machines and world.can_try_things_out:
@@ -133,6 +144,16 @@ class Witness:
         for machine in machines.keys() - self.promises.keys() if said.expires else ():
             guard = set_guard if step.kind in SETS_THE_TERMS else None
             self.promises[machine] = Promise(said.expires, guard, max(said.expires, self._latest(machines[machine])))
+
+    def _judge_starts(self, step, said, was_running, is_running):
+        if step.kind == "stock" and is_running and not was_running:
+            self.require(not self.stays_stopped, "a machine that was said to be stopped has started unasked")
+            self.seen.add("started unasked")
+        if is_running or step.killed_at or step[:2] == ("console", "restart"):
+            self.stays_stopped = False
+        elif (step.kind == "stop" and said.ok) or re.search("It (is|stays) stopped", said.text + said.error):
+            self.stays_stopped = True
+            self.seen |= {"no room to resume"} if "cannot resume now" in said.text + said.error else set()
 
     def _latest(self, machine):
         return machine.claimed + self.world.longest
@@ -172,6 +193,10 @@ class Witness:
             self.require(running, f"{step.kind} exited 0, and no machine runs")
 
 
+def _any_runs(machines):
+    return any(machine.status != "stopped" for machine in machines.values())
+
+
 def play(story, world, kind_of_witness=Witness):
     """Returns what the story came across."""
     witness = kind_of_witness(world)
@@ -180,5 +205,5 @@ def play(story, world, kind_of_witness=Witness):
             witness.watch(step)
         except BrokenPromiseError as fault:
             steps = "".join(f"\n  {' '.join(str(part) for part in s if part is not None)}" for s in story.steps[:count])
-            raise BrokenPromiseError(f"{fault}, on {story.lane} with the guard {story.guard}, after:{steps}") from None
+            raise BrokenPromiseError(f"{fault}, in {story._replace(steps=...)}, after:{steps}") from None
     return witness.seen

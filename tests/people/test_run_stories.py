@@ -41,6 +41,15 @@ def test_every_story_keeps_the_promises(seeds):
     assert play_in_memory(map(draw, seeds)) >= recovered | released | {"taken from the queue", "a machine used again"}
 
 
+@pytest.mark.parametrize(
+    "count", [pytest.param(30, marks=pytest.mark.slow), pytest.param(BATCH, marks=pytest.mark.chaos)]
+)
+@pytest.mark.parametrize("lane", ["aws", "vast"])
+def test_they_hold_where_a_preempted_machine_comes_back(lane, count):
+    seen = play_in_memory(draw(seed, lane) for seed in range(count))
+    assert {what.split()[0] for what in seen} >= {"recovered", "released"}
+
+
 def nothing(*_, **__):
     return None
 

@@ -9,14 +9,15 @@ from gpuladder.config.instructions import Instructions
 from gpuladder.core.errors import GpuladderError
 from tests.people import simulation
 from tests.people.real_world import RealWorld
-from tests.people.story import BrokenPromiseError, Step, draw, play
+from tests.people.story import BrokenPromiseError, Step, Story, draw, play
 
 STORIES, BATCH, SAMPLE = 100_000, 5_000, 1_000
 REAL_STORIES_A_LANE, REAL_LENGTH = 12, 8
+MARKET_STORIES, MARKET_SAMPLE = 10_000, 80
 
 
-def play_in_memory(seeds):
-    stories = (draw(seed) for seed in seeds)
+def play_in_memory(seeds, lane=None):
+    stories = (draw(seed, lane) for seed in seeds)
     return {seen for story in stories for seen in play(story, simulation.Simulation(story))}
 
 
@@ -34,6 +35,12 @@ def test_every_story_keeps_the_promises(in_memory, seeds):
     deleters = ("terminate", "destroy", "reap", "reap against extend", "the watchdog")
     others = {"told of a shorter life", "told of a dropped guard", "saved an edit"}
     assert play_in_memory(seeds) == {f"deleted by {who}" for who in deleters} | others
+
+
+@pytest.mark.parametrize("count", [MARKET_SAMPLE, pytest.param(MARKET_STORIES, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize(("lane", "only_there"), [("aws", set()), ("vast", {"started unasked"})])
+def test_they_hold_where_a_stopped_machine_can_start_unasked(in_memory, lane, only_there, count):
+    assert play_in_memory(range(count), lane) >= {"deleted by reap", "saved an edit"} | only_there
 
 
 @pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm"])
@@ -103,23 +110,69 @@ def test_a_promise_breaks_without(in_memory, monkeypatch, name):
         play_in_memory(range(STORIES))
 
 
+UNASKED = "has started unasked"
+VAST_PARTS = {
+    "cancelling a queued start": ("lane.VastLane._cancel_start", nothing, UNASKED),
+    "stopping an outbid instance": ("replies.Instance._waiting", nothing, UNASKED),
+    "new terms in the label": ("lane.VastLane.rewrite_startup_script", nothing, f"{EARLY}|{UNGUARDED}"),
+    "doubting the label's start": ("label.Label.knows_last_start", True, "an edit was deleted"),
+}
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("name", VAST_PARTS)
+def test_a_promise_breaks_on_vast_without(in_memory, monkeypatch, name):
+    target, replacement, fault = VAST_PARTS[name]
+    monkeypatch.setattr(f"gpuladder.lanes.vast.{target}", replacement)
+    with pytest.raises(BrokenPromiseError, match=fault):
+        play_in_memory(range(MARKET_STORIES), "vast")
+
+
 @pytest.mark.chaos
 @pytest.mark.parametrize("seed", range(REAL_STORIES_A_LANE))
-@pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm"])
+@pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm", "aws", "vast"])
 def test_a_story_keeps_them_on_the_real_engine(request, world, lane, seed):
     story = draw(f"{lane} {seed}", lane, REAL_LENGTH)
     # So few stories would seldom get as far as a deletion by themselves.
     story.steps.extend([Step("toggle saved", "first")] * (seed % 2) + [Step("wait", "until expired"), Step("reap")])
-    slurm = map(request.getfixturevalue, ("cluster", "on_cluster") if lane == "slurm" else ())
+    play_on_the_engine(request, world, story)
+
+
+NO_STOCK, STOCK = Step("stock", "runs out"), Step("stock", "returns")
+# Whether the machine is a spot one, the steps after its provision and an edit, and what the story must come across.
+PARTICULAR = {
+    "a start with no room": (False, [Step("stop"), NO_STOCK, Step("resume"), STOCK], "no room to resume"),
+    "a stop after a preemption": (True, [Step("preempt"), Step("stop"), STOCK], "saved an edit"),
+    "a preempted machine that comes back": (True, [Step("preempt"), STOCK, Step("resume")], "saved an edit"),
+    "an edit after a start from the console": (
+        False,
+        [Step("stop"), Step("console", "restart"), Step("up"), Step("edit"), Step("console", "stop")],
+        "saved an edit",
+    ),
+}
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("name", PARTICULAR)
+@pytest.mark.parametrize("lane", ["aws", "vast"])
+def test_on_the_real_engine_they_hold_through(request, world, lane, name):
+    spot, steps, expected = PARTICULAR[name]
+    story = Story(lane, None, [Step("provision", "long"), Step("edit"), *steps, Step("terminate")], spot)
+    assert play_on_the_engine(request, world, story) >= {expected, "deleted by terminate"}
+
+
+def play_on_the_engine(request, world, story):
+    slurm = map(request.getfixturevalue, ("cluster", "on_cluster") if story.lane == "slurm" else ())
     with tempfile.TemporaryDirectory() as flags:
         Path(flags).chmod(0o755)
         real = RealWorld(story, world, Path(flags), *slurm)
         try:
-            print(sorted(play(story, real)))
+            print(sorted(seen := play(story, real)))
             real.end_with_one_command()
         finally:
             print(world.transcript)
         assert real.machines() == {}
+    return seen
 
 
 def test_a_reaper_that_deletes_beside_a_dead_lock_keeps_an_extension_out(in_memory):
