@@ -3,7 +3,9 @@
 import pytest
 
 from tests.support.aws_lane import ON_AWS, POLICY, held
+from tests.support.desk import Desk
 from tests.support.lifetimes import expires, turns_pass
+from tests.support.making import did, write
 from tests.support.runs import WRITE, pulled
 
 pytestmark = pytest.mark.chaos
@@ -41,7 +43,7 @@ def test_a_day_with_one_instance(world):
     world.up(sshSourceRanges="127.0.0.0/8").ok()
     assert [rule["source"] for rule in held(world.box)["securityGroups"][0]["ingress"]] == ["127.0.0.0/8"]
     assert "issue-156" in world.cli("cost").ok().text
-    world.cli("terminate", "156").ok()
+    world.cli("terminate", "156", "--yes").ok()
     assert held(world.box) == {}
 
 
@@ -70,7 +72,7 @@ def test_an_orphan_is_listed_and_deleted_with_all_that_it_has(world):
     world.configure_team(awsProfile="sandbox")
     world.run("pulumi", "stack", "rm", "issue-156", "--force", "--yes").ok()
     assert world.machine()["id"] in world.cli("list").text
-    world.cli("reap", "--delete", world.machine()["id"]).ok()
+    world.cli("reap", "--delete", world.machine()["id"], "--yes").ok()
     assert held(world.box) == {}
 
 
@@ -81,4 +83,25 @@ def test_it_works_in_anybodys_stack(world):
     assert world.outputs()["host"] == world.machine()["address"]
     world.pulumi("up", "--yes", "--expect-no-changes").ok()
     world.destroy().ok()
+    assert held(world.box) == {}
+
+
+def test_a_make_uses_a_cpu_instance_and_two_with_gpus_and_leaves_nothing(world):
+    desk = Desk(world, **ON_AWS)
+    jobs = """
+    jobs:
+      prepare: {gpu: none, code: [prepare.sh], run: sh prepare.sh, outputs: [data]}
+      train:
+        gpu: L4
+        needs: [prepare]
+        each: {LR: [1, 2]}
+        machines: 2
+        code: [train.sh]
+        run: sh train.sh
+        outputs: [out]
+    """
+    write(desk, jobs, prepare="mkdir data; echo words >data/a", train='mkdir out; echo "$LR $(cat data/a)" >out/model')
+    assert set(did(desk.cli("make", "--json").ok()).values()) == {("run", "succeeded")}
+    assert desk.result("train/LR=2/out/model") == "2 words\n"
+    assert {call["body"]["InstanceType"][:2] for call in world.calls("RunInstances")} == {"c6", "g6"}
     assert held(world.box) == {}

@@ -4,12 +4,14 @@ import pytest
 
 from gpuladder.core.checks import run_checks
 from gpuladder.lanes.aws.spec import SPEC
-from sandbox.aws import catalog, prices
 from sandbox.aws.section import Aws
 
 
 @pytest.mark.slow
 def test_offers_have_each_regions_prices_and_zones_and_a_warm_cache_needs_no_call(aws):
+    # Not at the top, since they load moto.
+    from sandbox.aws import catalog, prices
+
     aws.scenario(**(scenario := {"prices": {"g6.xlarge": 0.5}}), pageSize=40)
     settings, truth = {"awsRegions": "us-east-1,eu-central-1", "spot": True, "awsDiskGb": 730}, Aws(**scenario)
     ladder = aws.ladder(**settings)
@@ -40,6 +42,8 @@ def test_a_quota_that_is_too_small_skips_the_rung_by_name_and_doctor_says_so(aws
 
 @pytest.mark.slow
 def test_without_the_price_list_the_rest_is_still_read_and_without_ec2_the_table_is_used(aws):
+    from sandbox.aws import catalog
+
     aws.scenario({"operation": "GetProducts", "answer": "denied"}, {"operation": "GetServiceQuota", "answer": "denied"})
     ladder = aws.ladder()
     assert "no permission for GetProducts" in ladder.warnings[0]

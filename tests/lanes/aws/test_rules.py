@@ -5,7 +5,6 @@ import random
 import subprocess
 
 import pytest
-from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.records import Rung, Terms, WatchdogStart
@@ -23,6 +22,8 @@ def rungs(**settings):
 
 
 def test_the_table_of_types_agrees_with_what_ec2_says_of_them():
+    from moto.ec2.models.instance_types import INSTANCE_TYPES
+
     for name, shape in SHAPES.items():
         told = INSTANCE_TYPES[name]
         gpus = sum(card["Count"] for card in told.get("GpuInfo", {}).get("Gpus", []))
