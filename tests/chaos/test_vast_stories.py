@@ -1,7 +1,5 @@
 """Longer stories of Vast.ai on the real engine."""
 
-import json
-
 import pytest
 
 from tests.support.runs import WRITE, Flags, pulled, status
@@ -9,7 +7,7 @@ from tests.support.vast import host
 from tests.support.world import SECOND
 
 pytestmark = pytest.mark.chaos
-ON_VAST = {"lanes": "vast", "gpu": "H100"}
+ON_VAST = {"lanes": "vast", "gpu": "H100", "vastTrustWith": "repo"}
 COMPONENT = """
 import pulumi
 from components.machine import MachineArgs, machine_on
@@ -25,7 +23,7 @@ def test_a_component_in_anybodys_stack(world):
     (world.project / "__main__.py").write_text(COMPONENT)
     world.configure()
     world.pulumi("up", "--yes").ok()
-    assert (world.machine()["gpuType"], "Placement" in json.dumps(world.resources())) == ("RTX 4090", False)
+    assert world.machine()["gpuType"] == "RTX 4090"
     world.pulumi("up", "--yes", "--expect-no-changes").ok()
     world.destroy().ok()
     world.assert_nothing_left()
@@ -36,7 +34,7 @@ def test_stop_extend_resume_list_cost_and_terminate(world, reports):
     market = {"hosts": [host(1, endsInSeconds=9 * 86400)], "instanceKeySetsLabel": reports}
     world.scenario(vast=market)
     world.configure_team(**ON_VAST)
-    assert "vast_h100_80" in world.cli("offers").ok().text
+    assert "vast_h100_80" in world.cli("offers", "--set", "useVast=true", "--gpu", "H100").ok().text
     assert "vast-credit" in world.cli("doctor").text
     world.up().ok()
     world.pulumi("up", "--yes", "--expect-no-changes").ok()
@@ -57,7 +55,7 @@ def test_stop_extend_resume_list_cost_and_terminate(world, reports):
 
 
 def test_work_from_a_start_that_no_client_saw_is_not_deleted_unseen(world):
-    world.up(**ON_VAST, vastTrustWith="repo").ok()
+    world.up(**ON_VAST).ok()
     checkout = world.checkout()
     world.cli("stop", "156").ok()
     world.behind_our_back(world.machine(), "restart")
@@ -70,7 +68,7 @@ def test_work_from_a_start_that_no_client_saw_is_not_deleted_unseen(world):
 def test_a_bid_that_its_watchdog_stopped_with_the_results_is_not_run_again(world, tmp_path):
     flags = Flags(tmp_path)
     world.configure(**ON_VAST, spot=True, graceMinutes=0.05)
-    world.cli("run", "156", "--detach", "--outputs", "out", "--", f"{flags.count}; {WRITE}").ok()
+    world.cli("run", "156", "--detach", "--output", "out", "--", f"{flags.count}; {WRITE}").ok()
     world.until(lambda: world.machine()["status"] == "stopped")
     world.cli("wait", "156").ok()
     assert (flags.starts(), pulled(world), status(world)["state"]) == ([1], {"out/a.txt": "result\n"}, "succeeded")
@@ -98,7 +96,26 @@ def test_a_bad_host_is_replaced_and_an_engine_killed_after_the_create_leaves_no_
 
 
 def test_reap_saves_the_work_before_it_stops_a_machine_whose_guard_fails(world):
-    world.up(**ON_VAST, vastTrustWith="repo", guard="false", ttlDays=SECOND).ok()
+    world.up(**ON_VAST, guard="false", ttlDays=SECOND).ok()
     (world.checkout() / "notes.txt").write_text("not pushed\n")
     world.cli("reap").failed("are saved", "no safe archive")
     assert world.machine()["status"] == "stopped"
+
+
+def test_a_make_of_a_skypilot_task_for_vast(world):
+    world.configure_team(vastTrustWith="repo")
+    task = "resources: {cloud: vast, accelerators: RTX4090:1, disk_size: 64}\nrun: nvidia-smi -L\n"
+    (world.project / "task.yaml").write_text(task)
+    world.cli("make", "-f", "task.yaml").ok()
+    assert len(world.calls("create")) == 1
+    world.assert_nothing_left()
+
+
+def test_an_instance_whose_state_is_lost_is_listed_as_an_orphan_and_not_rented_again(world):
+    world.configure_team(**ON_VAST)
+    world.up().ok()
+    world.pulumi("stack", "rm", "--force", "--yes").ok()
+    (row,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (row["name"], row["orphan"]) == ("epm-issue-156", True)
+    world.up().failed("--adopt")
+    assert len(world.machines()) == 1

@@ -26,6 +26,7 @@ from gpuladder.lanes.vast.rungs import (
     rungs_of,
     search_of,
 )
+from gpuladder.lanes.vast.spec import SPEC
 from gpuladder.lanes.vast.wanted import Search, query_for, searches_for
 from gpuladder.local.files import locked
 
@@ -54,9 +55,9 @@ class Market:
             fetched = {search: it for search, (it, _) in zip(searches, answers, strict=True)}
         oldest = min(fetched.values(), key=lambda it: (not it.is_fallback, it.catalog.asked_at))
         if not oldest.catalog.asked_at:
-            return oldest.offers(built_in_rungs(settings))
+            return oldest.offers(built_in_rungs(SPEC, settings))
         found = {search: self._on_offer(search, it.catalog, settings) for search, it in fetched.items()}
-        return oldest.offers(rungs_of(found, settings))
+        return oldest.offers(rungs_of(SPEC, found, settings))
 
     def choose(self, rung: Rung, settings: Policy, image_cuda: str) -> Rung:
         """The rung's own offer as it stands now, or else the best that is no dearer in any way."""
@@ -82,9 +83,11 @@ class Market:
         raise TryElsewhereError("no-capacity", f"{reason}. {error}" if error else reason)
 
     def is_open_to_bid(self, offer_id: int, bid: float) -> bool:
-        """Whether that bid would get the offer's GPUs now."""
+        """Whether that bid would get the offer's GPUs now. With no search left to tell, it is taken to."""
         query = {"id": {"eq": offer_id}, "rentable": {"eq": True}, "type": "bid", "limit": 1}
         fetched, error = self._fetch(query, RENTING_SECONDS * self._pace)
+        if isinstance(error, SearchQuotaError):
+            return True
         if error:
             raise error
         return any(offer.min_bid <= bid for offer in fetched.catalog.offers)
@@ -99,7 +102,7 @@ class Market:
         """The cheapest comes first, by the whole price."""
         bad_hosts = self._bad_hosts.times(self._caller.clock.now())
         left = [offer for offer in found.offers if offer.machine_id not in bad_hosts]
-        rungs = offered(left, search, settings, found.priced_at)
+        rungs = offered(SPEC, left, search, settings, found.priced_at)
         return sorted(rungs, key=lambda rung: with_traffic(rung, settings).ranking_price or 0)
 
     def _fetch(self, query: dict[str, Any], fresh_for: float) -> tuple[Fetched[Found], GpuladderError | None]:

@@ -11,10 +11,10 @@ from typing import Any
 from gpuladder.core.gpus import Gpus
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung
+from gpuladder.lanes.spec import LaneSpec
 from gpuladder.lanes.vast.cards import SOLD, card_of, estimate_of, names_of
 from gpuladder.lanes.vast.replies import Offer, printable
 from gpuladder.lanes.vast.settings import VastSettings
-from gpuladder.lanes.vast.spec import SPEC
 from gpuladder.lanes.vast.wanted import Search, filters_text, searches_for, wanted_gpus
 
 ESTIMATED_AT = int(datetime(2026, 12, 1, tzinfo=UTC).timestamp())
@@ -27,18 +27,18 @@ _DOLLARS_PER_GB_HOUR = 0.3 / 720
 _ROUNDING, _DISK_ROUNDING = 0.0002, 1.02
 
 
-def built_in_rungs(settings: Policy) -> Iterator[Rung]:
+def built_in_rungs(spec: LaneSpec, settings: Policy) -> Iterator[Rung]:
     if settings.wants_no_gpu:
-        yield SPEC.skipped("Vast.ai rents no machine without a GPU")
+        yield spec.skipped("Vast.ai rents no machine without a GPU")
     elif not searches_for(settings):
-        yield SPEC.skipped(f"it has nothing for gpu: {settings.gpu}")
+        yield spec.skipped(f"it has nothing for gpu: {settings.gpu}")
     for search in searches_for(settings):
         yield from (
-            _estimated(gpus, search, settings) for gpus in wanted_gpus(settings) if gpus.count == search.gpu_count
+            _estimated(spec, gpus, search, settings) for gpus in wanted_gpus(settings) if gpus.count == search.gpu_count
         )
 
 
-def rungs_of(found: Mapping[Search, Sequence[Rung]], settings: Policy) -> Iterator[Rung]:
+def rungs_of(spec: LaneSpec, found: Mapping[Search, Sequence[Rung]], settings: Policy) -> Iterator[Rung]:
     """`found` has each search's offers, best first. A card with none still has a rung, to adopt a machine by."""
     for search, offers in found.items():
         if search.is_bid:
@@ -54,10 +54,12 @@ def rungs_of(found: Mapping[Search, Sequence[Rung]], settings: Policy) -> Iterat
         if not search.is_bid:
             sold_out = {"stock": "none", "detail": "no offer passes the filters"}
             lacking = (gpus for gpus, same in zip(wanted, by_card, strict=True) if not same)
-            yield from (_estimated(gpus, search, settings).model_copy(update=sold_out) for gpus in lacking)
+            yield from (_estimated(spec, gpus, search, settings).model_copy(update=sold_out) for gpus in lacking)
 
 
-def offered(offers: Iterable[Offer], search: Search, settings: Policy, priced_at: int) -> Iterator[Rung]:
+def offered(
+    spec: LaneSpec, offers: Iterable[Offer], search: Search, settings: Policy, priced_at: int
+) -> Iterator[Rung]:
     """A rung for each offer of a card that is wanted."""
     wanted, factor = wanted_gpus(settings), VastSettings.of(settings).vast_bid_factor
     for offer in offers:
@@ -69,6 +71,7 @@ def offered(offers: Iterable[Offer], search: Search, settings: Policy, priced_at
                 place = printable(offer.geolocation).strip(", ") or "an unknown place"
                 host = f"host {offer.machine_id}, {place}, {offer.reliability:.1%} reliable"
                 yield _rung(
+                    spec,
                     Gpus(replace(gpus.card, memory_gb=card.memory_gb), gpus.count),
                     search,
                     {"offer": str(offer.id), "host": str(offer.machine_id), "hostCuda": str(offer.cuda_max_good)},
@@ -106,9 +109,10 @@ def no_offer(rung: Rung, settings: Policy) -> str:
     return f"no host offers it{limit} ({filters_text(settings)})"
 
 
-def _estimated(gpus: Gpus, search: Search, settings: Policy) -> Rung:
+def _estimated(spec: LaneSpec, gpus: Gpus, search: Search, settings: Policy) -> Rung:
     each = estimate_of(gpus.card)
     return _rung(
+        spec,
         gpus,
         search,
         {},
@@ -121,10 +125,10 @@ def _estimated(gpus: Gpus, search: Search, settings: Policy) -> Rung:
     )
 
 
-def _rung(gpus: Gpus, search: Search, options: dict[str, str], **fields: Any) -> Rung:
+def _rung(spec: LaneSpec, gpus: Gpus, search: Search, options: dict[str, str], **fields: Any) -> Rung:
     slug = gpus.card.rung or re.sub(r"[^a-z0-9]+", "_", gpus.card.name.lower())[:24]
-    name = f"{SPEC.name}_{'bid_' * search.is_bid}{slug}" + f"_x{gpus.count}" * (gpus.count > 1)
-    return SPEC.rung(name, SPEC.name, gpus, options=options | ({"bid": "yes"} if search.is_bid else {}), **fields)
+    name = f"{spec.name}_{'bid_' * search.is_bid}{slug}" + f"_x{gpus.count}" * (gpus.count > 1)
+    return spec.rung(name, spec.name, gpus, options=options | ({"bid": "yes"} if search.is_bid else {}), **fields)
 
 
 def _cheapest_traffic(offers: Sequence[Rung]) -> Rung:

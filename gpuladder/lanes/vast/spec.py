@@ -6,8 +6,7 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from gpuladder.core.errors import CredentialsError
-from gpuladder.core.gpus import A100_40, Gpus, known_card
-from gpuladder.core.intents import general_gpus
+from gpuladder.core.gpus import Gpus
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Claim, Rung, Site
 from gpuladder.core.sky_cloud import SkyCloud
@@ -52,18 +51,14 @@ class VastSpec(LaneSpec):
         return [Site(key=self.name, lane=self.name, access={"pace": str(vast.vast_pace)})]
 
     def gpus(self, settings: Policy) -> tuple[Gpus, ...]:
-        intent = settings.all_intents[settings.intent]
-        sized = intent.sized_gpus
-        smaller = Gpus(A100_40, sized.count) if sized and intent.allow_a100_40 else None
-        general = general_gpus(settings.intent, settings.all_intents, settings.translations)
-        choices = settings.with_overrides(sized, smaller, general)
-        # A `gpuType` such as 4090 is no name of Vast.ai's, but names a card.
-        return tuple(Gpus(known_card(it.card.name), it.count) for it in choices)
+        from gpuladder.lanes.vast.wanted import gpus_of_intent
+
+        return gpus_of_intent(settings)
 
     def rungs(self, settings: Policy) -> Iterator[Rung]:
         from gpuladder.lanes.vast.rungs import built_in_rungs
 
-        return built_in_rungs(settings)
+        return built_in_rungs(self, settings)
 
     def workspace_limit_gb(self, claim: Claim) -> int | None:
         return int(size) if (size := claim.shape.get("vastDiskGb")) else None

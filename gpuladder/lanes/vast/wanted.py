@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from gpuladder.core.gpus import Card, Gpus, has_enough_memory
+from gpuladder.core.gpus import A100_40, Card, Gpus, has_enough_memory, known_card
+from gpuladder.core.intents import general_gpus
 from gpuladder.core.policy import DAY, Policy
 from gpuladder.lanes.vast.cards import LEAST_MB_PER_GB, SOLD, names_of
 from gpuladder.lanes.vast.settings import VastSettings
-from gpuladder.lanes.vast.spec import SPEC
 
 # Vast.ai returns no more, and has no second page.
 MOST_ROWS = 64
@@ -17,10 +17,20 @@ class Search(NamedTuple):
     is_bid: bool
 
 
+def gpus_of_intent(settings: Policy) -> tuple[Gpus, ...]:
+    intent = settings.all_intents[settings.intent]
+    sized = intent.sized_gpus
+    smaller = Gpus(A100_40, sized.count) if sized and intent.allow_a100_40 else None
+    general = general_gpus(settings.intent, settings.all_intents, settings.translations)
+    choices = settings.with_overrides(sized, smaller, general)
+    # A `gpuType` such as 4090 is no name of Vast.ai's, but names a card.
+    return tuple(Gpus(known_card(it.card.name.replace("_", " ")), it.count) for it in choices)
+
+
 def wanted_gpus(settings: Policy) -> list[Gpus]:
     """For an intent, the best comes first."""
     if not settings.gpu:
-        return list(SPEC.gpus(settings))
+        return list(gpus_of_intent(settings))
     found = (
         Gpus(card, choice.count)
         for choice in settings.gpu_choices

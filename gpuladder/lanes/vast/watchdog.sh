@@ -45,11 +45,15 @@ leave_word() {
   [[ $1 != work ]] || found_work=$2
 }
 
+ask_to_stop() { vast PUT '{"state":"stopped"}' >/dev/null; }
+
 end() {
   # Without the label, or the guard that new terms may have, it is only stopped.
   [[ -n $label_head ]] || api_works
   [[ $1 == terminate && -n $label_head ]] && ! lacks_new_terms && vast DELETE >/dev/null && return
   if [[ $found_work == no ]]; then write_label clean; else write_label self; fi
-  # If it goes on running, the label must not go on saying that it holds no work.
-  vast PUT '{"state":"stopped"}' >/dev/null || state=unreported label_tries=0
+  # The label has used up this second's call, and a curl older than 7.66 does not wait for the next.
+  ask_to_stop || { sleep 2 && ask_to_stop; } && return
+  # It goes on running, so the label must not go on saying that it holds no work.
+  state=unreported label_tries=0
 }
