@@ -12,11 +12,11 @@ from gpuladder.lanes.aws.account import Account, account_of
 from gpuladder.lanes.aws.catalog import read_quota
 from gpuladder.lanes.aws.instances import TOKEN_TAG
 from gpuladder.lanes.aws.launch_request import instance_request, network_interface
-from gpuladder.lanes.aws.launcher import start_refusal
 from gpuladder.lanes.aws.network import Network
 from gpuladder.lanes.aws.refusals import RefusedError
 from gpuladder.lanes.aws.rungs import is_spot, quota_shortfall, shape_of
 from gpuladder.lanes.aws.settings import AwsSettings
+from gpuladder.lanes.aws.start_refusals import start_refusal
 
 
 def doctor_checks(site: Site, rungs: Sequence[Rung], settings: Policy, caller: Caller) -> list[Check]:

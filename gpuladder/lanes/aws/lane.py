@@ -22,13 +22,15 @@ from gpuladder.lanes.aws.console import host_key_in, read_console, words_in
 from gpuladder.lanes.aws.instances import INTERRUPTED, LAG_SECONDS, Instance, instances_in, option_of
 from gpuladder.lanes.aws.key_check import check_key_stays_here
 from gpuladder.lanes.aws.launch_request import workspace_of
-from gpuladder.lanes.aws.launcher import Launcher, start_refusal
+from gpuladder.lanes.aws.launcher import Launcher
 from gpuladder.lanes.aws.leftovers import delete_leftovers
 from gpuladder.lanes.aws.network import Network
 from gpuladder.lanes.aws.refusals import RefusedError
 from gpuladder.lanes.aws.rungs import is_spot, price_in, rungs_in, shapes_for
 from gpuladder.lanes.aws.settings import AwsSettings
+from gpuladder.lanes.aws.spec import SPEC
 from gpuladder.lanes.aws.spot_requests import SpotRequests
+from gpuladder.lanes.aws.start_refusals import start_refusal
 from gpuladder.lanes.aws.user_data import USER, user_data
 
 # An image without cloud-init's usual report never prints its host keys. They are then pinned on first contact.
@@ -48,7 +50,8 @@ class AwsLane(Lane):
         self._all_regions = tuple(site.access["regions"].split(","))
         self._account = account = account_of(site.access["profile"], caller)
         self._fleet = account.once("fleet", lambda: Fleet(account))
-        self._launcher, self._network = Launcher(account, self._region), Network(account, self._region)
+        self._launcher = account.once("launcher", lambda: Launcher(account))
+        self._network = Network(account, self._region)
         self._spot_requests = SpotRequests(account, self._region)
 
     def verify_account(self) -> dict[str, str]:
@@ -96,7 +99,7 @@ class AwsLane(Lane):
             return None
         gpus = not settings.wants_no_gpu
         fetched = read_catalog(self._account, self._region, self._all_regions, gpus=gpus, refresh=refresh)
-        return fetched.offers(rungs_in(self._region, settings, fetched.catalog))
+        return fetched.offers(rungs_in(SPEC, self._region, settings, fetched.catalog))
 
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         self._fleet.admit(self._all_regions, rung.price or 0, cap_of(settings))

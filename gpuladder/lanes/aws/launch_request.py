@@ -10,30 +10,19 @@ from gpuladder.lanes.aws.network import Subnet
 from gpuladder.lanes.aws.prices import PUBLIC_ADDRESS_PRICE
 from gpuladder.lanes.aws.rungs import is_spot, price_in, shape_of
 from gpuladder.lanes.aws.settings import AwsSettings
-from gpuladder.lanes.aws.user_data import user_data
 
 GPU_IMAGE = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 CPU_IMAGE = "/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id"
-_LEAST_BOOT_SECONDS = 600
 
 
 def workspace_of(settings: Policy) -> str:
     return settings.workspace or "workspace"
 
 
-def launch_request(rung: Rung, zone: str, order: Order, marker: Marker) -> dict[str, Any]:
-    """All but the network interface and the ClientToken."""
+def tags_for(rung: Rung, zone: str, order: Order, marker: Marker) -> dict[str, str]:
     prices = {PRICE_TAG: price_in(rung, zone), DISK_PRICE_TAG: rung.disk_price - PUBLIC_ADDRESS_PRICE}
-    tags = {"Name": order.request.machine_name} | marker.fields(MARKER_PREFIX)
-    tags |= {key: f"{price:.4f}" for key, price in prices.items()}
-    data = user_data(
-        order.watchdog_start(marker),
-        workspace_of(order.settings),
-        is_spot=is_spot(rung),
-        public_key=order.lease.public_key,
-        last_first_boot=marker.claimed + max(round(order.settings.boot_minutes * 60), _LEAST_BOOT_SECONDS),
-    )
-    return instance_request(rung, zone, order.settings, tags) | {"UserData": data}
+    named = {"Name": order.request.machine_name} | marker.fields(MARKER_PREFIX)
+    return named | {key: f"{price:.4f}" for key, price in prices.items()}
 
 
 def instance_request(rung: Rung, zone: str, settings: Policy, tags: dict[str, str]) -> dict[str, Any]:

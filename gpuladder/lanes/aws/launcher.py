@@ -1,6 +1,5 @@
 """Launches one instance in one zone, at most once however often its reply is lost."""
 
-from contextlib import suppress
 from typing import Any
 
 from gpuladder.core.caller import poll
@@ -11,101 +10,93 @@ from gpuladder.core.errors import (
     CredentialsError,
     GpuladderError,
     OutcomeUnknownError,
-    SettingsError,
     TryElsewhereError,
 )
 from gpuladder.core.order import Order
 from gpuladder.core.records import Marker, Rung
 from gpuladder.lanes.aws.account import Account
+from gpuladder.lanes.aws.attachments import Attachments
 from gpuladder.lanes.aws.client_tokens import ClientTokens, Launch
 from gpuladder.lanes.aws.instances import LAG_SECONDS, Instance, instances_in
-from gpuladder.lanes.aws.launch_request import launch_request, network_interface
-from gpuladder.lanes.aws.network import GROUP_LAG_SECONDS, Network, Subnet
-from gpuladder.lanes.aws.refusals import NO_CAPACITY, RefusedError
-from gpuladder.lanes.aws.rungs import is_spot, shape_of
-from gpuladder.lanes.aws.settings import AwsSettings
+from gpuladder.lanes.aws.launch_request import instance_request, network_interface, tags_for, workspace_of
+from gpuladder.lanes.aws.network import GROUP_LAG_SECONDS
+from gpuladder.lanes.aws.refusals import RefusedError
+from gpuladder.lanes.aws.rungs import is_spot
+from gpuladder.lanes.aws.start_refusals import start_refusal
+from gpuladder.lanes.aws.user_data import user_data
 
-_VCPU_QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded")
-_REGION_QUOTA = ("VolumeLimitExceeded", "NetworkInterfaceLimitExceeded", "SecurityGroupLimitExceeded")
 _NO_SUCH_GROUP = ("InvalidGroup.NotFound", "InvalidSecurityGroupID.NotFound")
 # The marker has the time, so a token that is sent again comes with other parameters.
 _LAUNCHED_BEFORE, _LAUNCHED_AND_GONE = "IdempotentParameterMismatch", "IdempotentInstanceTerminated"
-_NO_SUCH_IMAGE = ("InvalidAMIID", "SsmInvalidParameter", "SsmParameterNotFound")
+_LEAST_BOOT_SECONDS = 600
 
 
 class Launcher:
-    def __init__(self, account: Account, region: str) -> None:
-        self._account, self._region, self._network = account, region, Network(account, region)
-        self._subnets: dict[tuple[str, ...], list[Subnet]] = {}
-        # By the lease's token and the VPC.
-        self._groups: dict[tuple[str, str | None], str] = {}
-        # Of this pass of the ladder.
-        self._refusals: list[TryElsewhereError] = []
+    """The regions' lanes share one."""
+
+    def __init__(self, account: Account) -> None:
+        self._account, self._attachments = account, Attachments(account)
+        # Of this pass of the ladder, by the lease's token.
+        self._refusals: dict[str, list[TryElsewhereError]] = {}
 
     def launch(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Instance:
-        request = launch_request(rung, zone, order, marker)
+        request = _request(rung, zone, order, marker)
         try:
-            try:
-                return self._launch_in_group(request, zone, order, marker.claimed)
-            except RefusedError as error:
-                raise start_refusal(error, rung) from None
+            instance = self._launch_attached(request, rung, zone, order, marker.claimed)
         except TryElsewhereError as refusal:
-            self._refusals.append(refusal)
-            if not self._has_more_to_try(rung, zone, order):
-                self._refusals.clear()
-                self.drop_groups(order.token)
+            self._refusals.setdefault(order.token, []).append(refusal)
+            self._look_ahead(rung, zone, order)
             raise
-        except (SettingsError, CredentialsError, CloudError) as error:
-            if not isinstance(error, CouldNotAskError):
-                self.drop_groups(order.token)
+        except GpuladderError as error:
+            may_have_launched = isinstance(error, OutcomeUnknownError | AbandonedError)
+            self._finish(order, keep=[_region_of(zone)] if may_have_launched else [])
             raise
+        self._finish(order, keep=[_region_of(zone)])
+        return instance
 
-    def drop_groups(self, token: str) -> None:
-        """Deletes the groups made here, unless an instance has them. `delete_leftovers` gets any that this misses."""
-        for key in [key for key in self._groups if key[0] == token]:
-            with suppress(CloudError, CredentialsError):
-                self._network.delete_group(self._groups.pop(key))
+    def _finish(self, order: Order, keep: list[str]) -> None:
+        self._refusals.pop(order.token, None)
+        self._attachments.drop(order.token, keep)
+        self._attachments.wait(order.token)
 
-    def _has_more_to_try(self, rung: Rung, zone: str, order: Order) -> bool:
-        """Whether the walk will come back to this region, which would need the group again."""
-        tries = [(it, z) for it in order.request.rungs if it.site == rung.site and not it.skip for z in it.zones]
+    def _look_ahead(self, rung: Rung, zone: str, order: Order) -> None:
+        """While the walk goes on, the next region's group is made, and those of the regions behind it are deleted."""
+        tries = [(it, z) for it in order.request.rungs if not it.skip for z in it.zones]
+        rules = [it.rules_out for it in self._refusals[order.token] if it.rules_out]
         later = tries[tries.index((rung, zone)) + 1 :] if (rung, zone) in tries else []
-        rules = [it.rules_out for it in self._refusals if it.rules_out]
-        return any(not any(rules_out(*it) for rules_out in rules) for it in later)
+        open_ones = [it for it in later if it[0].site not in order.lease.down and not any(out(*it) for out in rules)]
+        # Another lane's rungs have no region here.
+        ahead = [_region_of(z) if it.lane == rung.lane else "" for it, z in open_ones]
+        if not any(ahead):
+            self._finish(order, keep=[])
+            return
+        self._attachments.drop(order.token, ahead)
+        if following := next((region for region in ahead if region != _region_of(zone)), ""):
+            self._attachments.prepare(following, order)
 
-    def _launch_in_group(self, request: dict[str, Any], zone: str, order: Order, now: float) -> Instance:
-        subnet = self._subnet(zone, AwsSettings.of(order.settings).aws_subnets)
-        key = order.token, subnet.vpc_id if subnet else None
+    def _launch_attached(self, request: dict[str, Any], rung: Rung, zone: str, order: Order, now: float) -> Instance:
+        region = _region_of(zone)
         for _ in poll(self._account.caller, "a new security group to be usable", GROUP_LAG_SECONDS):
-            if key not in self._groups:
-                self._groups[key] = self._network.make_group(order.token, order.request.machine_name, key[1])
             try:
-                return self._launch_once(request | network_interface(subnet, self._groups[key]), zone, order, now)
+                attachment = self._attachments.prepare(region, order).result()
+                interface = network_interface(attachment.subnet_in(zone), attachment.group_id)
+                return self._launch_once(request | interface, zone, order, now)
             except RefusedError as error:
                 if error.code not in _NO_SUCH_GROUP:
-                    raise
+                    raise start_refusal(error, rung) from None
                 # It is either too new, or has gone with the lease's last instance.
-                del self._groups[key]
-        raise CouldNotAskError(f"AWS does not know the security group that it has just made in {self._region}")
-
-    def _subnet(self, zone: str, ids: tuple[str, ...] | None) -> Subnet | None:
-        if not ids:
-            return None
-        if ids not in self._subnets:
-            self._subnets[ids] = self._network.subnets(ids)
-        if subnet := next((it for it in self._subnets[ids] if it.availability_zone == zone), None):
-            return subnet
-        raise TryElsewhereError("no-subnet", f"`awsSubnets` has none in {zone}", rules_out=lambda _, z: z == zone)
+                self._attachments.forget(order.token, region)
+        raise CouldNotAskError(f"AWS does not know the security group that it has just made in {region}")
 
     def _launch_once(self, request: dict[str, Any], zone: str, order: Order, now: float) -> Instance:
-        tokens = ClientTokens(order.token, self._region)
+        tokens = ClientTokens(order.token, _region_of(zone))
         if earlier := tokens.unanswered(zone):
             try:
                 instance: Instance | None = self._send(request, zone, tokens, earlier, now)
             except RefusedError as error:
                 if error.code not in (_LAUNCHED_BEFORE, _LAUNCHED_AND_GONE):
                     raise
-                instance = self._await_listing(earlier, now) if error.code == _LAUNCHED_BEFORE else None
+                instance = self._await_listing(earlier, zone, now) if error.code == _LAUNCHED_BEFORE else None
             tokens.put_back(zone, None)
             if instance and not instance.is_terminated and instance.instance_id not in order.request.retired:
                 return instance
@@ -116,7 +107,7 @@ class Launcher:
     ) -> Instance:
         self._account.caller.cancellation.raise_if_cancelled()
         try:
-            reply = self._account.launch(self._region, request | {"ClientToken": tokens.begin(zone, now, earlier)})
+            reply = self._account.launch(_region_of(zone), request | {"ClientToken": tokens.begin(zone, now, earlier)})
         except (OutcomeUnknownError, AbandonedError):
             raise
         except GpuladderError:
@@ -129,12 +120,12 @@ class Launcher:
         tokens.put_back(zone, None)
         return instance
 
-    def _await_listing(self, earlier: Launch, now: float) -> Instance | None:
+    def _await_listing(self, earlier: Launch, zone: str, now: float) -> Instance | None:
         """None once it is too old to be merely unlisted."""
         seconds = earlier.sent_at + LAG_SECONDS - now
         try:
             for _ in poll(self._account.caller, "an instance whose launch went unanswered", seconds):
-                if found := instances_in(self._account, self._region, {"client-token": earlier.client_token}):
+                if found := instances_in(self._account, _region_of(zone), {"client-token": earlier.client_token}):
                     return found[0]
         except (CloudError, CredentialsError) as error:
             raise OutcomeUnknownError(
@@ -143,26 +134,17 @@ class Launcher:
         return None
 
 
-def start_refusal(error: RefusedError, rung: Rung) -> GpuladderError:
-    """What a refused launch or start means."""
-    shape, spot, region, said = shape_of(rung), is_spot(rung), rung.options["region"], str(error)
+def _request(rung: Rung, zone: str, order: Order, marker: Marker) -> dict[str, Any]:
+    """All but the network interface and the ClientToken."""
+    data = user_data(
+        order.watchdog_start(marker),
+        workspace_of(order.settings),
+        is_spot=is_spot(rung),
+        public_key=order.lease.public_key,
+        last_first_boot=marker.claimed + max(round(order.settings.boot_minutes * 60), _LEAST_BOOT_SECONDS),
+    )
+    return instance_request(rung, zone, order.settings, tags_for(rung, zone, order, marker)) | {"UserData": data}
 
-    def needs_as_much(other: Rung, _zone: str) -> bool:
-        if other.site != rung.site:
-            return False
-        return shape_of(other).quota(is_spot(other)) == shape.quota(spot) and shape_of(other).cpus >= shape.cpus
 
-    if error.code in (*NO_CAPACITY, "InsufficientFreeAddressesInSubnet"):
-        return TryElsewhereError("no-capacity", f"no {shape.instance_type} in stock ({error.code})")
-    if error.code in _VCPU_QUOTA:
-        detail = f"{shape.quota(spot)} has no room for {shape.cpus} more vCPUs in {region}; raise it in Service Quotas"
-        return TryElsewhereError("quota", detail, rules_out=needs_as_much)
-    if error.code in _REGION_QUOTA:
-        return TryElsewhereError("quota", said, rules_out=lambda other, _: other.site == rung.site)
-    if "default subnet" in said.lower() or "no subnets found" in said.lower():
-        return TryElsewhereError("no-subnet", f"{said}; `aws ec2 create-default-subnet` makes one")
-    if error.code == "Unsupported" or "invalid availability zone" in said.lower():
-        return TryElsewhereError("unsupported", f"AWS sells no {shape.instance_type} there")
-    if error.code.startswith(_NO_SUCH_IMAGE):
-        return SettingsError(f"{said}. An AMI's id holds in one region: check `awsImage` and `awsRegions`.")
-    return error
+def _region_of(zone: str) -> str:
+    return zone[:-1]

@@ -7,9 +7,9 @@ from gpuladder.core.intents import general_gpus
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung
 from gpuladder.lanes.aws.prices import BUILT_IN, PUBLIC_ADDRESS_PRICE, AwsCatalog
-from gpuladder.lanes.aws.settings import AwsSettings
+from gpuladder.lanes.aws.settings import AwsSettings, site_key
 from gpuladder.lanes.aws.shapes import SHAPES, Shape, shapes_with
-from gpuladder.lanes.aws.spec import SPEC
+from gpuladder.lanes.spec import LaneSpec
 
 # That the Deep Learning Base AMI's driver runs at least.
 _CUDA = "12.8"
@@ -33,21 +33,21 @@ def shapes_for(settings: Policy) -> list[Shape]:
     return [shape for shape in SHAPES.values() if shape.gpus in wanted]
 
 
-def built_in_rungs(settings: Policy) -> Iterator[Rung]:
+def built_in_rungs(spec: LaneSpec, settings: Policy) -> Iterator[Rung]:
     if shapes_for(settings):
         for region in AwsSettings.of(settings).regions:
-            yield from rungs_in(region, settings, BUILT_IN)
+            yield from rungs_in(spec, region, settings, BUILT_IN)
     elif wanted := gpus_for(settings):
-        yield SPEC.skipped(f"AWS sells no machine with {wanted[0]}")
+        yield spec.skipped(f"AWS sells no machine with {wanted[0]}")
     else:
-        yield SPEC.skipped(f"intent {settings.intent} has no AWS machine")
+        yield spec.skipped(f"intent {settings.intent} has no AWS machine")
 
 
-def rungs_in(region: str, settings: Policy, catalog: AwsCatalog) -> Iterator[Rung]:
+def rungs_in(spec: LaneSpec, region: str, settings: Policy, catalog: AwsCatalog) -> Iterator[Rung]:
     for spot in (True, False):
         for shape in shapes_for(settings):
             if not spot or settings.allows_spot(shape.gpus.count):
-                yield _rung(region, shape, spot, AwsSettings.of(settings), catalog)
+                yield _rung(spec, region, shape, spot, AwsSettings.of(settings), catalog)
 
 
 def shape_of(rung: Rung) -> Shape:
@@ -70,16 +70,16 @@ def quota_shortfall(region: str, shape: Shape, spot: bool, quotas: dict[str, flo
     return f"{quota} is {most:g} vCPUs in {region}, and {shape.instance_type} has {shape.cpus}"
 
 
-def _rung(region: str, shape: Shape, spot: bool, aws: AwsSettings, catalog: AwsCatalog) -> Rung:
+def _rung(spec: LaneSpec, region: str, shape: Shape, spot: bool, aws: AwsSettings, catalog: AwsCatalog) -> Rung:
     market, zones = "spot" if spot else "ondemand", _zones(region, shape, aws, catalog)
     prices = {zone: round(catalog.price(shape, zone, spot), 4) for zone in zones or ("",)}
     highest, cheapest_first = max(prices.values()), tuple(sorted(prices, key=prices.__getitem__))
     is_listed = shape.instance_type in (catalog.spot if spot else catalog.on_demand)
     unsold = f"AWS sells no {shape.instance_type} in {'`awsZones` of ' if aws.aws_zones else ''}{region}"
     note = "" if is_listed else ", at no more than its on-demand price" if spot else ", at its built-in price"
-    return SPEC.rung(
+    return spec.rung(
         f"aws_{market}_{shape.gpus.card.rung}_{region}",
-        SPEC.site_key(region),
+        site_key(region),
         shape.gpus,
         zones=cheapest_first,
         cpus=shape.cpus,

@@ -41,3 +41,7 @@ class AwsSettings(LaneSettings):
     @property
     def regions(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([zone[:-1] for zone in self.aws_zones] if self.aws_zones else self.aws_regions))
+
+
+def site_key(region: str) -> str:
+    return f"aws:{region}"

@@ -12,7 +12,7 @@ from gpuladder.core.policy import Policy
 from gpuladder.core.records import Rung, Site
 from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.core.traffic import Bucket
-from gpuladder.lanes.aws.settings import REGION_PATTERN, AwsSettings
+from gpuladder.lanes.aws.settings import REGION_PATTERN, AwsSettings, site_key
 from gpuladder.lanes.spec import LaneSpec
 
 # Dollars a GiB, at the first tier of the US and European regions.
@@ -51,15 +51,11 @@ class AwsSpec(LaneSpec):
             return []
         access = {"profile": aws.aws_profile, "regions": ",".join(aws.regions)}
         return [
-            Site(key=self.site_key(it), lane=self.name, access=access | {"region": it}, is_region=True)
-            for it in aws.regions
+            Site(key=site_key(it), lane=self.name, access=access | {"region": it}, is_region=True) for it in aws.regions
         ]
 
     def local_site(self, site: Site, project: Path) -> Site:
         return site.model_copy(update={"access": site.access | {"project": str(project)}})
-
-    def site_key(self, region: str) -> str:
-        return f"{self.name}:{region}"
 
     def gpus(self, settings: Policy) -> tuple[Gpus, ...]:
         from gpuladder.lanes.aws.rungs import gpus_for
@@ -69,7 +65,7 @@ class AwsSpec(LaneSpec):
     def rungs(self, settings: Policy) -> Iterator[Rung]:
         from gpuladder.lanes.aws.rungs import built_in_rungs
 
-        return built_in_rungs(settings)
+        return built_in_rungs(self, settings)
 
     def plan(self, settings: Policy) -> LanePlan:
         return super().plan(settings).model_copy(update={"ssh_port": AwsSettings.of(settings).aws_ssh_port})

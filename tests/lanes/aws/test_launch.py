@@ -162,3 +162,10 @@ def test_named_subnets_stand_in_for_a_default_vpc(aws):
     with pytest.raises(SettingsError, match="`awsSubnets` names subnets of no VPCs in us-west-2"):
         aws.up(awsSubnets=chosen, awsRegions="us-west-2")
     assert (aws.up(awsSubnets=chosen).machine.host is not None, aws.zones_tried()) == (True, ["us-east-1b"])
+
+
+def test_a_group_that_was_made_ahead_for_the_next_region_goes_once_this_one_has_room(aws):
+    aws.scenario(stock=["us-east-1b/*"])
+    aws.up(**TWO_REGIONS)
+    assert {call["query"]["region"] for call in aws.calls("CreateSecurityGroup")} == {"us-east-1", "us-west-2"}
+    assert [group["region"] for group in aws.held()["securityGroups"]] == ["us-east-1"]
