@@ -11,7 +11,8 @@ from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Rung, Site, Terms, Volume, WatchdogStart
 
-StopCause = Literal["preempted", "user"]
+# "taken": somebody else has its GPUs, but it may have stopped itself before that.
+StopCause = Literal["preempted", "taken", "user"]
 
 
 class LastWords(NamedTuple):
@@ -80,6 +81,10 @@ class Lane(Protocol):
 
     def why_stopped(self, machine: Machine) -> StopCause | None:
         """None where the site does not tell, or the machine stopped itself."""
+        return None
+
+    def give_up(self, machine: Machine) -> None:
+        """For a stopped machine whose run goes on elsewhere. It must not start unasked, and counts as preempted."""
         return None
 
     def last_words(self, machine: Machine) -> LastWords:
