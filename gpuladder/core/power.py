@@ -42,15 +42,19 @@ def describe_running(lane: Lane, claim: Claim) -> Machine:
     return live
 
 
-def stop(lane: Lane, claim: Claim | Found, caller: Caller) -> Machine:
-    """A stopped machine that is waiting would start unasked, so it is asked to stop too."""
+def stop(lane: Lane, claim: Claim | Found, caller: Caller, *, may_wait: bool = False) -> Machine:
+    """A stopped machine that is waiting would start unasked, so it is asked to stop too, unless `may_wait`."""
+
+    def would_start(machine: Machine) -> bool:
+        return bool(machine.waiting) and not may_wait
+
     return _change_power(
         lane,
         claim,
         caller,
         "stop",
-        lambda m: m.status == "stopped" and not m.waiting,
-        lambda m: m.active or bool(m.waiting),
+        lambda m: m.status == "stopped" and not would_start(m),
+        lambda m: m.active or would_start(m),
         lane.stop,
     )
 

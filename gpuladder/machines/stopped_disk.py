@@ -43,4 +43,4 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
     finally:
         with suppress(GoneError):
             if was_stopped:
-                power.stop(lane, claim, caller)
+                power.stop(lane, claim, caller, may_wait=True)

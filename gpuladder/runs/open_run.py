@@ -31,6 +31,8 @@ from gpuladder.store.records import RunRecords, adopt, note_here
 from gpuladder.store.runs import PrunedError
 
 _SECONDS_TO_REACH_THE_STATE = 30
+# Long enough to notice that a connection has been cut.
+_JUST_HEARD_SECONDS = 120
 _PAUSES_FOR_AN_ENDING_MACHINE = (0.3, 1)
 
 
@@ -73,6 +75,7 @@ class OpenRun:
         # The machine as it was when the login that is held was made.
         self._logged_in_to: Machine | None = None
         self._is_adopted = False
+        self._heard_at = 0.0
 
     def go_on_with(self, remote: RemoteRun, records: RunRecords, machine: Machine) -> None:
         """For a client that has just handed the run over."""
@@ -151,6 +154,7 @@ class OpenRun:
             self.run = self.run.replace(record=record) if self.run.is_guest and not self.run.closed else self.run
             return
         self.run = self.run.with_newer_record(record)
+        self._heard_at = self.lanes.caller.clock.now() if record else self._heard_at
         if self.run.placement == self.recorded.placement or self.run.finished:
             note_here(self.context.stores.local, self.run)
 
@@ -369,7 +373,16 @@ class OpenRun:
         cause = None if self.run.finished else lane.why_stopped(live)
         if cause == "user" and not self._was_queued_until_the_expiry(lane.now()):
             self.run = self.run.replace(stopped_by_user=True)
-        return "preempted" if cause == "preempted" else "stopped", live
+        if not (cause == "preempted" or (cause == "taken" and self._would_know_of_an_end())):
+            return "stopped", live
+        if live.waiting or cause == "taken":
+            lane.give_up(live)
+        return "preempted", live
+
+    def _would_know_of_an_end(self) -> bool:
+        """False where the run may have finished unseen, and left its only results on the machine's disk."""
+        has_just_heard = self.lanes.caller.clock.now() < self._heard_at + _JUST_HEARD_SECONDS
+        return bool(self.run.results or has_just_heard or not (self.run.current or self.run.presence))
 
     def _was_queued_until_the_expiry(self, now: float) -> bool:
         """Such a machine may have been started and stopped for another run's pull, which looks like a user's stop."""

@@ -70,8 +70,25 @@ def test_a_bid_that_its_watchdog_stopped_with_the_results_is_not_run_again(world
     world.configure(**ON_VAST, spot=True, graceMinutes=0.05)
     world.cli("run", "156", "--detach", "--output", "out", "--", f"{flags.count}; {WRITE}").ok()
     world.until(lambda: world.machine()["status"] == "stopped")
+    world.scenario(vast={"stock": ["no card"]})
+    assert status(world)["state"] != "lost"
+    world.cli("wait", "156").failed()
+    assert len(world.calls("create")) == len(world.machines()) == 1
+    world.scenario()
     world.cli("wait", "156").ok()
     assert (flags.starts(), pulled(world), status(world)["state"]) == ([1], {"out/a.txt": "result\n"}, "succeeded")
+    world.assert_nothing_left()
+
+
+def test_a_run_with_no_store_recovers_where_its_client_saw_it_outbid(world, tmp_path):
+    flags = Flags(tmp_path)
+    world.configure(**ON_VAST, spot=True)
+    first = f"[ $GPULADDER_ATTEMPT = 2 ] || {{ sleep 3; {flags.sets('running')}; sleep 600; }}"
+    running = world.start("gpuladder", "run", "156", "--output", "out", "--", f"{flags.count}; {first}; {WRITE}")
+    flags.until("running")
+    world.behind_our_back(world.machine(), "preempt")
+    world.finish(running).ok()
+    assert (flags.starts(), pulled(world)) == ([1, 2], {"out/a.txt": "result\n"})
     world.assert_nothing_left()
 
 

@@ -20,6 +20,8 @@ UP = "up"
 SELF, CLEAN = "self", "clean"
 # A client has stopped it. With `cut`, the watchdog had not reported the start.
 USER, CUT = "user", "cut"
+# It was outbid, and its run has gone on elsewhere.
+LOST = "lost"
 
 _RESUMING_SECONDS = 600
 _LONGEST_TAIL = len(f"{'z' * 7};{10**9},{ASKED},{10**9},{10**9}")
@@ -77,7 +79,7 @@ class Label:
     @property
     def knows_last_start(self) -> bool:
         """False where it could have been started from Vast.ai's console without the label showing it."""
-        return self.state not in (ASKED, CUT)
+        return self.state not in (ASKED, CUT, LOST)
 
     @property
     def tells_of_a_stop(self) -> bool:

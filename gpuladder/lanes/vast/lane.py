@@ -27,7 +27,7 @@ from gpuladder.lanes.unlisted import UnlistedMachines
 from gpuladder.lanes.vast.api import Api, ForbiddenError, RefusedError
 from gpuladder.lanes.vast.checks import check_credit, check_variables
 from gpuladder.lanes.vast.create import body_for, fields_for, label_for
-from gpuladder.lanes.vast.label import ASKED, CLEAN, CUT, USER, Label
+from gpuladder.lanes.vast.label import ASKED, CLEAN, CUT, LOST, UP, USER, Label
 from gpuladder.lanes.vast.market import Market
 from gpuladder.lanes.vast.pacing import in_real_time
 from gpuladder.lanes.vast.replies import Instance
@@ -42,6 +42,7 @@ BOOT_MINUTES = 20
 # A start that Vast.ai has not scheduled by then is waiting for GPUs that somebody else has.
 SCHEDULING_SECONDS = 45
 _QUOTE_SECONDS = 2
+_CAUSES: dict[str, StopCause] = {USER: "user", CUT: "user", LOST: "preempted"}
 _BAD_IMAGE = re.compile("manifest unknown|manifest for .* not found|pull access denied|invalid reference format")
 
 
@@ -82,10 +83,10 @@ class VastLane(Lane):
         listed = self._listed()
         unlisted = self._unlisted.besides(listed, self._caller.clock.now())
         if found := next((it for it in listed if it.id == machine.id), None):
-            return found
+            return _as_claimed(found, machine)
         if instance := self._api.instance(machine.id):
             self._seen[machine.id] = instance
-            return instance.machine(self._caller.clock.now())
+            return _as_claimed(instance.machine(self._caller.clock.now()), machine)
         self._check_account()
         return next((it for it in unlisted if it.id == machine.id), None)
 
@@ -225,24 +226,20 @@ class VastLane(Lane):
             raise TryElsewhereError("no-capacity", "somebody else has its GPUs, and the queued start was cancelled")
 
     def why_stopped(self, machine: Machine) -> StopCause | None:
-        """Only a run that has lost its machine asks this. It goes on elsewhere, so an outbid instance is kept from
-        starting again unasked."""
         seen, label = self._instance(machine), self._label(machine)
-        if seen is None or label is None or label.tells_of_a_stop:
-            return "user" if label and label.state in (USER, CUT) else None
-        if 0 < seen.end_date <= self.now():
-            return "preempted"
-        if not seen.is_bid:
+        if seen is None or label is None:
             return None
-        # Its watchdog may have stopped it, with results on its disk, and have had no way to say so.
-        if (
-            not seen.is_queued
-            and seen.min_bid <= seen.dph_base
-            and self._market.is_open_to_bid(label.offer, seen.dph_base)
-        ):
+        if label.tells_of_a_stop:
+            return _CAUSES.get(label.state)
+        if not (0 < seen.end_date <= self.now() or self._is_outbid(seen, label)):
             return None
+        # A watchdog that has not reported its start has no way to report a stop of its own either.
+        return "preempted" if label.state == UP else "taken"
+
+    def give_up(self, machine: Machine) -> None:
         self._change(machine, state="stopped")
-        return "preempted"
+        if label := self._label(machine):
+            self._change(machine, label=replace(label, state=LOST).text)
 
     def last_words(self, machine: Machine) -> LastWords:
         label = self._label(machine)
@@ -292,6 +289,12 @@ class VastLane(Lane):
 
     def _label(self, machine: Machine) -> Label | None:
         return Label.read(seen.label) if (seen := self._instance(machine)) else None
+
+    def _is_outbid(self, seen: Instance, label: Label) -> bool:
+        bid = seen.dph_base
+        return seen.is_bid and (
+            seen.is_queued or seen.min_bid > bid or not self._market.is_open_to_bid(label.offer, bid)
+        )
 
     def _renting_lock(self) -> AbstractContextManager[None]:
         """Runs on one computer take turns from the choice of an offer and the burn check to the create."""
@@ -375,6 +378,14 @@ class VastLane(Lane):
                 "This Vast.ai key cannot be shown to be of the account that the stack used "
                 f"(user {recorded or 'unknown'}), so its instance may still bill. Export that account's key."
             )
+
+
+def _as_claimed(live: Machine, claimed: Machine) -> Machine:
+    """A label can be edited in the console. Vast.ai uses no id twice, so the instance is ours all the same."""
+    if live.marker or not claimed.marker:
+        return live
+    started = 0 if live.status == "stopped" else claimed.started
+    return live.model_copy(update={"marker": claimed.marker, "name": claimed.name, "started": started})
 
 
 def _burn(machines: list[Machine], cap: Cap) -> Burn:

@@ -27,7 +27,7 @@ from gpuladder.lanes.vast.rungs import (
     search_of,
 )
 from gpuladder.lanes.vast.spec import SPEC
-from gpuladder.lanes.vast.wanted import Search, query_for, searches_for
+from gpuladder.lanes.vast.wanted import MOST_ROWS, Search, query_for, searches_for
 from gpuladder.local.files import locked
 
 FRESH_SECONDS = 120
@@ -39,6 +39,10 @@ class Found(Catalog):
     # 0 where no search has answered.
     asked_at: float = 0
     offers: tuple[Offer, ...] = ()
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.offers) >= MOST_ROWS
 
 
 class Market:
@@ -57,13 +61,17 @@ class Market:
         if not oldest.catalog.asked_at:
             return oldest.offers(built_in_rungs(SPEC, settings))
         found = {search: self._on_offer(search, it.catalog, settings) for search, it in fetched.items()}
-        return oldest.offers(rungs_of(SPEC, found, settings))
+        cut = [search for search, it in fetched.items() if it.catalog.is_cut]
+        return oldest.offers(rungs_of(SPEC, found, cut, settings))
 
     def choose(self, rung: Rung, settings: Policy, image_cuda: str) -> Rung:
         """The rung's own offer as it stands now, or else the best that is no dearer in any way."""
         search = search_of(rung)
         for fresh_for in (RENTING_SECONDS * self._pace, 0):
             fetched, error = self._fetch(query_for(search, settings), fresh_for)
+            cards = {it.gpu_type for it in self._on_offer(search, fetched.catalog, settings)}
+            if fetched.catalog.is_cut and rung.gpu_type not in cards:
+                fetched, error = self._fetch(query_for(search, settings, rung.gpu_type), fresh_for)
             # An old search will do where no new one is allowed, since the instance's own price is checked as well.
             if error and not isinstance(error, SearchQuotaError):
                 raise error

@@ -1,9 +1,9 @@
 """What we read of Vast.ai's replies. Keys, `extra_env` and `onstart` have no field here, so they go no further."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gpuladder.core.costs import Bill
 from gpuladder.core.policy import DAY
@@ -70,8 +70,14 @@ class Offer(_Hardware):
         return self.cpu_ram * min(1, self.cpu_cores_effective / (self.cpu_cores or 1)) // 1000
 
 
-class _Port(Reply):
-    HostPort: int
+def _ssh_port(ports: Any) -> int | None:
+    """`ports` comes in several shapes, and one odd row must not fail the whole list."""
+    match ports:
+        case int():
+            return ports
+        case {"22/tcp": [{"HostPort": port}, *_]} if str(port).isdecimal():
+            return int(port)
+    return None
 
 
 class Instance(_Hardware):
@@ -84,7 +90,9 @@ class Instance(_Hardware):
     status_msg: str = ""
     is_bid: bool = False
     public_ipaddr: str = ""
-    ports: dict[str, list[_Port] | None] = {}
+    ssh_port_published: Annotated[int | None, BeforeValidator(_ssh_port)] = Field(
+        None, validation_alias=AliasChoices("ports", "ssh_port_published")
+    )
     start_date: float = 0
 
     @property
@@ -105,7 +113,7 @@ class Instance(_Hardware):
     def machine(self, now: float) -> Machine:
         label, card = Label.read(self.label), card_of(self.gpu_name, self.gpu_ram)
         status = self._status(label, now)
-        published = self.ports.get("22/tcp") if self.actual_status == "running" else None
+        port = self.ssh_port_published if self.actual_status == "running" else None
         started = label.started if label else int(self.start_date)
         return Machine(
             id=str(self.id),
@@ -118,8 +126,8 @@ class Instance(_Hardware):
             disk_cost_per_hour=self.disk_price,
             running_disk_cost_per_hour=self.disk_price,
             marker=label.marker if label else None,
-            host=(self.public_ipaddr or None) if published else None,
-            port=published[0].HostPort if published else None,
+            host=(self.public_ipaddr or None) if port else None,
+            port=port,
             # With no start known, work that was saved before an earlier stop is not taken to be all that it holds.
             started=0 if status == "stopped" and label and not label.knows_last_start else started,
             host_ends=int(self.end_date) or None,

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -15,7 +14,7 @@ from gpuladder.lanes.spec import LaneSpec
 from gpuladder.lanes.vast.cards import SOLD, card_of, estimate_of, names_of
 from gpuladder.lanes.vast.replies import Offer, printable
 from gpuladder.lanes.vast.settings import VastSettings
-from gpuladder.lanes.vast.wanted import Search, filters_text, searches_for, wanted_gpus
+from gpuladder.lanes.vast.wanted import MOST_ROWS, Search, filters_text, searches_for, wanted_gpus
 
 ESTIMATED_AT = int(datetime(2026, 12, 1, tzinfo=UTC).timestamp())
 # For each search. It is enough for a sweep's machines to start together, with a few offers taken by others.
@@ -38,8 +37,12 @@ def built_in_rungs(spec: LaneSpec, settings: Policy) -> Iterator[Rung]:
         )
 
 
-def rungs_of(spec: LaneSpec, found: Mapping[Search, Sequence[Rung]], settings: Policy) -> Iterator[Rung]:
-    """`found` has each search's offers, best first. A card with none still has a rung, to adopt a machine by."""
+def rungs_of(
+    spec: LaneSpec, found: Mapping[Search, Sequence[Rung]], cut: Collection[Search], settings: Policy
+) -> Iterator[Rung]:
+    """`found` has each search's offers, best first. A card with none still has a rung, to adopt a machine by.
+
+    `cut` are the searches that had more rows than Vast.ai returns."""
     for search, offers in found.items():
         if search.is_bid:
             offers = _cheaper_than_on_demand(offers, found[Search(search.gpu_count, False)])
@@ -47,14 +50,13 @@ def rungs_of(spec: LaneSpec, found: Mapping[Search, Sequence[Rung]], settings: P
         by_card = [[it for it in offers if it.gpu_type == gpus.card.name] for gpus in wanted]
         # The ranking may know of large inputs, for which the host with the cheapest traffic is the cheapest.
         kept = [*offers[:MOST_RUNGS], *(it for same in by_card if same for it in (same[0], _cheapest_traffic(same)))]
-        places: Counter[str] = Counter()
-        for offer in (it for same in by_card for it in same if it in kept):
-            places[offer.name] += 1
-            yield offer.model_copy(update={"name": offer.name + f"_{places[offer.name]}" * (places[offer.name] > 1)})
-        if not search.is_bid:
-            sold_out = {"stock": "none", "detail": "no offer passes the filters"}
-            lacking = (gpus for gpus, same in zip(wanted, by_card, strict=True) if not same)
-            yield from (_estimated(spec, gpus, search, settings).model_copy(update=sold_out) for gpus in lacking)
+        for gpus, same in zip(wanted, by_card, strict=True):
+            for place, offer in enumerate((it for it in same if it in kept), 1):
+                yield offer.model_copy(update={"name": offer.name + f"_{place}" * (place > 1)})
+            if not (same or search.is_bid):
+                unknown = {"detail": f"not among the {MOST_ROWS} cheapest offers, so the price is an estimate"}
+                sold_out = {"stock": "none", "detail": "no offer passes the filters"}
+                yield _estimated(spec, gpus, search, settings).model_copy(update=unknown if search in cut else sold_out)
 
 
 def offered(

@@ -49,10 +49,14 @@ def searches_for(settings: Policy) -> list[Search]:
     return [*bids, *(Search(count, False) for count in counts)]
 
 
-def query_for(search: Search, settings: Policy) -> dict[str, Any]:
-    """Vast.ai applies every requirement that it can, so that offers which miss one do not use up the rows."""
+def query_for(search: Search, settings: Policy, only: str = "") -> dict[str, Any]:
+    """Vast.ai applies every requirement that it can, so that offers which miss one do not use up the rows.
+
+    `only` is the name of one of the cards."""
     vast = VastSettings.of(settings)
-    cards = [gpus.card for gpus in wanted_gpus(settings) if gpus.count == search.gpu_count]
+    cards = [
+        gpus.card for gpus in wanted_gpus(settings) if gpus.count == search.gpu_count and only in ("", gpus.card.name)
+    ]
     cards = [card for card in cards if _is_enough(card, settings)] or cards
     equal = {"num_gpus": search.gpu_count, "rentable": True, "rented": False, "external": False, "cpu_arch": "amd64"}
     equal |= {"verified": True} if vast.vast_verified_only else {}

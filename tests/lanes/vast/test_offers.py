@@ -1,5 +1,7 @@
 """Which hosts are offered, in what order, and with how many searches."""
 
+import time
+
 import pytest
 
 from gpuladder.core.errors import CredentialsError, NoComputeAvailableError, SettingsError
@@ -114,3 +116,11 @@ def test_the_search_quota_has_its_own_message_and_an_earlier_search_still_rents(
     with pytest.raises(NoComputeAvailableError, match=r"search-quota.*midnight"):
         vast.walk(gpu="H200")
     assert vast.create().id == vast.machine()["id"]
+
+
+def test_a_card_that_cheaper_ones_crowd_out_of_the_search_is_not_sold_out_and_can_be_rented(vast):
+    vast.scenario(hosts=[host(100, 0.5, gpuName="A100 SXM4", copies=70), host(1)])
+    order = vast.priced(gpu="A100,H100-SXM")
+    (rung,) = (it for it in order.request.rungs if it.gpu_type == "H100")
+    assert (rung.stock, len(vast.calls())) == (None, 1)
+    assert vast.lane().claim(rung, "", order, order.marker(rung, time.time())).options["host"] == "1"

@@ -8,9 +8,11 @@ from gpuladder.core import power
 from gpuladder.core.burn import Cap
 from gpuladder.core.errors import CouldNotAskError, MachineError, NoComputeAvailableError, SettingsError
 from gpuladder.core.expiry import check_ceiling, rfc3339
+from gpuladder.core.ownership import release
 from gpuladder.core.records import Terms
 from gpuladder.core.still_billing import still_bills
-from gpuladder.lanes.vast.replies import Charge
+from gpuladder.lanes.vast.api import Api
+from gpuladder.lanes.vast.replies import Charge, Instance
 from tests.support.vast import host
 
 CAP = Cap(dollars=120, scope="managed")
@@ -48,12 +50,10 @@ def test_an_outbid_instance_that_is_given_up_does_not_resume_unasked(vast, who):
     vast.behind_our_back("preempt")
     live = lane.describe(claim.machine)
     assert (live.status, "unasked" in live.waiting, vast.machine()["startsUnasked"]) == ("stopped", True, True)
-    if who == "stop":
-        live = power.stop(lane, claim, vast.caller)
-    assert (lane.why_stopped(live), vast.machine()["startsUnasked"]) == (
-        "user" if who == "stop" else "preempted",
-        False,
-    )
+    assert lane.why_stopped(live) == "taken"
+    power.stop(lane, claim, vast.caller) if who == "stop" else lane.give_up(live)
+    assert lane.why_stopped(lane.describe(live)) == ("user" if who == "stop" else "preempted")
+    assert not vast.machine()["startsUnasked"]
 
 
 def test_a_bid_that_has_stopped_with_its_gpus_free_was_not_outbid(vast):
@@ -100,3 +100,19 @@ def test_bills_are_vasts_own_and_a_key_that_may_not_read_them_has_none(vast):
     items = [{"type": kind, "amount": amount} for kind, amount in (("gpu", 8), ("disk", 1.5), ("bwd", 0.5))]
     bill = Charge(source="instance-5", start=0, end=200, amount=10, items=items).bill(100)
     assert (bill.machine_id, bill.start, bill.dollars, bill.for_disks) == ("5", 100, 10, 2)
+
+
+def test_an_instance_that_was_renamed_in_the_console_can_still_be_ended(vast):
+    claim, lane = vast.claim(), vast.lane()
+    Api(0.002, vast.caller).change(claim.machine.id, label="my training box")
+    assert power.stop(lane, claim, vast.caller).started == 0
+    release(lane, claim.machine, claim.marker.token, vast.caller)
+    assert vast.machines() == []
+
+
+@pytest.mark.parametrize(
+    ("ports", "port"), [({"22/tcp": [{"HostPort": "20"}]}, 20), ([], None), ({"22/tcp": [{"HostPort": ""}]}, None)]
+)
+def test_ports_in_any_shape(ports, port):
+    read = Instance(id=1, ports=ports, actual_status="running")
+    assert Instance.model_validate_json(read.model_dump_json()).machine(0).port == port
