@@ -159,7 +159,7 @@ class Project:
             wait_for_capacity=wait_for_capacity,
         )
         context = self._context()
-        plan = plan_file(context, read_jobs(request, context.reporter), request)
+        plan = plan_file(context, read_jobs(request, context.reporter, context.project), request)
         return control.dry_run(context, plan) if dry_run else control.make(context, plan, detach=detach)
 
     @api_call

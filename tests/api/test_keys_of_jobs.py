@@ -22,7 +22,10 @@ jobs:
 
 def planned(desk, **request):
     context, request = new_context(desk.project, caller_here()), MakeRequest(desk.code, **request)
-    return {job.name: job.parts for job in plan_file(context, read_jobs(request, context.reporter), request).jobs}
+    return {
+        job.name: job.parts
+        for job in plan_file(context, read_jobs(request, context.reporter, context.project), request).jobs
+    }
 
 
 def changed(desk, before, now):
@@ -54,6 +57,20 @@ def test_a_job_is_out_of_date_only_by_what_goes_into_it(desk, line, listed, whol
     before = planned(desk)
     desk.sh(line)
     assert [changed(desk, before[name], parts) for name, parts in planned(desk).items()] == [listed, whole]
+
+
+@pytest.mark.parametrize(
+    ("flags", "lanes"), [({}, "runpod"), ({"awsProfile": "lab"}, "aws,runpod"), ({"useVast": "true"}, "vast,runpod")]
+)
+def test_a_skypilot_tasks_alternatives_turn_no_cloud_on(desk, monkeypatch, flags, lanes):
+    for name in ("RUNPOD_API_KEY", "VAST_API_KEY"):
+        monkeypatch.setenv(name, "not-a-real-key")
+    (path := desk.code / "task.yaml").write_text(
+        "resources: {any_of: [cloud: aws, cloud: vast, cloud: runpod]}\nrun: x"
+    )
+    request = MakeRequest(desk.code, path, flags=job_from("flags", "true", desk.code, {"settings": flags}))
+    (spec,) = read_jobs(request, Reporter(), desk.project).wanted
+    assert spec.job.as_settings()["lanes"] == lanes
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_values_are_read_as_people_type_them(key, typed, meant):
         ("runpodApi", "v1", "graphql"),
         ("burnScope", "mine", "managed"),
         ("repoAuth", "ssh", "deploy-key"),
-        ("lanes", "aws", "slurm"),
+        ("lanes", "lambda", "slurm"),
         ("lanes", "runpod,gcp", "runpod last"),
         ("lanes", "gcp,gcp", "once"),
         ("gpuCount", "0", "1"),

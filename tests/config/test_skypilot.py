@@ -31,7 +31,7 @@ def read(tmp_path, monkeypatch):
         ("{disk_size: 64, spot_recovery: FAILOVER}", {"containerDiskGb": "64", "gcpDiskGb": "100"}),
         ("{cpus: 8+, memory: 4x, use_spot: true}", {"cpus": 8, "memoryGb": 32, "spot": "true"}),
         ("{infra: gcp/us-east1/us-east1-b}", {"lanes": "gcp", "gcpZones": '["us-east1-b"]'}),
-        ("{ordered: [{cloud: aws}, {cloud: runpod}, {cloud: gcp}]}", {"lanes": "runpod,gcp", "order": "listed"}),
+        ("{ordered: [{cloud: azure}, {cloud: runpod}, {cloud: gcp}]}", {"lanes": "runpod,gcp", "order": "listed"}),
         ("{image_id: 'docker:ubuntu:22.04'}", {"image": "ubuntu:22.04"}),
     ],
 )

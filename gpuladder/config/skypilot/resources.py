@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuladder.config.skypilot.fields import Fields, typed
@@ -33,7 +33,9 @@ _LIFT = "To run it on the clouds that you have, pass --set lanes=LANE, with one 
 Clouds = Mapping[str, SkyCloud]
 
 
-def settings_for(resources: Fields, clouds: Clouds, lifted_to: tuple[str, ...] | None) -> dict[str, Any]:
+def settings_for(
+    resources: Fields, clouds: Clouds, lifted_to: tuple[str, ...] | None, is_set_up: Callable[[str], bool]
+) -> dict[str, Any]:
     """By flat key. `lifted_to` has the lanes that the user has given in place of the file's cloud."""
     choices, faults = list[dict[str, Any]](), list[SettingsError]()
     for choice in _alternatives(resources):
@@ -44,6 +46,9 @@ def settings_for(resources: Fields, clouds: Clouds, lifted_to: tuple[str, ...] |
             faults.append(error)
     if not choices:
         raise faults[0]
+    if len(choices) > 1:
+        # As in SkyPilot, an alternative on a cloud that the user does not have is none.
+        choices = [it for it in choices if "lanes" not in it or is_set_up(it["lanes"])] or choices
     return _merged(choices, resources)
 
 

@@ -45,6 +45,7 @@ class Given:
     lanes: tuple[str, ...] | None = None
     has_gpu: bool = False
     allowed_mounts: Collection[Path] = ()
+    is_set_up: Callable[[str], bool] = lambda _: True
 
 
 def is_a_task_file(documents: list[Any]) -> bool:
@@ -86,7 +87,7 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
     if given.has_gpu:
         resources.given.pop("gpus", None)
         resources.given["accelerators"] = "L4"
-    settings = settings_for(resources, given.clouds, given.lanes)
+    settings = settings_for(resources, given.clouds, given.lanes, given.is_set_up)
     env, secrets = _variables(task, given)
     known = {key: value for key, value in (env | secrets).items() if value is not None}
 

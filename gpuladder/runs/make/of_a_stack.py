@@ -35,7 +35,7 @@ def plan_for_stack(context: Context, stack: str, config: Mapping[str, Any], *, i
     request = MakeRequest(
         folder, names=[] if named == [_ALL] else named, is_dry_run=is_preview, stack=stack, stack_settings=own
     )
-    return plan_file(context, read_jobs(request, context.reporter), request)
+    return plan_file(context, read_jobs(request, context.reporter, context.project), request)
 
 
 def preview(context: Context, plan: MakePlan) -> MakeReport:

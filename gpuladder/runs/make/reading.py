@@ -15,7 +15,8 @@ from gpuladder.core.job_graph import MOST_MACHINES, Each, JobSpec, count_members
 from gpuladder.core.options import keys_of
 from gpuladder.core.pinned_inputs import InputKind
 from gpuladder.core.reporter import Reporter
-from gpuladder.lanes.registry import sky_clouds
+from gpuladder.engine.project import ProjectFolder
+from gpuladder.lanes.registry import sky_clouds, spec_of
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.runs.inputs.pinning import local_path
 
@@ -53,14 +54,15 @@ class JobFile:
     wanted: list[JobSpec]
 
 
-def read_jobs(request: MakeRequest, reporter: Reporter) -> JobFile:
+def read_jobs(request: MakeRequest, reporter: Reporter, project: ProjectFolder | None = None) -> JobFile:
+    """With no `project`, every cloud counts as set up."""
     if request.force and request.accept:
         raise SettingsError("Give --force or --accept, not both.")
     folder = request.folder.expanduser().resolve()
     typed = (folder / request.file.expanduser()) if request.file else find_job_file(folder)
     path = typed.parent.resolve() / typed.name
     name = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
-    specs = in_order(_specs_in(read_documents(path, name), path, name, request, reporter))
+    specs = in_order(_specs_in(read_documents(path, name), path, name, request, reporter, project))
     names = [it.rstrip("/") for it in request.names]
     specs = in_order([_with_flags(spec, request, not names or spec.name in names) for spec in specs])
     return JobFile(path, specs, with_their_needs(specs, names, name))
@@ -75,7 +77,9 @@ def checked_sweep(each: Each, machines: int | None) -> None:
         raise SettingsError(f"--parallel takes a number of machines from 1 to {MOST_MACHINES}.")
 
 
-def _specs_in(documents: list[Any], path: Path, name: str, request: MakeRequest, reporter: Reporter) -> list[JobSpec]:
+def _specs_in(
+    documents: list[Any], path: Path, name: str, request: MakeRequest, reporter: Reporter, project: ProjectFolder | None
+) -> list[JobSpec]:
     if request.file is None or any(isinstance(it, dict) and "jobs" in it for it in documents):
         return jobs_in(documents, path.parent, name, keys_of(Settings))
     from gpuladder.config.skypilot.tasks import Given, is_a_task_file, tasks_in
@@ -86,7 +90,12 @@ def _specs_in(documents: list[Any], path: Path, name: str, request: MakeRequest,
     lanes = parse_settings({"order": "listed", "lanes": flags.get("lanes")}, {}, "anyone").lanes
     has_gpu = any(flags.get(key) for key in _GIVE_WAY_TO)
     allowed = [Path(os.path.abspath(it.expanduser())) for it in request.allowed_mounts]  # noqa: PTH100 (links stay)
-    given = Given(sky_clouds(), flags.get("runEnv", {}), flags.get("secrets", {}), lanes, has_gpu, allowed)
+
+    def is_set_up(lane: str) -> bool:
+        changes = {key: it for key, it in flags.items() if key in keys_of(spec_of(lane).settings)}
+        return not project or bool(spec_of(lane).sites(project.settings(request.stack or None, changes), os.environ))
+
+    given = Given(sky_clouds(), flags.get("runEnv", {}), flags.get("secrets", {}), lanes, has_gpu, allowed, is_set_up)
     specs, passed_over = tasks_in(documents, path, name, given)
     if passed_over:
         reporter.say(f"Passed over, since they only tune SkyPilot itself: {', '.join(passed_over)}.")
