@@ -3,6 +3,7 @@
 import sys
 
 from bench import (
+    clouds,
     daily,
     engine_runs,
     fleet,
@@ -33,6 +34,11 @@ PARTS = {
     "offers": spending.offers,
     "choosing": spending.choosing,
     "cost": spending.cost,
+    "clouds-offers": clouds.offers,
+    "dry-aws": clouds.dry_aws,
+    "lanes-off": clouds.lanes_off,
+    "aws-limits": clouds.aws_limits,
+    "vast-limits": clouds.vast_limits,
     "hosts": own_hosts.asking,
     "claim": own_hosts.provisioning,
     "warm": warm.running_again,
@@ -65,11 +71,13 @@ PARTS = {
     "push-hub": inputs.from_the_hub,
     "overlap": inputs.beside_an_install,
 }
+GROUPS = {"clouds": ("clouds-offers", "dry-aws", "lanes-off", "aws-limits", "vast-limits")}
 
-if set(sys.argv[1:]) - PARTS.keys():
-    sys.exit(f"Choose from: {' '.join(PARTS)}")
+asked = [part for word in sys.argv[1:] for part in GROUPS.get(word, [word])]
+if set(asked) - PARTS.keys():
+    sys.exit(f"Choose from: {' '.join([*PARTS, *GROUPS])}")
 print("| Measure | Figure | Target | Met | Detail |\n|---|---|---|---|---|")
-for part in sys.argv[1:] or PARTS:
+for part in asked or PARTS:
     for figure in PARTS[part]():
         met = "yes" if round(figure.value, 2) <= figure.target else "no"
         print(f"| {figure.measure} | {figure.value:.2f} | {figure.target:.3g} | {met} | {figure.detail} |", flush=True)

@@ -1,7 +1,9 @@
 """What the measurements share."""
 
+import io
 import json
 import subprocess
+import tarfile
 import threading
 import time
 from collections import defaultdict
@@ -47,6 +49,18 @@ def timed(box: Sandbox, *command: str, cwd: Path | None = None) -> float:
     start = time.perf_counter()
     run(box, *command, cwd=cwd)
     return time.perf_counter() - start
+
+
+def api_calls(box: Sandbox, *words: str) -> int:
+    before = len(box.state()["calls"])
+    run(box, "gpuladder", *words)
+    return len(box.state()["calls"]) - before
+
+
+def unpack_commit(commit: str, folder: Path | str) -> None:
+    archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[1], capture_output=True, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
 
 
 @contextmanager

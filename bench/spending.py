@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from shutil import rmtree
 from statistics import median
 
-from bench.rig import DESTROY, ROUNDS, UP, Figure, new_stack, run, timed
+from bench.rig import DESTROY, ROUNDS, UP, Figure, api_calls, new_stack, run, timed
 from gpuladder.api.sandbox import open_sandbox
 from gpuladder.core.costs import CostRecord
 from gpuladder.core.records import Machine, Marker, Site
@@ -25,8 +25,8 @@ def offers() -> Iterator[Figure]:
         *alone, together = (median(times) for times in zip(*rounds, strict=True))
         detail = f"{together:.2f} s against {max(alone):.2f} s"
         yield Figure("offers over all lanes against the slowest", together / max(alone), 1.3, detail)
-        yield Figure("API calls of offers", _calls(box, "offers", "all", "--refresh"), 3, "one for each list")
-        yield Figure("API calls of offers from the cache", _calls(box, "offers", "all"), 0, "")
+        yield Figure("API calls of offers", api_calls(box, "offers", "all", "--refresh"), 3, "one for each list")
+        yield Figure("API calls of offers from the cache", api_calls(box, "offers", "all"), 0, "")
 
 
 def choosing() -> Iterator[Figure]:
@@ -56,12 +56,6 @@ def cost() -> Iterator[Figure]:
         rounds = [[timed(box, "gpuladder", "cost", "--by", "owner") for box in boxes] for _ in range(ROUNDS)]
     few, many = (median(times) for times in zip(*rounds, strict=True))
     yield Figure("cost, 10,000 records against 1,000", many / few, 3, f"{many:.2f} s against {few:.2f} s")
-
-
-def _calls(box: Sandbox, *words: str) -> int:
-    before = len(box.state()["calls"])
-    run(box, "gpuladder", *words)
-    return len(box.state()["calls"]) - before
 
 
 def _write_records(box: Sandbox, machines: int) -> None:

@@ -33,6 +33,7 @@ _CATALOGS: dict[tuple[str, str], Callable[[Request, Aws], Json]] = {
     ("servicequotas", "GetAWSDefaultServiceQuota"): quotas.get_default_quota,
     ("servicequotas", "ListServiceQuotas"): quotas.list_quotas,
 }
+_remembered: dict[str, Reply] = {}
 
 
 @cache
@@ -92,10 +93,20 @@ def _perform(cloud: AwsCloud, account: str, request: Request) -> Reply:
     if read := _CATALOGS.get((request.service, request.action)):
         if request.params.get("DryRun"):
             raise recorded("dry_run")
-        return request.answer(read(request, scenario))
+        return _from_catalog(read, request, scenario)
     if request.service != "ec2":
         raise recorded("unknown_action", request.service, action=request.action)
     return ec2.perform(cloud.region(account, request.region), request)
+
+
+def _from_catalog(read: Callable[[Request, Aws], Json], request: Request, scenario: Aws) -> Reply:
+    """Remembered, since AWS's regions answer side by side, and here each would wait for the others' XML."""
+    params = request.params | {"StartTime": prices.changes_since(request.params.get("StartTime"))}
+    settings = scenario.prices, scenario.quotas, scenario.opted_in, scenario.page_size
+    key = repr((request.region, request.action, params, settings))
+    if key not in _remembered:
+        _remembered[key] = request.answer(read(request, scenario))
+    return _remembered[key]
 
 
 def _authorize(region: Region, request: Request) -> None:

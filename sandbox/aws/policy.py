@@ -41,8 +41,8 @@ class Statement(_Element):
 
     def covers(self, need: Need) -> bool:
         return (
-            any(is_like(need.action.lower(), action.lower()) for action in self.action)
-            and any(is_like(need.resource, resource) for resource in self.resource)
+            bool(wildcards(*map(str.lower, self.action)).fullmatch(need.action.lower()))
+            and bool(wildcards(*self.resource).fullmatch(need.resource))
             and all(
                 _holds(operator, need.context.get(key.lower(), []), wanted)
                 for operator, keys in self.condition.items()
@@ -59,9 +59,9 @@ class Policy(_Element):
         return {statement.effect for statement in self.statement if statement.covers(need)} == {"Allow"}
 
 
-def is_like(text: str, pattern: str) -> bool:
-    """AWS's wildcards are * and ?, and a bracket is only a bracket."""
-    return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), text, re.DOTALL) is not None
+def wildcards(*patterns: str) -> re.Pattern[str]:
+    """Matches any of them. AWS's wildcards are * and ?, and a bracket is only a bracket."""
+    return re.compile("|".join(map(re.escape, patterns)).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
 
 
 def _holds(operator: str, values: list[str], wanted: list[str]) -> bool:
@@ -73,6 +73,6 @@ def _holds(operator: str, values: list[str], wanted: list[str]) -> bool:
         return bool(if_exists) or quantifier == "ForAllValues" or (negated and not quantifier)
     has_wildcards = test.endswith("Like") or test.startswith("Arn")
     results = [
-        any(is_like(value, one) if has_wildcards else value == one for one in wanted) != negated for value in values
+        bool(wildcards(*wanted).fullmatch(value) if has_wildcards else value in wanted) != negated for value in values
     ]
     return all(results) if quantifier == "ForAllValues" else any(results)

@@ -65,16 +65,15 @@ def _scatter(text: str) -> float:
     return zlib.crc32(text.encode()) % 100 / 100
 
 
-def describe_spot_prices(request: Request, scenario: Aws) -> Json:
-    """A history starts with the price that was in force at StartTime, and is newest first."""
-    params, now, sold = request.params, time.time(), catalog.zones_by_type(request.region)
-    start = (
-        params["StartTime"].replace(tzinfo=params["StartTime"].tzinfo or UTC).timestamp()
-        if "StartTime" in params
-        else 0
-    )
+def changes_since(start: datetime | None) -> list[tuple[float, float]]:
+    """When spot prices changed, newest first, and to what part of today's. The last was in force at `start`."""
+    now, since = time.time(), start.replace(tzinfo=start.tzinfo or UTC).timestamp() if start else 0
     latest = now - now % _SPOT_CHANGES_EVERY
-    changes = [(latest, 1.0), *([(latest - _SPOT_CHANGES_EVERY, 0.9)] if start < latest else [])]
+    return [(latest, 1.0), *([(latest - _SPOT_CHANGES_EVERY, 0.9)] if since < latest else [])]
+
+
+def describe_spot_prices(request: Request, scenario: Aws) -> Json:
+    params, sold = request.params, catalog.zones_by_type(request.region)
     platforms = {name.removesuffix(" (Amazon VPC)") for name in params.get("ProductDescriptions", _PLATFORMS)}
     history = [
         {
@@ -84,7 +83,7 @@ def describe_spot_prices(request: Request, scenario: Aws) -> Json:
             "SpotPrice": f"{price * then * dearer:.6f}",
             "Timestamp": datetime.fromtimestamp(moment, UTC),
         }
-        for moment, then in changes
+        for moment, then in changes_since(params.get("StartTime"))
         for name in params.get("InstanceTypes", sold)
         for zone in sold.get(name, [])
         if params.get("AvailabilityZone", zone) == zone and (price := spot(zone, name, scenario))

@@ -1,6 +1,7 @@
 """Requests and replies in each service's protocol, by botocore's models."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from moto.core.serialize import XFormedAttributePicker, get_serializer_class
 from moto.core.utils import get_service_model
 from moto.ec2.responses import EC2Response
 
-from sandbox.aws.policy import is_like
+from sandbox.aws.policy import wildcards
 from sandbox.calls import Reply
 from sandbox.situations import situations
 
@@ -99,8 +100,9 @@ class Request:
     def filtered(self, items: Sequence[T], values_of: Callable[[T, str], object]) -> list[T]:
         """EC2's filters. `values_of` raises KeyError for a name that is none."""
         for each in self.params.get("Filters", []):
+            wanted = wildcards(*each.get("Values", []))
             try:
-                items = [item for item in items if _matches(values_of(item, each["Name"]), each.get("Values", []))]
+                items = [item for item in items if _matches(values_of(item, each["Name"]), wanted)]
             except KeyError:
                 raise AwsError("InvalidParameterValue", f"The filter '{each['Name']}' is invalid") from None
         return list(items)
@@ -126,9 +128,6 @@ def tags_for(params: Json, resource_type: str) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for each in asked for tag in each.get("Tags", [])}
 
 
-def _matches(found: object, patterns: list[str]) -> bool:
+def _matches(found: object, wanted: re.Pattern[str]) -> bool:
     values = [value for value in (found if isinstance(found, list) else [found]) if value is not None]
-    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
-    exact = set(patterns)
-    wild = [pattern for pattern in patterns if "*" in pattern or "?" in pattern]
-    return any(text in exact or any(is_like(text, pattern) for pattern in wild) for text in texts)
+    return any(wanted.fullmatch(str(value).lower() if isinstance(value, bool) else str(value)) for value in values)
