@@ -69,16 +69,15 @@ class Fleet:
         return listed + list({it.marker: it for it in noted if it.id not in ids and it.marker not in markers}.values())
 
     def _listed(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
-        def recent(region: str) -> list[Machine]:
-            at, machines = self._listings.get(region, (None, []))
-            if at is not None and 0 <= self._clock.now() - at < most_age:
-                return machines
-            try:
-                return self.list_region(region)
-            except (CloudError, CredentialsError) as error:
-                self._account.caller.reporter.warn(f"The burn cap may miss instances in {region}: {error}")
-                self._listings[region] = self._clock.now(), machines
-                return machines
-
+        asked_at = {region: self._listings[region][0] for region in regions if region in self._listings}
+        recent = {region for region, at in asked_at.items() if 0 <= self._clock.now() - at < most_age}
         with ThreadPoolExecutor(len(regions)) as pool:
-            return [machine for machines in pool.map(recent, regions) for machine in machines]
+            list(pool.map(self._list_or_warn, set(regions) - recent))
+        return [machine for region in regions for machine in self._listings[region][1]]
+
+    def _list_or_warn(self, region: str) -> None:
+        try:
+            self.list_region(region)
+        except (CloudError, CredentialsError) as error:
+            self._account.caller.reporter.warn(f"The burn cap may miss instances in {region}: {error}")
+            self._listings[region] = self._clock.now(), self._listings.get(region, (0, []))[1]

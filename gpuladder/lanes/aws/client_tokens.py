@@ -4,14 +4,13 @@ EC2 launches once for one token, but only within one zone. So a launch whose rep
 by a later command, with the same token in the same zone. Any other attempt gets a new one."""
 
 import secrets
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from gpuladder.core.records import Record
-from gpuladder.local.files import state_path, write_private
+from gpuladder.local.files import state_path
 
 
 class Launch(Record):
@@ -22,7 +21,7 @@ class Launch(Record):
 
 class ClientTokens:
     def __init__(self, lease_token: str, region: str) -> None:
-        self._lease_token, self._folder = lease_token, f"{lease_token}-{region}"
+        self._lease_token, self._region = lease_token, region
 
     def unanswered(self, zone: str) -> Launch | None:
         with suppress(FileNotFoundError, ValidationError):
@@ -37,15 +36,15 @@ class ClientTokens:
     def put_back(self, zone: str, launch: Launch | None) -> None:
         """Leaves this as the zone's unanswered launch, or none."""
         if launch:
-            write_private(self._path(zone), launch.model_dump_json())
-            return
-        path = self._path(zone)
-        path.unlink(missing_ok=True)
-        with suppress(OSError):
-            path.parent.rmdir()
+            # Not synced: after a loss of power, the instance is listed before this computer is back.
+            self._path(zone).write_text(launch.model_dump_json())
+        else:
+            self._path(zone).unlink(missing_ok=True)
 
     def discard(self) -> None:
-        shutil.rmtree(state_path("aws-launches", self._folder), ignore_errors=True)
+        with suppress(OSError):
+            for path in self._path(self._region).parent.glob(f"{self._lease_token}-{self._region}?"):
+                path.unlink()
 
     def _path(self, zone: str) -> Path:
-        return state_path("aws-launches", self._folder, zone)
+        return state_path("aws-launches", f"{self._lease_token}-{zone}")

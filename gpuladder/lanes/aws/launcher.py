@@ -67,9 +67,11 @@ class Launcher:
         open_ones = [it for it in later if it[0].site not in order.lease.down and not any(out(*it) for out in rules)]
         # Another lane's rungs have no region here.
         ahead = [_region_of(z) if it.lane == rung.lane else "" for it, z in open_ones]
-        if not any(ahead):
+        if not ahead:
             self._finish(order, keep=[])
             return
+        if not any(ahead):
+            del self._refusals[order.token]
         self._attachments.drop(order.token, ahead)
         if following := next((region for region in ahead if region != _region_of(zone)), ""):
             self._attachments.prepare(following, order)

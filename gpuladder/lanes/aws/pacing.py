@@ -28,6 +28,8 @@ def wait_for_turn(call: Call, caller: Caller) -> None:
         with suppress(FileNotFoundError, ValueError):
             full_at = float(path.read_text())
         full_at = (full_at if now < full_at < now + _LONGEST_QUEUE_SECONDS else now) + 1 / rate
+        # ext4 flushes a file that is written over, which takes milliseconds.
+        path.unlink(missing_ok=True)
         path.write_text(str(full_at))
         wait = full_at - now - size / rate
     if wait > 0:
