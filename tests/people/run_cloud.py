@@ -63,7 +63,7 @@ class RunCloud(FakeCloud):
     def __init__(self, world):
         super().__init__(world.lane, world.now, world._call)
         self.world, self.disks, self.preempted, self.stopped_by_user = world, {}, set(), set()
-        self.stacks, self.words = {}, {}
+        self.stacks, self.words, self.ever_preempted = {}, {}, set()
 
     def disk(self, machine_id):
         is_scratch = self.lane == "slurm" and machine_id in self.stacks
@@ -134,6 +134,7 @@ class RunCloud(FakeCloud):
         if self.lane != "vast":
             self.stop_all(machine_id, "notice")
         self.preempted.add(machine_id)
+        self.ever_preempted.add(machine_id)
         self.remove(machine_id) if self.lane == "slurm" else self.set_status(machine_id, "stopped")
 
     def stop_all(self, machine_id, reason):

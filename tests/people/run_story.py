@@ -143,6 +143,9 @@ class RunWitness:
         same_wish = [it for it in earlier if it.tag == new.tag]
         finished = [it for it in same_wish if it.state in ("exited", "stopped") and it.reported]
         self.require(not finished, "a finished run was started again")
+        kept = self.world.machines().keys() - self.world.cloud.ever_preempted
+        on_a_disk = [it for it in same_wish if it.state == "exited" and it.machine in kept]
+        self.require(not on_a_disk, "a run was started again, whose results wait on a machine that was not preempted")
         self.require(all(it.attempt < new.attempt for it in earlier if it.run_id == new.run_id), "an attempt ran twice")
         self.require(new.attempt <= RECOVERIES + 1, "more attempts were made than allowed")
         if any(it.machine == new.machine and it.run_id != new.run_id for it in earlier):

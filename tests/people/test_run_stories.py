@@ -50,6 +50,14 @@ def test_they_hold_where_a_preempted_machine_comes_back(lane, count):
     assert {what.split()[0] for what in seen} >= {"recovered", "released"}
 
 
+@pytest.mark.parametrize("words_arrive", [False, True])
+def test_a_bid_that_has_stopped_itself_with_its_results_is_not_run_again_once_its_gpus_are_taken(words_arrive):
+    steps = [Step("run", "with no store"), Step("the command ends", 0), Step("wait", "out the grace")]
+    steps += [Step("stock", "runs out"), Step("wait for it", 0), Step("stock", "returns"), Step("wait for it", 0)]
+    story = RunStory("vast", None, steps, shares_a_folder=True, spot=True, words_arrive=words_arrive)
+    assert play_in_memory([story]) == {"released by wait for it"}
+
+
 def nothing(*_, **__):
     return None
 
