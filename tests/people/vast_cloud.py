@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
+from gpuladder.core.policy import DAY
 from gpuladder.core.records import Site
 from gpuladder.lanes.vast.api import Listing, RefusedError
 from gpuladder.lanes.vast.label import ASKED, CLEAN, SELF, UP, Label
@@ -107,6 +108,7 @@ class ApiInMemory:
             cur_state=state,
             intended_status="running" if held.starts_unasked and not held.is_spot else state,
             is_bid=held.is_spot,
+            end_date=shown.marker.claimed + 365 * DAY,
             dph_base=1,
             min_bid=0.9 if self._cloud.has_stock else 2,
         )
