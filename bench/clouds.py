@@ -93,12 +93,12 @@ def lanes_off() -> Iterator[Figure]:
     """Each side runs from a copy of its own, in a sandbox of its own, and its first round compiles its bytecode."""
     with ExitStack() as stack:
         folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)]
-        for package in ("compat", "components", "gpuladder", "providers"):
+        for package in ("components", "gpuladder", "providers"):
             shutil.copytree(Path(__file__).parents[1] / package, folders[0] / package)
         unpack_commit(BEFORE, folders[1])
         boxes = [stack.enter_context(open_sandbox()) for _ in folders]
         for box, folder in zip(boxes, folders, strict=True):
-            box.env["PYTHONPATH"] = f"{folder}:{folder}/compat"
+            box.env["PYTHONPATH"] = str(folder)
             _forget_the_new_lanes(box)
             new_stack(box, "kept", lanes="runpod")
             new_stack(box, "again", lanes="runpod")

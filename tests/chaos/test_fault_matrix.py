@@ -43,7 +43,7 @@ CALLS = {
         "destroy": {"greet": 2, "look": 4, "release": 1},
     },
     "aws": {
-        "up": {"GetCallerIdentity": 1, "DescribeInstances": 7, "DescribeSpotInstanceRequests": 1}
+        "up": {"GetCallerIdentity": 1, "DescribeInstances": 6, "DescribeSpotInstanceRequests": 1}
         | {"DescribeInstanceTypeOfferings": 1, "DescribeSpotPriceHistory": 1, "GetProducts": 2, "GetServiceQuota": 4}
         | {"CreateSecurityGroup": 1, "RunInstances": 1, "DescribeSecurityGroups": 2}
         | {"AuthorizeSecurityGroupIngress": 1, "GetConsoleOutput": 1},
