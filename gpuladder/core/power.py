@@ -48,15 +48,25 @@ def stop(lane: Lane, claim: Claim | Found, caller: Caller, *, may_wait: bool = F
     def would_start(machine: Machine) -> bool:
         return bool(machine.waiting) and not may_wait
 
-    return _change_power(
+    asked: list[Machine] = []
+
+    def ask(machine: Machine) -> None:
+        lane.stop(machine)
+        asked.append(machine)
+
+    stopped = _change_power(
         lane,
         claim,
         caller,
         "stop",
         lambda m: m.status == "stopped" and not would_start(m),
         lambda m: m.active or would_start(m),
-        lane.stop,
+        ask,
     )
+    if stopped.host_ends and not (asked or may_wait):
+        # On a market, a start may be queued without the machine showing it.
+        lane.stop(stopped)
+    return stopped
 
 
 def resume(lane: Lane, claim: Claim, cap: Cap, caller: Caller) -> Machine:

@@ -39,9 +39,6 @@ def stop(context: Context, name: StackName) -> MachineState:
             power.stop(context.lanes(found.site), found, context.caller)
         ssh_config.forget(found.marker.token)
         if host_ends := found.machine.host_ends:
-            if found.machine.status == "stopped" and not found.machine.waiting:
-                # On a market, a start may be queued without the machine showing it.
-                context.lanes(found.site).stop(found.machine)
             bill = disk_bill(found.machine.disk_cost_per_hour, host_ends)
             context.reporter.warn(f"{found.machine.name} is stopped, and {bill}.")
     if lookup_error:

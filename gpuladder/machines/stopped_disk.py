@@ -29,6 +29,8 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
     if was_stopped and (address := lane.address_while_stopped(live)):
         yield address
         return
+    # Our own stop must not make that look like a user's, after which no run that is queued there would be recovered.
+    was_outbid = was_stopped and live.host_ends and lane.why_stopped(live) == "preempted"
     try:
         if was_stopped and (started := power.start_without_gpus(lane, claim, caller)):
             caller.reporter.say(f"Starting {claim.name} without a GPU, to read its disk.")
@@ -43,4 +45,6 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
     finally:
         with suppress(GoneError):
             if was_stopped:
-                power.stop(lane, claim, caller, may_wait=True)
+                stopped = power.stop(lane, claim, caller, may_wait=True)
+                if was_outbid and not stopped.waiting:
+                    lane.give_up(stopped)

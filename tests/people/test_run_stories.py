@@ -12,7 +12,6 @@ from tests.people.run_story import RunStory, RunWitness, draw
 from tests.people.story import BrokenPromiseError, Step, play
 
 STORIES, BATCH, SAMPLE = 20_000, 2_000, 300
-KNOWN_TO_FAIL = "vast", 541
 
 
 def play_in_memory(stories):
@@ -47,15 +46,12 @@ def test_every_story_keeps_the_promises(seeds):
 )
 @pytest.mark.parametrize("lane", ["aws", "vast"])
 def test_they_hold_where_a_preempted_machine_comes_back(lane, count):
-    seen = play_in_memory(draw(seed, lane) for seed in range(count) if (lane, seed) != KNOWN_TO_FAIL)
+    seen = play_in_memory(draw(seed, lane) for seed in range(count))
     assert {what.split()[0] for what in seen} >= {"recovered", "released"}
 
 
-@pytest.mark.chaos
-@pytest.mark.xfail(raises=BrokenPromiseError, strict=True, reason="a start to read the disk ends like a user's stop")
 def test_a_queued_run_on_an_outbid_machine_is_recovered_after_another_runs_pull():
-    lane, seed = KNOWN_TO_FAIL
-    play_in_memory([draw(seed, lane)])
+    play_in_memory([draw(541, "vast")])
 
 
 @pytest.mark.parametrize("words_arrive", [False, True])

@@ -14,7 +14,6 @@ from tests.people.story import BrokenPromiseError, Step, Story, draw, play
 STORIES, BATCH, SAMPLE = 100_000, 5_000, 1_000
 REAL_STORIES_A_LANE, REAL_LENGTH = 12, 8
 MARKET_STORIES, MARKET_SAMPLE = 10_000, 80
-KNOWN_TO_FAIL = "vast", 9740
 
 
 def play_in_memory(seeds, lane=None):
@@ -41,15 +40,11 @@ def test_every_story_keeps_the_promises(in_memory, seeds):
 @pytest.mark.parametrize("count", [MARKET_SAMPLE, pytest.param(MARKET_STORIES, marks=pytest.mark.chaos)])
 @pytest.mark.parametrize(("lane", "only_there"), [("aws", set()), ("vast", {"started unasked"})])
 def test_they_hold_where_a_stopped_machine_can_start_unasked(in_memory, lane, only_there, count):
-    seeds = (seed for seed in range(count) if (lane, seed) != KNOWN_TO_FAIL)
-    assert play_in_memory(seeds, lane) >= {"deleted by reap", "saved an edit"} | only_there
+    assert play_in_memory(range(count), lane) >= {"deleted by reap", "saved an edit"} | only_there
 
 
-@pytest.mark.chaos
-@pytest.mark.xfail(raises=BrokenPromiseError, strict=True, reason="only `stop` asks to stop what reads as stopped")
 def test_reap_cancels_a_start_from_the_console_of_a_bid_that_is_still_outbid(in_memory):
-    lane, seed = KNOWN_TO_FAIL
-    play_in_memory([seed], lane)
+    play_in_memory([9740], "vast")
 
 
 @pytest.mark.parametrize("lane", ["runpod", "gcp", "slurm"])
