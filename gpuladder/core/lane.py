@@ -85,7 +85,7 @@ class Lane(Protocol):
 
     def give_up(self, machine: Machine) -> None:
         """For a stopped machine whose run goes on elsewhere. It must not start unasked, and counts as preempted."""
-        return None
+        return
 
     def last_words(self, machine: Machine) -> LastWords:
         """For a lane whose machines cannot delete themselves, so that one need not be started only to be looked at."""

@@ -47,7 +47,8 @@ class FileJournal:
         entries = self._read()
         after = {key: at for key, at in (entries.unconfirmed_creates | {site: asked}).items() if at is not None}
         if after != entries.unconfirmed_creates:
-            self._write(entries.model_copy(update={"unconfirmed_creates": after}))
+            # Should a loss of power undo this, the site is only asked once more.
+            self._write(entries.model_copy(update={"unconfirmed_creates": after}), is_synced=asked is not None)
 
     def hand_over(self, machine_id: str) -> None:
         entries = self._read()
@@ -77,5 +78,5 @@ class FileJournal:
         except (OSError, ValueError):
             return Entries(unconfirmed_creates=self._everywhere())
 
-    def _write(self, entries: Entries) -> None:
-        write_private(self._path, entries.model_dump_json(by_alias=True, exclude_none=True))
+    def _write(self, entries: Entries, *, is_synced: bool = True) -> None:
+        write_private(self._path, entries.model_dump_json(by_alias=True, exclude_none=True), is_synced=is_synced)

@@ -41,7 +41,7 @@ def made_of(settings: Settings, project: Path, run_id: str, inputs: Sequence[Pin
     code = (
         [(it.path, it.tree) for it in kept_snapshot(settings.job.snapshot)] if settings.job.snapshot else settings.ref
     )
-    parts = {"the code": code, "the command": settings.job.run, "the variables": variables}
+    parts: dict[str, object] = {"the code": code, "the command": settings.job.run, "the variables": variables}
     parts |= settings_with_effect(settings) | withheld_variables(env, settings)
     parts |= {f"the input {pin.path!r}": pin.listing for pin in inputs}
     digests = {name: _digest(value, run_id) for name, value in parts.items() if value is not None}

@@ -171,6 +171,7 @@ class Instance:
     def restart_now(self) -> None:
         self._begin(None)
         self._power_off()
+        self.record.launch_time = datetime.now(UTC)
         self.run_now()
 
     def terminate_now(self, reason: str = BY_USER) -> None:

@@ -27,6 +27,7 @@ class ProfileSession(Session):
         self._is_named = profile != ENVIRONMENT
         super().__init__(profile=profile if self._is_named else None)
         self.register_component("data_loader", _loader())
+        self.register("before-sign.ec2.RunInstances", _encode_body)
         self.set_config_variable("ignore_configured_endpoint_urls", True)
         # `auto` asks the metadata service where we are.
         self.set_config_variable("defaults_mode", "legacy")
@@ -69,6 +70,11 @@ class ProfileSession(Session):
         # A profile that the environment has chosen may be a store's too.
         for_all = for_all if for_all and (self._is_named or is_loopback(for_all)) else None
         return os.environ.get(f"AWS_ENDPOINT_URL_{key.upper()}") or by_service.get("endpoint_url") or for_all
+
+
+def _encode_body(**event: Any) -> None:
+    """botocore would encode a launch's user data twice: to sign it, and to send it."""
+    event["request"].data = event["request"].body
 
 
 @cache

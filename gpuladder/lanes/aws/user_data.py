@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from gpuladder.core.errors import SettingsError
@@ -16,6 +17,8 @@ MOST_BYTES = 16384
 _POLL_SECONDS = 5
 
 
+# A walk asks for the same in each zone.
+@lru_cache(maxsize=1)
 def user_data(
     start: WatchdogStart, workspace: str, *, is_spot: bool, public_key: str = "", last_first_boot: int = 0
 ) -> bytes:
