@@ -85,6 +85,8 @@ class Assignment:
     paid_seconds: float | None = None
     stall_seconds: float | None = None
     kill_after_seconds: float = 15
+    # In its place, once the machine has been given notice.
+    notice_pause_seconds: float = 10
     # For how long saving may go without progress.
     patience_seconds: float = 300
     retry_on: list[int] = field(default_factory=list)

@@ -41,9 +41,7 @@ from gpuladder.store.objects import Store, StoreError
 from gpuladder.store.workers import in_background
 
 _POLL_SECONDS = 0.05
-# A cloud's notice can be as short as 30 s, and saving needs the rest.
-_PAUSE_ON_NOTICE_SECONDS = 10
-# The longest that the watchdog may take to pass one on.
+# The longest that the watchdog may take to pass a notice on.
 _NOTICE_DELAY_SECONDS = 5
 # For the last look at its metrics. A run that was told to stop may have little time left to save.
 _METRICS_SECONDS, _METRICS_SECONDS_WHEN_STOPPED = 60, 1
@@ -307,11 +305,10 @@ class Supervisor:
 
     def _end_processes(self, tree: ProcessTree, reason: EndReason | None) -> bool:
         """Ends the command, or what it has left running. Returns whether its checkpoint can be taken to be whole."""
-        pause = self._job.kill_after_seconds
         before = snapshot(self._checkout, self._job.checkpoints)
         at_rest = _newest(before) < time.time() - QUIET_SECONDS and not tree.files_being_written(self._checkout, before)
         was_writing = self._is_writing_checkpoint(tree)
-        limit = min(pause, _PAUSE_ON_NOTICE_SECONDS) if reason == EndReason.NOTICE else pause
+        limit = self._job.notice_pause_seconds if reason == EndReason.NOTICE else self._job.kill_after_seconds
         stopping = Stopping(tree, limit, partial(self._is_writing_checkpoint, tree))
         # A process that was stopped could not answer, nor feed one that does.
         tree.signal(signal.SIGCONT)

@@ -65,6 +65,8 @@ class LaneSpec(ABC):
     # Whether a machine can be stopped with its disk, and whether `spot` changes the rungs.
     can_stop = True
     has_spot = False
+    # How much of a notice a command may take to end. Some are as short as 30 s, and saving needs the rest.
+    notice_pause_seconds: float = 10
     # Whether `Lane.admit_ssh` does anything.
     has_own_firewall = False
     # Whether `Lane.volumes` gives any. With `volume` set, other lanes are skipped.

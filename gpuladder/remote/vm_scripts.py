@@ -10,8 +10,12 @@ def no_upgrades() -> str:
     return (SCRIPTS / "no_upgrades.sh").read_text("utf-8")
 
 
-def shutdown_script(workspace: str, login: str, lane_part: Path) -> str:
-    """Gives the VM's runs notice, and then says whether it holds work. `lane_part` defines `leave_word`."""
+def shutdown_script(workspace: str, login: str, lane_part: Path, seconds: int = 80) -> str:
+    """Gives the VM's runs notice and so many seconds, and then says whether it holds work.
+
+    `lane_part` defines `leave_word`."""
     look = remote_script("work", {"workspace": workspace, "most_bytes": ""})
-    notice = remote_script("give_notice", {"workspace": workspace, "login": login, "work_script": look})
+    notice = remote_script(
+        "give_notice", {"workspace": workspace, "login": login, "work_script": look, "seconds": seconds}
+    )
     return notice + lane_part.read_text("utf-8") + (SCRIPTS / "leave_work_word.sh").read_text("utf-8")

@@ -156,6 +156,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         paid_seconds=make.most_seconds or _paid_seconds(run, claim, settings),
         stall_seconds=job.stall_minutes and job.stall_minutes * 60,
         kill_after_seconds=job.kill_after_seconds,
+        notice_pause_seconds=_notice_pause(claim, settings),
         patience_seconds=settings.grace_minutes * 30,
         retry_on=list(job.retry_on),
         notify=job.notify or "",
@@ -177,6 +178,11 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         traffic_price=traffic_price(claim, store),
         traffic_budget=traffic_budget(claim, settings),
     )
+
+
+def _notice_pause(claim: Claim, settings: Settings) -> float:
+    allowed = spec_of(claim.site.lane).notice_pause_seconds
+    return min(allowed, settings.job.kill_after_seconds) if settings.was_given("killAfterSeconds") else allowed
 
 
 def _paid_seconds(run: RunHistory, claim: Claim, settings: Settings) -> float | None:

@@ -61,6 +61,14 @@ def stopped(machine, line, seconds=20):
     return {entry.path for name in saves_in(machine.store) for entry in read_index(machine.store, name) if entry.blocks}
 
 
+def test_on_a_notice_the_command_has_the_time_that_its_lane_allows(machine):
+    line = "mkdir ck; trap 'sleep 1; echo saved >ck/a; exit 0' TERM; touch up; sleep 60 & wait"
+    machine.start(line, checkpoints=["ck"], kill_after_seconds=0.1, notice_pause_seconds=20)
+    machine.until("up")
+    machine.remote.stop("notice")
+    assert (machine.finish().exit_code, len(saves_in(machine.store))) == (0, 1)
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -2,7 +2,10 @@
 
 import pytest
 
-from tests.support.runs import WRITE, Flags, pulled, status
+from tests.support.desk import Desk
+from tests.support.images import LOGIN, PASSWORD, SHELL
+from tests.support.making import did, write
+from tests.support.runs import WRITE, Flags, pulled, status, use
 from tests.support.vast import host
 from tests.support.world import SECOND
 
@@ -136,3 +139,30 @@ def test_an_instance_whose_state_is_lost_is_listed_as_an_orphan_and_not_rented_a
     assert (row["name"], row["orphan"]) == ("epm-issue-156", True)
     world.up().failed("--adopt")
     assert len(world.machines()) == 1
+
+
+def test_a_make_of_several_jobs_with_a_store_that_the_hosts_are_trusted_with(world, bucket):
+    desk = Desk(world, **ON_VAST | {"vastTrustWith": "repo,results"}, **use(world, bucket))
+    jobs = """
+    jobs:
+      prepare: {code: [prepare.sh], run: sh prepare.sh, outputs: [data]}
+      train: {needs: [prepare], each: {LR: [1, 2]}, code: [train.sh], run: sh train.sh, outputs: [out]}
+    """
+    train = 'mkdir out; echo "$LR $(cat data/a) ${AWS_SECRET_ACCESS_KEY-none}" >out/model'
+    write(desk, jobs, prepare="mkdir data; echo words >data/a", train=train)
+    assert set(did(desk.cli("make", "--json").ok()).values()) == {("run", "succeeded")}
+    assert desk.result("train/LR=2/out/model") == "2 words none\n"
+    assert set(did(desk.cli("make", "--json").ok()).values()) == {("reuse", "succeeded")}
+    world.assert_nothing_left()
+
+
+def test_a_private_image_is_asked_for_by_its_digest_once_its_login_is_named(world, registry):
+    image, digest = registry.push("lab/for-vast:1", (*SHELL, "apt-get"))
+    world.configure(**ON_VAST)
+    world.env |= LOGIN
+    world.cli("run", "156", "--image", image, "--", "true").failed("the login for `image`", code=78)
+    world.cli("run", "156", "--image", image, "--secret", "GPULADDER_REGISTRY_PASSWORD", "--", "true").ok()
+    (created,) = (call["body"] for call in world.calls("create"))
+    assert (created["image"].partition("@")[2], PASSWORD in created["image_login"]) == (digest, True)
+    assert (status(world)["image"], PASSWORD in world.transcript) == (f"{image}@{digest}", False)
+    world.assert_nothing_left()

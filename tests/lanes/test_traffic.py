@@ -6,6 +6,7 @@ import pytest
 
 from gpuladder.core.costs import CostRecord, usage_of
 from gpuladder.core.reconcile import reconcile
+from gpuladder.core.records import Site
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import AttemptRecord
 from gpuladder.core.tables import offer_row
@@ -67,6 +68,16 @@ def test_the_machine_is_given_a_budget_unless_the_user_has_set_the_interval():
     assert told() == (600, 0.12, pytest.approx(0.304))
     assert told(checkpointMinutes=10) == (600, 0.12, None)
     assert told(results="gs://lab")[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("lane", "config", "seconds"),
+    [("gcp", {}, 10), ("gcp", {"killAfterSeconds": 99}, 10), ("aws", {}, 60), ("aws", {"killAfterSeconds": 3}, 3)],
+)
+def test_a_command_is_given_as_much_of_a_notice_as_leaves_time_to_send_its_checkpoint(lane, config, seconds):
+    claim = claim_for("gcp", **RUN).model_copy(update={"site": Site(key=lane, lane=lane)})
+    job = assignment_for(RunHistory(id="r1", created=0, claim=claim), settings_for(**RUN | config), Payload(), None)
+    assert job.notice_pause_seconds == seconds
 
 
 def test_traffic_is_counted_once_however_often_it_was_seen_and_outlives_its_machine():

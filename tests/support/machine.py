@@ -76,6 +76,7 @@ class Machine:
         if self.store:
             self.store.put("records/000001.json", b"{}")
         job = Assignment("r1", "epm-issue-1", 1, 4, command, "runs/r1", store=self.access, kill_after_seconds=0.5)
+        job = replace(job, notice_pause_seconds=min(10, fields.get("kill_after_seconds", 0.5)))
         self.remote.install_for(job := replace(job, **fields))
         with closing(self.remote.beside()) as remote:
             return [remote.submit(job, keep=keep, seconds=60), *remote.await_start(60)][-1]

@@ -35,6 +35,8 @@ class AwsSpec(LaneSpec):
     how_to_set_up = "set `awsProfile`"
     check_names = ("aws-key",)
     has_spot = has_burn_cap = has_own_firewall = True
+    # Half of spot's two minutes.
+    notice_pause_seconds = 60
     is_shown_when_not_set_up = False
     variable_families = ("AWS_",)
     skypilot = SkyCloud("aws", ("awsDiskGb", "awsDiskGb"), 100, _place, own_images=("ami-", "awsImage"))

@@ -15,6 +15,7 @@ USER = "ubuntu"
 MOST_BYTES = 16384
 # As AWS advises for the interruption notice.
 _POLL_SECONDS = 5
+_NOTICE_SECONDS = 115
 
 
 # A walk asks for the same in each zone.
@@ -30,8 +31,10 @@ def user_data(
         "is_spot": "yes" if is_spot else "",
         "last_first_boot": last_first_boot,
         "poll_seconds": min(start.tick_seconds, _POLL_SECONDS),
-        "notice_script": remote_script("give_notice", {"workspace": workspace, "login": USER}),
-        "shutdown_script": shutdown_script(workspace, USER, SPEC.watchdog),
+        "notice_script": remote_script(
+            "give_notice", {"workspace": workspace, "login": USER, "seconds": _NOTICE_SECONDS}
+        ),
+        "shutdown_script": shutdown_script(workspace, USER, SPEC.watchdog, _NOTICE_SECONDS),
         "watchdog_script": (no_upgrades() if start.has_gpus else "") + watchdog,
     }
     # The scripts' comments would take a third of the room.

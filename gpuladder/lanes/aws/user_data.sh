@@ -26,7 +26,7 @@ first_boot() {
   write_unit gpuladder-watchdog '' "ExecStart=/bin/bash $copy start" Restart=always RestartSec=5 \
     KillMode=process OOMPolicy=continue TasksMax=infinity LimitNOFILE=524288 LimitMEMLOCK=infinity
   write_unit gpuladder-shutdown 'gpuladder-watchdog.service docker.service' Type=oneshot RemainAfterExit=yes \
-    ExecStart=/bin/true "ExecStop=/bin/bash $copy shutdown" TimeoutStopSec=150
+    ExecStart=/bin/true "ExecStop=/bin/bash $copy shutdown" TimeoutStopSec=180
   [[ -z $is_spot ]] || write_unit gpuladder-spot '' "ExecStart=/bin/bash $copy spot"
   systemctl daemon-reload && systemctl enable --now "${units[@]}" || return
   # This late, it is what a spot request has launched in place of a terminated instance. Nobody has asked for it.
