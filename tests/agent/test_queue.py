@@ -39,6 +39,7 @@ def test_runs_share_the_gpus_in_turn_each_with_its_own_and_its_own_folder(machin
     assert (machine.finish(last).state, (machine.home / "order").read_text()) == ("succeeded", "c\nd\n")
 
 
+@pytest.mark.slow
 def test_the_machine_ends_once_its_queue_is_empty_and_linger_has_passed_and_then_declines(machine):
     machine.linger("true", linger_seconds=6)
     ended = machine.finish(machine.hand_over("b", "true", linger_seconds=0)).ended_at

@@ -49,6 +49,7 @@ def test_the_watchdog_is_armed_again_by_a_restart_after_a_failed_step_or_its_own
     world.until(lambda: [machine["status"] for machine in world.machines()] == left)
 
 
+@pytest.mark.slow
 def test_the_watchdog_stops_a_machine_whose_guard_fails_and_keeps_its_disk(world):
     # Anywhere else in the checkout the file would be work, which alone keeps the machine.
     world.up(ttlDays=SECOND, guard='echo "$HF_TOKEN" >".git/it\'s run"\nfalse', **ON["runpod"]).ok()

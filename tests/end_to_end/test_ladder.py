@@ -79,6 +79,7 @@ def test_nothing_anywhere_is_a_table_and_the_attempt_cap_outlives_it(world):
     assert (world.machine()["lane"], world.outputs()["selection"]["translatedIntent"]) == ("runpod", "eval")
 
 
+@pytest.mark.slow
 def test_teammates_pods_block_only_under_scope_all_and_are_never_waited_on(world):
     world.scenario("shared-account")
     theirs = world.seeded()

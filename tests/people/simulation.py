@@ -498,7 +498,7 @@ def _read_journal(journal):
     )
 
 
-def _write_journal(journal, entries):
+def _write_journal(journal, entries, **_):
     Simulation.current.clone.journals[journal._lease.token] = entries
 
 

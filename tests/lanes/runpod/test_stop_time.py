@@ -31,6 +31,7 @@ def extend(cloud, machine, days, ceiling_days=7, **config):
     return cloud.lane("runpod", **config).set_stop_time(machine, terms, claimed + ceiling_days * DAY)
 
 
+@pytest.mark.slow
 def test_a_pod_whose_own_key_is_refused_after_retirement_is_stopped_by_runpod(cloud, monkeypatch):
     monkeypatch.setattr("gpuladder.lanes.runpod.stop_time.SAVING_SECONDS", 5)
     cloud.scenario("runpod", *REFUSED, badHosts=0, graphqlRetired=True)
