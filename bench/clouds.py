@@ -11,11 +11,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import yaml
-
 from bench.rig import ROUNDS, UP, Figure, api_calls, new_stack, run, timed, unpack_commit
 from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
+from tests.support.release import forget_later_lanes
 
 REGIONS = (
     *("us-east-1", "us-east-2", "us-west-2", "ca-central-1", "eu-west-2"),
@@ -99,7 +98,7 @@ def lanes_off() -> Iterator[Figure]:
         boxes = [stack.enter_context(open_sandbox()) for _ in folders]
         for box, folder in zip(boxes, folders, strict=True):
             box.env["PYTHONPATH"] = str(folder)
-            _forget_the_new_lanes(box)
+            forget_later_lanes(box.project)
             new_stack(box, "kept", lanes="runpod")
             new_stack(box, "again", lanes="runpod")
             new_stack(box, "unrented", gpu="24GB+")
@@ -119,14 +118,6 @@ def lanes_off() -> Iterator[Figure]:
         yield compared("`list`", _QUICK_ROUNDS, "list")
         yield compared("`offers` from the cache", _QUICK_ROUNDS, "offers unrented")
         yield compared("`provision` and `terminate`", _ENGINE_ROUNDS, "provision again", "terminate again --yes")
-
-
-def _forget_the_new_lanes(box: Sandbox) -> None:
-    """The sandbox's project has settings for them, which the earlier code would refuse."""
-    project = yaml.safe_load((path := box.project / "Pulumi.yaml").read_text())
-    config = project["config"]
-    project["config"] = {key: config[key] for key in config if not key.rpartition(":")[2].startswith(("aws", "vast"))}
-    path.write_text(yaml.safe_dump(project))
 
 
 def aws_limits() -> Iterator[Figure]:

@@ -18,7 +18,7 @@ from uv import find_uv_bin
 from bench.rig import ROUNDS, Figure, memory_figure, run, sampled_memory, timed
 from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
-from tests.support.release import LAST_RELEASE, unpack_release
+from tests.support.release import LAST_RELEASE, forget_later_lanes, unpack_release
 
 JOBS, FILES, MEMBERS, MACHINES = 20, 10_000, 200, 4
 PEERS = ("dvc==3.68.0", "snakemake==9.27.2")
@@ -97,6 +97,7 @@ def billed_time() -> Iterator[Figure]:
             code = _checkout(box, "code", {"sweep": {"run": "sleep 5", "each": each, "machines": 2, **_ONE_GPU}})
             if is_the_release:
                 box.env |= unpack_release(LAST_RELEASE, box.root / "release")
+                forget_later_lanes(box.project)
                 flags = ("--gpu-type", "H100", "--gpu-count", "1", "--each", f"N={','.join(map(str, each['N']))}")
                 run(box, sys.executable, "-P", "-m", "cli.main", "run", "sweep", *flags, "--", "sleep 5", cwd=code)
             else:

@@ -6,6 +6,7 @@ from statistics import median
 
 from bench.rig import Figure, new_stack, run, timed, unpack_commit
 from gpuladder.api.sandbox import open_sandbox
+from tests.support.release import forget_later_lanes
 
 RELEASE = "6d0add6"
 ROUNDS = 9
@@ -15,6 +16,7 @@ def against_the_release() -> Iterator[Figure]:
     """Each side terminates a machine that it has provisioned itself, and has its bytecode compiled by then."""
     with tempfile.TemporaryDirectory() as release, open_sandbox() as box:
         unpack_commit(RELEASE, release)
+        forget_later_lanes(box.project)
         sides = {"today": "", "release": f"{release}:{release}/compat"}
         seconds: dict[str, list[float]] = {side: [] for side in sides}
         for turn in range(ROUNDS + 1):

@@ -250,6 +250,11 @@ def test_a_gated_models_files_are_checked_by_hash_and_its_token_goes_to_the_hub_
     assert [headers.get("Authorization") for path, headers in web.requests if path == place] == [None] * 3
 
 
+def test_one_broken_connection_to_the_hub_fails_no_run(client, web):
+    web.repositories["models/o/m"], web.drops = {"a": b"1"}, 1
+    assert (client.pin("hf://o/m")[0].files, web.drops) == (1, 0)
+
+
 def test_where_a_key_would_keep_a_job_off_some_hosts_an_input_gets_one_only_if_it_must(client, web):
     web.repositories = {"models/o/open": {"a": b"1"}, "models/o/gated": {"a": b"1"}}
     web.gated, web.authorization, client.variables["HF_TOKEN"] = {"models/o/gated"}, "Bearer hunter2", "hunter2"

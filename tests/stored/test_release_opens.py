@@ -8,6 +8,7 @@ from datetime import datetime
 import psutil
 import pytest
 
+from tests.support.release import forget_later_lanes
 from tests.support.sshd import require, wait_until
 from tests.support.world import CREATES, ON, ROOT
 
@@ -35,7 +36,11 @@ class Cloud:
         self.world, self.lane, self.settings = world, lane, ON[lane]
 
     def hold_the_create(self):
-        hold = {"operation": CREATES[-1] if self.lane == "gcp" else CREATES[0], "applied": True, "delaySeconds": 300}
+        hold = {
+            "operation": "instances.insert" if self.lane == "gcp" else CREATES[0],
+            "applied": True,
+            "delaySeconds": 300,
+        }
         self.world.scenario(**{self.lane: {"faults": [hold]}})
 
     def heal(self):
@@ -62,6 +67,7 @@ def site(request, world, lane):
     opened = Slurm(*map(request.getfixturevalue, ("cluster", "on_cluster"))) if lane == "slurm" else Cloud(world, lane)
     path = world.project / "Pulumi.yaml"
     path.write_text(path.read_text().replace("    toolchain: pip\n", ""))
+    forget_later_lanes(world.project)
     world.configure(guard="test -e notes", **opened.settings)
     return opened
 

@@ -6,6 +6,8 @@ import os
 import subprocess
 import tarfile
 
+import yaml
+
 from tests.support.sshd import require
 from tests.support.world import ROOT
 
@@ -23,12 +25,21 @@ def unpack_release(commit, folder, packages=_PACKAGES):
     return {"PYTHONPATH": os.pathsep.join([str(folder), str(folder / "compat")])}
 
 
+def forget_later_lanes(project):
+    """The sandbox's project has settings of theirs, which a release would refuse."""
+    content = yaml.safe_load((path := project / "Pulumi.yaml").read_text())
+    content["config"] = _without_later_lanes(content["config"])
+    path.write_text(yaml.safe_dump(content))
+
+
+def _without_later_lanes(settings):
+    return {key: value for key, value in settings.items() if not key.rpartition(":")[2].startswith(("aws", "vast"))}
+
+
 def init_project(world, release):
     """Replaces the sandbox's project folder, which today's code wrote, with what the release's `init` writes."""
     for name in ("Pulumi.yaml", "__main__.py", ".gitignore"):
         (world.project / name).unlink()
-    # A release refuses the settings of lanes that came after it.
-    defaults = json.loads(world.box.env["GPULADDER_NEW_PROJECT"])
-    known = {key: value for key, value in defaults.items() if not key.startswith(("aws", "vast"))}
+    known = _without_later_lanes(json.loads(world.box.env["GPULADDER_NEW_PROJECT"]))
     env = release | {"GPULADDER_NEW_PROJECT": json.dumps(known)}
     world.run("gpuladder", "init", "--repo", world.box.defaults["repo"], env=env).ok()

@@ -22,6 +22,8 @@ class Web:
         self.signature, self.authorization, self.gated = "", "", set()
         # Each number ends one reply after so many bytes.
         self.breaks, self.sent, self.requests, self.lock = [], 0, [], threading.Lock()
+        # So many requests get no reply at all.
+        self.drops = 0
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"web": self}))
         self.port = self._server.server_address[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -42,6 +44,9 @@ class _Handler(BaseHTTPRequestHandler):
         web, parts = self.web, urlsplit(self.path)
         path = unquote(parts.path)
         web.requests.append((path, dict(self.headers)))
+        if web.drops:
+            web.drops -= 1
+            return None
         if asked := re.fullmatch(r"/api/(\w+/[^/]+/[^/]+)(?:/(revision|tree)/([^/]+)(?:/(.*))?)?", path):
             return self._about_a_repository(*asked.groups(), is_recursive="recursive=true" in parts.query.lower())
         if asked := re.fullmatch(r"/(datasets/)?([^/]+/[^/]+)/resolve/[^/]+/(.*)", path, re.DOTALL):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
+from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, stop_after_delay, wait_exponential
 
 from gpuladder.core.errors import CouldNotAskError, CredentialsError, GpuladderError, SettingsError
 from gpuladder.core.input_settings import HubAddress, hub_address
@@ -47,6 +48,13 @@ def find_on_the_hub(typed: str, keys: Keys, reporter: Reporter, earlier: InputSo
     raise _refused(refusal, f"{endpoint}/{'datasets/' * address.is_dataset}{address.repository}", any(tokens))
 
 
+# The hub's library repeats none of these calls when a connection fails.
+@retry(
+    retry=retry_if_not_exception_type((errors.HfHubHTTPError, GpuladderError)),
+    stop=stop_after_attempt(3) | stop_after_delay(_SECONDS),
+    wait=wait_exponential(0.5),
+    reraise=True,
+)
 def _find(address: HubAddress, endpoint: str, token: str) -> Found:
     api, kind = HfApi(endpoint=endpoint, token=token or False), "dataset" if address.is_dataset else "model"
     commit = api.repo_info(address.repository, revision=address.revision, repo_type=kind, timeout=_SECONDS).sha or ""
