@@ -10,6 +10,8 @@ from gpuladder.core.job_keys import Awaited
 from gpuladder.core.run_record import AttemptRecord, from_document
 from gpuladder.store.access import StoreAccess
 
+PORTS_OF_A_RUN = 100
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -24,6 +26,23 @@ class Preparation:
     setup_command: str = field(default="", repr=False)
     # The setting `install`, which may name a file that would not be taken for a list of dependencies.
     install_file: str = ""
+
+
+@dataclass(frozen=True)
+class NodePart:
+    """One node's place in a run on several."""
+
+    rank: int
+    # The private address of each node, and the name that it is logged in to with, by rank.
+    ips: list[str]
+    users: list[str]
+    # The first of the `PORTS_OF_A_RUN` that the run may use on each node.
+    first_port: int
+    # Signs what the agents say to each other.
+    secret: str = field(repr=False)
+    # The run's own, in OpenSSH's format. It is each node's host key too.
+    ssh_key: str = field(repr=False)
+    ssh_public_key: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,9 @@ class Assignment:
     expires: float | None = None
     # The machine's checkout. Once the run has been taken from the queue, its working folder.
     checkout: str = ""
+    # None on a single machine. The client gives every node the attempt, and then follows the head alone.
+    node: NodePart | None = None
+    cluster: str = ""
     # Whether an engine runs the command, as on a machine that is no container itself.
     is_in_an_image: bool = False
     # Below that, where the command starts. Empty for the folder itself.
@@ -114,6 +136,7 @@ class Assignment:
     def from_document(cls, given: dict[str, Any]) -> "Assignment":
         store = given["store"] and from_document(StoreAccess, given["store"])
         parts = {"preparation": from_document(Preparation, given["preparation"]), "store": store}
+        parts["node"] = given.get("node") and from_document(NodePart, given["node"])
         parts["awaited"] = given.get("awaited") and Awaited.from_document(given["awaited"])
         return from_document(cls, given | parts | {"inputs": InputOrder.from_document(given.get("inputs", {}))})
 

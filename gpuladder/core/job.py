@@ -45,6 +45,7 @@ class Job(JobSettings):
     gpu: Annotated[Line, AsText] | None = None
     gpu_type: Line | None = None
     gpu_count: GpuCount | None = None
+    nodes: int | None = None
     cpus: int | None = None
     memory_gb: float | None = None
     min_compute_capability: float | None = None

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator
@@ -129,6 +129,9 @@ class JobSettings(Options):
     env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, alias="runEnv", description="more variables for it")
     secrets: Annotated[dict[str, SecretValue | None], BeforeValidator(parse_secrets)] = Field(
         {}, repr=False, description="the names of its [secrets](secrets.md), which the environment or the `.env` has"
+    )
+    cluster: Annotated[Literal["ray"], Lower] | None = Field(
+        None, description="`ray` starts [Ray](nodes.md#ray) on its nodes, and the command on the head alone"
     )
     subfolder: Annotated[Line, AfterValidator(below_checkout)] = Field(
         ".", description="where in the checkout it starts; `gpuladder run` starts where you typed it"

@@ -31,6 +31,8 @@ class Lane(Protocol):
 
     # For how long a machine may show another host key than `address` gave, before that counts as an attack.
     host_key_settle_seconds: float
+    # Whether `claim_nodes` can add to a group. Its members must then be able to stop, each by itself.
+    replaces_nodes: bool = False
 
     def verify_account(self) -> dict[str, str]:
         """Checks the credentials, and returns who we are to the site, for the lease to record."""
@@ -57,6 +59,20 @@ class Lane(Protocol):
         """Sends one create, which carries the marker and starts the watchdog.
 
         Raises TryElsewhereError where there is no stock, and OutcomeUnknownError if it may have taken effect."""
+
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        """As `claim`, for the members of a group that have these ranks: all or none, in one place, and open to each
+        other alone. `rung` is for one node. `beside` are the members that they join, where they replace lost ones.
+
+        `find` and `describe` then give each as a machine with the marker, its rank and its private address. Every other
+        method takes one member, and is called for several at once. Only for a lane whose spec has `most_nodes`."""
+        raise NotImplementedError
+
+    def login_of_member(self, member: Machine, rung: Rung, order: Order) -> tuple[str, str]:
+        """For a lane on which the members of a group differ in their login name or workspace."""
+        return self.login_and_workspace(rung, order)
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         """Waits until the machine is worth keeping. TryElsewhereError has the walk delete it and go on."""

@@ -139,4 +139,6 @@ class Order:
             expires=expires,
             cutoff=cutoff,
             since=self.request.life_start,
+            nodes=rung.nodes,
+            group=int(now) if rung.nodes else None,
         )

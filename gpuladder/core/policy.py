@@ -15,6 +15,7 @@ from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN
 from gpuladder.core.options import AsText, Command, Composed, GpuCount, Line, Listed, Lower, Structured, Word
 
 DAY = 86400
+MOST_NODES = 256
 # Work of up to this much is cheap to lose, so it may go to a spot machine unasked.
 _SHORT_GPU_HOURS = 2
 
@@ -55,6 +56,10 @@ class Policy(Composed):
         description="unless `gpu` is set: L4, A100-40, A100, H100, H200, B200, L40S, or a lane's own id for a card",
     )
     gpu_count: GpuCount | None = Field(None, description="on every lane; one that cannot comply is skipped")
+    nodes: int = Field(1, ge=1, le=MOST_NODES, description="so many like machines on [one private network](nodes.md)")
+    replace_minutes: float = Field(
+        5, ge=0, le=1440, description="how long the other nodes are kept while a lost one's replacement is sought"
+    )
     min_gpu_memory_gb: float | None = Field(None, gt=0, description="skip cards with less memory")
     hours: float | None = Field(None, gt=0, description="how long the work takes; up to 2 GPU-hours allows spot")
     spot: bool | None = Field(None, description="allow or forbid spot VMs, whatever `hours` says")

@@ -12,10 +12,16 @@ from gpuladder.core.images import ImageName
 _FIRST_PREFIX = "epm-"
 
 FORMAT = 1
+_PRICES_OF_A_MACHINE = ("price", "disk_price", "traffic_price", "input_cost", "whole_price")
 
 # A machine that has failed runs nothing, yet holds its GPUs and bills.
 Status = Literal["starting", "running", "failed", "stopping", "stopped"]
 Stock = Literal["none", "low", "medium", "high"]
+
+
+def node_name(name: str, rank: int) -> str:
+    """What a member of the group with that name is called."""
+    return f"{name}-node{rank}"
 
 
 class Record(BaseModel):
@@ -91,6 +97,14 @@ class Rung(Record):
     # Why it is not tried.
     skip: str | None = None
     options: dict[str, str] = {}
+    # Set for a group. Its prices are then those of all its nodes, and its hardware is that of each.
+    nodes: int | None = None
+
+    def for_nodes(self, nodes: int) -> "Rung":
+        """The same offer for so many machines. For one it is no group's."""
+        factor, prices = nodes / (self.nodes or 1), {name: getattr(self, name) for name in _PRICES_OF_A_MACHINE}
+        scaled = {name: round(price * factor, 6) for name, price in prices.items() if price}
+        return self.model_copy(update=scaled | {"nodes": nodes if nodes > 1 else None})
 
     @property
     def price_with_disk(self) -> float | None:
@@ -141,6 +155,9 @@ class Marker(Record):
     since: int | None = None
     # Set where `maxCost` and not `ttlDays` has fixed `expires`: when it must stop, even if its run is still saving.
     cutoff: int | None = None
+    # On a member of a group: how many nodes that has, and when its first members were claimed.
+    nodes: int | None = None
+    group: int | None = None
 
     @property
     def life_start(self) -> int:
@@ -202,6 +219,40 @@ class Machine(Record):
     waiting: str | None = None
     # Whatever else its lane needs to know of it.
     options: dict[str, str] | None = None
+    # On a member of a group, each once its cloud tells. The head has rank 0.
+    rank: int | None = None
+    private_ip: str | None = None
+    # What joins it to the others, in a few words for the user.
+    interconnect: str | None = None
+    # Set on a group, which the rules take for one machine: those of its members that exist. core/groups.py makes it.
+    members: "tuple[Machine, ...] | None" = None
+
+    def node(self, rank: int) -> "Machine | None":
+        """The member that has this rank now. A machine that is no group is its own head."""
+        if self.members is None:
+            return None if rank else self
+        return next((it for it in reversed(self.members) if it.rank == rank), None)
+
+    @property
+    def nodes(self) -> "list[Machine]":
+        """By rank, without the members that others have replaced."""
+        by_rank = {it.rank: it for it in self.members or (self,)}
+        return [by_rank[rank] for rank in sorted(by_rank, key=lambda rank: rank or 0)]
+
+    @property
+    def node_count(self) -> int:
+        """How many it should have."""
+        return (self.members and self.marker and self.marker.nodes) or 1
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every node is running or starting."""
+        return sum(it.status in ("starting", "running") for it in self.nodes) == self.node_count
+
+    @property
+    def has_replacements(self) -> bool:
+        """Such a group has a new id, though some of its members were handed over under the old one."""
+        return bool(self.members and self.marker and self.marker.group != self.marker.claimed)
 
     @property
     def token(self) -> str | None:
@@ -214,7 +265,7 @@ class Machine(Record):
 
     @property
     def needs_starting(self) -> bool:
-        return self.status in ("stopped", "failed")
+        return any(it.status in ("stopped", "failed") for it in self.nodes)
 
     @property
     def label(self) -> str:
@@ -322,6 +373,23 @@ class Claim(Record):
     # Set where it is not the stack's name with `epm-` in front.
     given_name: str | None = None
     image: PinnedImage | None = None
+    # For a group: by its id, the user and the workspace of each member. The head's are above too.
+    logins: dict[str, tuple[str, str]] | None = None
+
+    def of_member(self, member: Machine) -> "Claim":
+        """One member of the group, as if it had been claimed alone."""
+        if self.machine.members is None:
+            return self
+        user, workspace = (self.logins or {}).get(member.id, (self.user, self.workspace))
+        marker = member.marker.model_copy(update={"stack": self.marker.stack}) if member.marker else self.marker
+        own = {"machine": member, "marker": marker, "rung": self.rung.for_nodes(1), "logins": None}
+        name = node_name(self.name, member.rank or 0)
+        return self.model_copy(update=own | {"user": user, "workspace": workspace, "given_name": name})
+
+    @property
+    def nodes(self) -> "list[Claim]":
+        """By rank. A machine that is no group has only itself."""
+        return [self.of_member(member) for member in self.machine.nodes]
 
     @property
     def name(self) -> str:
@@ -353,9 +421,26 @@ class Presence(Record):
 
     machine: Machine
     address: Address | None = None
+    # For a group, whose address is its head's: each node that existed, by rank.
+    members: "tuple[Presence, ...] | None" = None
+
+    @property
+    def nodes(self) -> "tuple[Presence, ...]":
+        return self.members or (self,)
+
+    def of_member(self, member: Machine) -> "Presence | None":
+        return next((it for it in self.nodes if it.machine.id == member.id), None)
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether a login has worked on every node."""
+        return sum(it.address is not None for it in self.nodes) == self.machine.node_count
 
     @property
     def boot(self) -> str:
+        """It changes with any node's."""
+        if self.members:
+            return " ".join(it.boot for it in self.members)
         return f"{self.machine.id}/{self.machine.started}/{self.address.host_key if self.address else ''}"
 
     def same_boot(self, live: Machine) -> bool:

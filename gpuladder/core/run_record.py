@@ -112,6 +112,9 @@ class AttemptRecord:
     found_elsewhere: dict[str, int] = field(default_factory=dict)
     # By path, the SHA-256 of each input that was downloaded from the web.
     input_hashes: dict[str, str] = field(default_factory=dict)
+    # On several nodes: the rank of the first whose command failed or that was lost, and of all that have gone silent.
+    failed_node: int | None = None
+    silent_nodes: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """JSON has the enumerations as text."""

@@ -86,6 +86,8 @@ def all_offers(
     for spec in _specs_in_order(settings):
         if not any(site.lane == spec.name for site in sites):
             offers += [spec.skipped(f"not set up: {spec.how_to_set_up}")] * spec.is_shown_when_not_set_up
+        elif settings.nodes > 1 and spec.most_nodes == 1:
+            offers.append(spec.skipped(spec.why_one_node))
         elif settings.volume and not spec.has_volumes:
             offers.append(spec.skipped(f"it cannot attach the volume {settings.volume}"))
         elif settings.image and settings.apt and not spec.is_container:
@@ -102,7 +104,14 @@ def all_offers(
             unasked = [key for key in own if key not in live]
             built_in = spec.rungs(settings) if unasked else ()
             offers += [*asked, *(rung for rung in built_in if not asked or rung.site in unasked)]
-    return [with_traffic(offer, settings, traffic) for offer in offers]
+    return [_for_its_nodes(with_traffic(offer, settings, traffic), settings) for offer in offers]
+
+
+def _for_its_nodes(offer: Rung, settings: Settings) -> Rung:
+    if settings.nodes == 1:
+        return offer
+    skip = offer.skip or spec_of(offer.lane).why_no_group(offer, settings)
+    return offer.for_nodes(settings.nodes).model_copy(update={"skip": skip})
 
 
 def wanted_gpus(settings: Settings, lane: str) -> tuple[Gpus, ...]:

@@ -1,6 +1,6 @@
 """Keeps a cost record whenever a lane shows that a machine of ours was rented, has stopped, runs again or is gone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuladder.core.caller import Caller
@@ -8,7 +8,7 @@ from gpuladder.core.costs import CostRecord
 from gpuladder.core.errors import CouldNotAskError
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
-from gpuladder.core.records import Machine, Rung, Site
+from gpuladder.core.records import Machine, Marker, Rung, Site
 
 KeepRecord = Callable[[CostRecord], None]
 
@@ -26,6 +26,19 @@ class MeteredLane:
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         """Records the rental before the wait, since a machine that fails to start has billed too."""
+        self._note_rental(machine, rung, order)
+        return self._lane.await_start(machine, rung, order)
+
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        """Once one member has failed to start, nobody waits for the others."""
+        members = self._lane.claim_nodes(rung, zone, order, marker, ranks, beside)
+        for member in members:
+            self._note_rental(member, rung, order)
+        return members
+
+    def _note_rental(self, machine: Machine, rung: Rung, order: Order) -> None:
         if _is_counted(machine):
             assert machine.marker is not None
             known = {
@@ -36,7 +49,6 @@ class MeteredLane:
                 "disk_price": rung.disk_price,
             }
             self._keep_record(CostRecord.of(self._site, machine, "rented", machine.marker.claimed, **known))
-        return self._lane.await_start(machine, rung, order)
 
     def describe(self, machine: Machine) -> Machine | None:
         live = self._lane.describe(machine)

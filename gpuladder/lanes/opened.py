@@ -8,6 +8,7 @@ from typing import cast
 
 from gpuladder.core.caller import Caller
 from gpuladder.core.errors import GpuladderError
+from gpuladder.core.group_lane import GroupLane
 from gpuladder.core.lane import Lane
 from gpuladder.core.records import Claim, Presence, Site
 from gpuladder.lanes.metered import KeepRecord, MeteredLane
@@ -33,7 +34,7 @@ class Lanes:
             if self._keep_record:
                 lane = cast("Lane", MeteredLane(lane, site, self.caller, self._keep_record))
             # Another thread may have been first.
-            self._open.setdefault(key, lane)
+            self._open.setdefault(key, cast("Lane", GroupLane(lane, self.caller)))
         return self._open[key]
 
     def dial(self, sites: Iterable[Site]) -> None:
@@ -49,6 +50,10 @@ class Lanes:
 
     def from_here(self, claim: Claim, saved: Presence) -> Presence:
         """The saved presence with this computer's path to the key file. Another computer may have saved it."""
+        if saved.members:
+            members = tuple(self.from_here(claim.of_member(it.machine), it) for it in saved.members)
+            head = members[0].address if saved.address else None
+            return saved.model_copy(update={"members": members, "address": head})
         if saved.address is None or saved.address.key_file is None:
             return saved
         key_file = spec_of(claim.site.lane).local_site(claim.site, self._project.absolute()).access.get("key", "")

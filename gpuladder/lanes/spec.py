@@ -65,6 +65,9 @@ class LaneSpec(ABC):
     # Whether a machine can be stopped with its disk, and whether `spot` changes the rungs.
     can_stop = True
     has_spot = False
+    # The most machines that `Lane.claim_nodes` can rent as one group. With 1, the reason follows.
+    most_nodes = 1
+    why_one_node = "its machines have no private network between them"
     # How much of a notice a command may take to end. Some are as short as 30 s, and saving needs the rest.
     notice_pause_seconds: float = 10
     # Whether `Lane.admit_ssh` does anything.
@@ -117,6 +120,12 @@ class LaneSpec(ABC):
 
     def plan(self, settings: Policy) -> LanePlan:
         return LanePlan(fixed_settings={key: str(settings.value_of(key)) for key in self.fixed_settings})
+
+    def why_no_group(self, rung: Rung, settings: Policy) -> str | None:
+        """Why `nodes` of this offer, which is for one machine, cannot be had as a group."""
+        if self.most_nodes == 1:
+            return self.why_one_node
+        return f"a group there has at most {self.most_nodes} nodes" if settings.nodes > self.most_nodes else None
 
     def traffic_price(self, rung: Rung, bucket: Bucket) -> float:
         """Dollars for each GiB that the rung's machine sends there."""
