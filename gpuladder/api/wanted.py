@@ -29,6 +29,7 @@ class Wanted(TypedDict, total=False):
     container_disk_gb: int | str | None
     ref: str | None
     gpu: str | None
+    nodes: int | str | None
     cpus: int | str | None
     memory_gb: float | str | None
     min_compute_capability: float | str | None
@@ -57,6 +58,8 @@ class RunWanted(Wanted, total=False):
     max_hours: float | str | None
     # In dollars, for the whole run, sweep or make.
     max_cost: float | str | None
+    # "ray" starts Ray on the nodes, and runs the command on the head alone.
+    cluster: str | None
     keep: bool | None
     # For how long the machine then waits for another run, such as 10m.
     linger: str | None

@@ -67,6 +67,7 @@ Image = Annotated[str | None, typer.Option(metavar="NAME", help="A container ima
 Volume = Annotated[str | None, typer.Option(metavar="NAME", help="A network volume for the caches.")]
 GpuType = Annotated[str | None, typer.Option(metavar="CARD", help="Such as H100, or a cloud's own id for a card.")]
 GpuCount = Annotated[str | None, typer.Option(metavar="N", help="How many GPUs.")]
+Nodes = Annotated[str | None, typer.Option(metavar="N", help="So many like machines on one private network.")]
 VolumeGb = Annotated[str | None, typer.Option(metavar="GB", help="A pod's workspace disk.")]
 ContainerDiskGb = Annotated[str | None, typer.Option(metavar="GB", help="A pod's root disk.")]
 Ref = Annotated[str | None, typer.Option("--ref", metavar="REF", help="The branch, tag or commit to check out.")]

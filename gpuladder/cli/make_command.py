@@ -22,6 +22,7 @@ from gpuladder.cli.app import (
     MemoryGb,
     MinComputeCapability,
     Named,
+    Nodes,
     Order,
     Ref,
     Set,
@@ -38,6 +39,7 @@ from gpuladder.cli.app import (
 from gpuladder.cli.failures import RunsFailed
 from gpuladder.cli.run_flags import (
     Checkpoints,
+    Cluster,
     Detach,
     Each,
     Env,
@@ -102,6 +104,8 @@ def make(
     container_disk_gb: ContainerDiskGb = None,
     ref: Ref = None,
     gpu: Gpu = None,
+    nodes: Nodes = None,
+    cluster: Cluster = None,
     cpus: Cpus = None,
     memory_gb: MemoryGb = None,
     min_compute_capability: MinComputeCapability = None,

@@ -20,6 +20,7 @@ from gpuladder.cli.app import (
     MaxPrice,
     MemoryGb,
     MinComputeCapability,
+    Nodes,
     Order,
     Ref,
     Set,
@@ -37,6 +38,7 @@ from gpuladder.cli.following import follow_runs, status_after_the_start
 from gpuladder.cli.pull_command import To
 from gpuladder.cli.run_flags import (
     Checkpoints,
+    Cluster,
     Detach,
     Each,
     Env,
@@ -93,6 +95,8 @@ def rerun(
     container_disk_gb: ContainerDiskGb = None,
     ref: Ref = None,
     gpu: Gpu = None,
+    nodes: Nodes = None,
+    cluster: Cluster = None,
     cpus: Cpus = None,
     memory_gb: MemoryGb = None,
     min_compute_capability: MinComputeCapability = None,

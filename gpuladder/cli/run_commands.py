@@ -23,6 +23,7 @@ from gpuladder.cli.app import (
     MemoryGb,
     MinComputeCapability,
     Name,
+    Nodes,
     Order,
     Ref,
     Set,
@@ -46,6 +47,7 @@ from gpuladder.cli.make_command import follow_make, make_meant, status_of_all
 from gpuladder.cli.pull_command import To, pull
 from gpuladder.cli.run_flags import (
     Checkpoints,
+    Cluster,
     Detach,
     Each,
     Env,
@@ -122,6 +124,8 @@ def run(
     container_disk_gb: ContainerDiskGb = None,
     ref: Ref = None,
     gpu: Gpu = None,
+    nodes: Nodes = None,
+    cluster: Cluster = None,
     cpus: Cpus = None,
     memory_gb: MemoryGb = None,
     min_compute_capability: MinComputeCapability = None,

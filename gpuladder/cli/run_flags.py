@@ -37,6 +37,7 @@ Parallel = Annotated[
 ]
 MaxHours = Annotated[str | None, typer.Option(metavar="H", help="Its time limit.")]
 MaxCost = Annotated[str | None, typer.Option(metavar="DOLLARS", help="The most for all of it, with recoveries.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ray", help="Start Ray on the nodes; the head runs the command.")]
 Keep = Annotated[bool, typer.Option("--keep", help="Keep the machine afterwards.")]
 Linger = Annotated[str | None, typer.Option(metavar="TIME", help="Keep it so long for your next run, such as 10m.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")]
@@ -57,6 +58,7 @@ def run_wanted_in(flags: Mapping[str, Any]) -> "RunWanted":
         "secrets": {key.strip(): value if has_value else None for key, has_value, value in secrets},
         "max_hours": flags["max_hours"],
         "max_cost": flags["max_cost"],
+        "cluster": flags["cluster"],
         "keep": flags["keep"] or None,
         "linger": flags["linger"],
         "sync": flags["sync"] or None,

@@ -34,6 +34,7 @@ NOT_IN_DEFAULTS = ("needs", "each")
 _USUALLY_MEANT = {
     **{"cmd": "run", "command": "run", "script": "run", "deps": "needs", "depends_on": "needs", "outs": "outputs"},
     **{"matrix": "each", "foreach": "each", "envs": "env", "runenv": "env", "stages": "jobs", "parallel": "machines"},
+    **{"num_nodes": "nodes", "nnodes": "nodes"},
 }
 
 

@@ -11,10 +11,12 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.images import parse_image
 from gpuladder.core.job_settings import MOST_PATHS, AptPackages, InstallFile, JobSettings, PythonVersion, parse_paths
 from gpuladder.core.options import AsText, Command, GpuCount, Line, Script, keys_of
+from gpuladder.core.policy import MOST_NODES
 from gpuladder.core.validation import explain
 
 # They may lead up from the folder that the job starts in, so they are held to the checkout once that is known.
 _Paths = Annotated[tuple[Line, ...], BeforeValidator(parse_paths), Field(max_length=MOST_PATHS)]
+NodeCount = Annotated[int, Field(ge=1, le=MOST_NODES)]
 # These say how the job is found or what it reads from, and are no setting's.
 _NOT_SETTINGS = {"name", "code", "settings"}
 
@@ -45,7 +47,7 @@ class Job(JobSettings):
     gpu: Annotated[Line, AsText] | None = None
     gpu_type: Line | None = None
     gpu_count: GpuCount | None = None
-    nodes: int | None = None
+    nodes: NodeCount | None = None
     cpus: int | None = None
     memory_gb: float | None = None
     min_compute_capability: float | None = None

@@ -32,3 +32,6 @@ class MachineInfo(Record):
     # True only once every bootstrap step has passed.
     ready: bool
     selection: Selection
+    # With several, `gpu_count` is that of each node, `cost_per_hour` is for all, and the address is the head's.
+    nodes: int = 1
+    interconnect: str = ""

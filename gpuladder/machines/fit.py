@@ -33,6 +33,7 @@ _MAY_DIFFER = {
     ),
     *("ref", "uploadFrom", "envFile", "requiredEnv", "setup", "preflight", "minFreeDiskGb", "stepMinutes", "owner"),
     *("image", "apt", "python", "install", "pins", "micromambaUrl"),
+    *("nodes", "replaceMinutes"),
 }
 # A kept machine is given these by `pulumi up`. On one that lingers, each run has an expiry of its own.
 _LIFE = {"ttlDays", "maxTtlDays"}
@@ -52,6 +53,8 @@ def kept_machine_fits(
     machine: KnownMachine, settings: Settings, now: float, sources: Mapping[str, InputSource] = {}
 ) -> bool:
     """Whether `pulumi up` with these settings would change nothing about it."""
+    if _why_nodes_rule_it_out(machine, settings):
+        return False
     try:
         check_machine_fits(machine.claim, settings, now, machine.expires)
     except SettingsError:
@@ -78,6 +81,8 @@ def why_it_does_not_fit(
     claim, digests = machine.claim, setting_digests(settings)
     # With no limit of its own, a run is owed half the life that a new machine would have.
     seconds = settings.job.max_hours * 3600 if settings.job.max_hours else settings.ttl_days * DAY / 2
+    if reason := _why_nodes_rule_it_out(machine, settings):
+        return reason
     if settings.lanes and claim.site.lane not in settings.lanes:
         return f"`lanes` leaves out {claim.site.lane}"
     if distrust := _distrust(machine, settings, sources):
@@ -98,6 +103,13 @@ def why_it_does_not_fit(
         return "it expires too soon"
     is_its_store = settings.job.results == machine.results and _store_works(machine, settings)
     return "" if is_its_store else "it was rented with other `results`, or those have no conditional writes"
+
+
+def _why_nodes_rule_it_out(machine: KnownMachine, settings: Settings) -> str:
+    """A run that is handed over reaches one machine. Only `pulumi up` starts one on every node of a group."""
+    if machine.claim.rung.nodes or machine.claim.marker.nodes:
+        return "it is one of a group of nodes"
+    return f"it is one machine, and the job asks for {settings.nodes} nodes" if settings.nodes > 1 else ""
 
 
 def _distrust(machine: KnownMachine, settings: Settings, sources: Mapping[str, InputSource]) -> str:

@@ -145,6 +145,8 @@ def _deliver_inputs(context: Context, offer: _Offer) -> bool:
 def _machines_that_fit(context: Context, run: RunHistory, job: ResolvedJob) -> list[KnownMachine]:
     """The cheapest comes first. A name that has a kept machine runs there or nowhere."""
     settings, now = job.settings, context.clock.now()
+    if settings.nodes > 1:
+        return []
     known = [it for it in known_machines(run.project) if it.owner == run.owner and it.expires > now]
     if kept := next((it for it in known if it.stack == run.name and it.is_kept), None):
         return [kept] if settings.job.snapshot and kept_machine_fits(kept, settings, now, job.inputs.sources) else []

@@ -27,6 +27,7 @@ _WITHOUT_EFFECT = {
     *("watchdog_seconds", "stopped", "owner", "name_prefix", "run_tag", "checkpoint_minutes", "max_hours", "keep"),
     *("stall_minutes", "kill_after_seconds", "recoveries", "retry_on", "notify", "skip_checks", "required_env"),
     *("min_free_disk_gb", "step_minutes", "bootstrap", "linger", "micromamba_url", "max_cost", "metrics", "job"),
+    "replace_minutes",
 }
 # These only say where something is found. What is found there counts in their place.
 _BY_CONTENT = {"sync", "ref", "repo_auth", "upload_from", "env_file", "secrets", "run_env", "run", "inputs"}
@@ -55,6 +56,9 @@ def settings_with_effect(settings: Settings) -> dict[str, Any]:
     of_lanes = {to_snake(key) for spec in all_specs().values() for key in spec.keys_without_effect}
     left_out = _WITHOUT_EFFECT | _BY_CONTENT | of_lanes
     found = {f"`{key}`": value for key, value in values.items() if to_snake(key) not in left_out}
+    if settings.nodes == 1:
+        # Keys are stored, and those of a job on one machine have no such part.
+        del found["`nodes`"]
     # Two names for the same cards are the same, and one name whose cards have been changed is not.
     return found | {"`intents`": values["intents"].get(settings.intent)}
 

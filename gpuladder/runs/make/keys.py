@@ -13,7 +13,7 @@ from gpuladder.local.payload import read_env
 from gpuladder.runs.identity import settings_with_effect, slow_digest, withheld_variables
 
 # With the code and the inputs, these make a result. Which machine it was made on does not.
-_IN_THE_KEY = ("subfolder", "apt", "python", "install", "setup", "pins", "image", "outputs", "runTag")
+_IN_THE_KEY = ("subfolder", "apt", "python", "install", "setup", "pins", "image", "outputs", "runTag", "cluster")
 # The digests are stored in clear, and must be the same for everybody.
 _SALT = "gpuladder make"
 
@@ -30,6 +30,8 @@ def parts_of(settings: Settings, project: Path, *, is_of_a_file: bool) -> Parts:
     if is_of_a_file:
         hidden = {part: {k: v for k, v in values.items() if not is_credential(k, v)} for part, values in hidden.items()}
         others = {f"`{key}`": settings.value_of(key) for key in _IN_THE_KEY}
+        # The number of processes changes what a training run computes.
+        others["`nodes`"] = settings.nodes if settings.nodes > 1 else None
     else:
         others = settings_with_effect(settings)
     others |= withheld_variables(hidden["the .env"], settings)
