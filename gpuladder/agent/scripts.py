@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "remote" / "scripts"
-NAMES = ("keeper", "sync", "synced", "work")
+NAMES = ("align", "keeper", "node_session", "node_ssh", "ray", "sync", "synced", "work")
 
 
 def script(name: str, values: Mapping[str, object] = {}) -> bytes:
