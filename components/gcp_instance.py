@@ -4,6 +4,7 @@ import pulumi
 
 from components.machine import MachineArgs, MachineComponent
 from gpuladder.core.records import Claim
+from gpuladder.lanes.gcp.group_network import DENIAL_PRIORITY
 from gpuladder.lanes.gcp.instances import network_path, network_tag
 from gpuladder.lanes.gcp.networks import Network, network_of, outside
 from providers.gce.vm import Vm, VmProvider
@@ -27,7 +28,9 @@ class GcpInstance(MachineComponent):
         rules: dict[str, Props] = {"ssh": {"allows": ssh, "source_ranges": list(sources)}}
         if strangers := outside(sources):
             # The default network lets the whole world reach SSH, by a rule of its own. A denial at 0 beats any.
-            rules["no-ssh"] = {"denies": ssh, "source_ranges": strangers, "priority": 0}
+            # A group's comes just after the rule that opens its members to each other.
+            priority = claim.apply(lambda known: DENIAL_PRIORITY if known.machine.members else 0)
+            rules["no-ssh"] = {"denies": ssh, "source_ranges": strangers, "priority": priority}
         # Named by Pulumi, with a random tail: a rule that a crash left unsaved then blocks no later one.
         return [
             compute.Firewall(
@@ -57,4 +60,6 @@ def _network(claim: Claim) -> Network:
 
 
 def _path(claim: Claim) -> str:
-    return f"projects/{claim.site.access['project']}/zones/{claim.machine.zone}/instances/{claim.machine.name}"
+    """Of a group, its head's."""
+    vm = claim.nodes[0].machine
+    return f"projects/{claim.site.access['project']}/zones/{vm.zone}/instances/{vm.name}"

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from sandbox.calls import Call
 from sandbox.credentials import GITHUB_TOKEN, ROTATED_GITHUB_TOKEN
+from sandbox.machines.network import PrivateNetwork
 from sandbox.sections import Lane, SharedSections
 
 L = TypeVar("L", bound=Lane)
@@ -22,6 +23,7 @@ class Site:
     scenario: SharedSections
     calls: list[Call] = field(default_factory=list)
     github_tokens: set[str] = field(default_factory=lambda: {GITHUB_TOKEN, ROTATED_GITHUB_TOKEN})
+    network: PrivateNetwork = field(default_factory=PrivateNetwork)
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def section(self, kind: type[L]) -> L:

@@ -12,6 +12,7 @@ from sandbox.calls import Call, Refusal, Reply, bearer, read_body
 from sandbox.credentials import GOOGLE_HOST_PROJECT, GOOGLE_PROJECT, GOOGLE_TOKEN
 from sandbox.faults import Gateway
 from sandbox.gce import errors
+from sandbox.gce.bulk import bulk_insert
 from sandbox.gce.catalog import CARDS, GLOBAL_METRIC, REGIONAL_METRICS, ZONES, region_of
 from sandbox.gce.cloud import ComputeCloud
 from sandbox.gce.errors import LINK, PROJECT, Json, OperationFailure
@@ -28,6 +29,7 @@ _GRANTS = {"urn:ietf:params:oauth:grant-type:jwt-bearer": "assertion", "refresh_
 class _Request:
     project: str
     zone: str
+    region: str
     name: str
     query: dict[str, str]
     body: Any
@@ -38,6 +40,8 @@ class _Request:
 
     @property
     def scope(self) -> str:
+        if self.region:
+            return f"regions/{self.region}"
         return f"zones/{self.zone}" if self.zone else "global"
 
     @property
@@ -57,6 +61,7 @@ class ComputeApi:
         cloud, operations, firewalls = self._cloud, self._cloud.operations, self._cloud.firewalls_of
         vms, vm = "/zones/{zone}/instances", self._vm
         one, rules = vms + "/{name}", "/global/firewalls"
+        policies, in_region = cloud.policies, "/regions/{region}/resourcePolicies"
         table: list[tuple[str, str, str, _Handler]] = [
             ("projects.get", "GET", "", self._project),
             ("regions.get", "GET", "/regions/{name}", self._region),
@@ -64,6 +69,15 @@ class ComputeApi:
             ("acceleratorTypes.aggregatedList", "GET", "/aggregated/acceleratorTypes", _accelerators),
             ("instances.list", "GET", vms, lambda r: _listed("instance", self._instances(r.zone), r)),
             ("instances.insert", "POST", vms, lambda r: cloud.insert(r.zone, r.body, r.id)),
+            ("instances.bulkInsert", "POST", f"{vms}/bulkInsert", lambda r: bulk_insert(cloud, r.zone, r.body, r.id)),
+            ("resourcePolicies.insert", "POST", in_region, lambda r: policies.insert(r.region, r.body, r.id)),
+            (
+                "resourcePolicies.delete",
+                "DELETE",
+                in_region + "/{name}",
+                lambda r: policies.delete(r.region, r.name, r.id),
+            ),
+            ("resourcePolicies.aggregatedList", "GET", "/aggregated/resourcePolicies", self._policies),
             ("instances.get", "GET", one, lambda r: vm(r).resource()),
             ("instances.delete", "DELETE", one, lambda r: cloud.delete(vm(r), r.id)),
             ("instances.start", "POST", f"{one}/start", lambda r: cloud.start(vm(r), r.id)),
@@ -89,7 +103,8 @@ class ComputeApi:
             ("firewalls.patch", "PATCH", rules + "/{name}", lambda r: firewalls[r.project].patch(r.name, r.body, r.id)),
             ("firewalls.delete", "DELETE", rules + "/{name}", lambda r: firewalls[r.project].delete(r.name, r.id)),
         ]
-        for group, scope in (("zoneOperations", "/zones/{zone}"), ("globalOperations", "/global")):
+        for kind, scope in (("zone", "/zones/{zone}"), ("region", "/regions/{region}"), ("global", "/global")):
+            group = f"{kind}Operations"
             path = scope + "/operations/{name}"
             table.append((f"{group}.get", "GET", path, lambda r: operations.get(r.operation)))
             table.append((f"{group}.wait", "POST", f"{path}/wait", lambda r: operations.wait(r.operation)))
@@ -109,7 +124,8 @@ class ComputeApi:
         async def serve(request: web.Request) -> web.Response:
             call = await _call(request, operation)
             names = request.match_info
-            asked = _Request(names["project"], names.get("zone", ""), names.get("name", ""), call.query, call.body)
+            zone, region, name = (names.get(key, "") for key in ("zone", "region", "name"))
+            asked = _Request(names["project"], zone, region, name, call.query, call.body)
 
             async def perform() -> Reply:
                 _check_access(request, operation, self._cloud.denied(asked.project))
@@ -204,6 +220,14 @@ class ComputeApi:
             items[f"zones/{zone}"] = {"instances": here} if here else {"warning": empty}
         return {"kind": "compute#instanceAggregatedList", "items": items, **more}
 
+    def _policies(self, request: _Request) -> Json:
+        found, more = page(self._cloud.policies.all(), request.query)
+        items: Json = {}
+        for policy in found:
+            scope = items.setdefault(policy["region"].removeprefix(f"{LINK}/"), {"resourcePolicies": []})
+            scope["resourcePolicies"].append(policy)
+        return {"kind": "compute#resourcePolicyAggregatedList", "items": items, **more}
+
     def _guest_attributes(self, request: _Request) -> Json:
         vm, path = self._vm(request), request.query.get("queryPath", "")
         written = dict(vm.guest_attributes)
@@ -258,7 +282,7 @@ def _check_access(request: web.Request, operation: str, denied: list[str]) -> No
     on_host = operation.startswith(("firewalls.", "globalOperations.", "projects.testIamPermissions"))
     if project != GOOGLE_PROJECT and not (on_host and project == GOOGLE_HOST_PROJECT):
         raise errors.not_found(f"projects/{project}")
-    if (permission := f"compute.{operation.replace('.insert', '.create')}") in denied:
+    if (permission := "compute." + re.sub(r"\.(insert|bulkInsert)$", ".create", operation)) in denied:
         raise errors.refusal(403, "forbidden", f"Required '{permission}' permission for 'projects/{project}'")
     if (zone := request.match_info.get("zone")) and zone not in ZONES:
         raise errors.refusal(403, "forbidden", f"Location {zone} is not found or access is unauthorized.")

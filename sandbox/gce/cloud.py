@@ -10,8 +10,9 @@ from sandbox.credentials import GOOGLE_HOST_PROJECT, GOOGLE_PROJECT
 from sandbox.gce import errors, rules
 from sandbox.gce.catalog import DISK_METRIC, GLOBAL_METRIC, metric_of, region_of
 from sandbox.gce.errors import PROJECT, Json, OperationFailure, project_in
-from sandbox.gce.firewalls import Firewalls
+from sandbox.gce.firewalls import Firewalls, Source, network_link
 from sandbox.gce.operations import Operations, numeric_id
+from sandbox.gce.policies import Policies
 from sandbox.gce.section import Gcp, SeededInstance
 from sandbox.gce.vm import Vm, fingerprint
 from sandbox.machines.machine import Gpus, Machine, describe
@@ -25,7 +26,7 @@ _STOP_SECONDS, _PREEMPTION_SECONDS = 90, 30
 
 class ComputeCloud:
     def __init__(self, site: Site) -> None:
-        self._site = site
+        self.site = site
         self._bad_hosts = 0
         # Port 22 needs root, so every VM listens on this one, at an address of its own.
         self._port_holder = reserve()
@@ -37,6 +38,9 @@ class ComputeCloud:
             for project in (GOOGLE_PROJECT, GOOGLE_HOST_PROJECT)
         }
         self.firewalls = self.firewalls_of[GOOGLE_PROJECT]
+        self.policies = Policies(
+            self.operations, lambda path: [vm.path for vm in self.vms.values() if path in vm.policies]
+        )
 
     def configure(self, scenario: Gcp) -> None:
         self._bad_hosts = scenario.bad_hosts
@@ -47,7 +51,7 @@ class ComputeCloud:
         self._apply_firewalls()
 
     def denied(self, project: str) -> list[str]:
-        return self._site.section(Gcp).denied_permissions.get(project, [])
+        return self.site.section(Gcp).denied_permissions.get(project, [])
 
     def close(self) -> None:
         for vm in list(self.vms.values()):
@@ -67,12 +71,12 @@ class ComputeCloud:
         else:
             holders = [vm for vm in here if vm.status in ("RUNNING", "STOPPING")]
             usage = sum(vm.shape.gpus for vm in holders if metric in (GLOBAL_METRIC, self._gpu_metric(vm)))
-        limit = self._site.section(Gcp).quotas.get(metric, _AMPLE_QUOTA)
+        limit = self.site.section(Gcp).quotas.get(metric, _AMPLE_QUOTA)
         return {"metric": metric, "limit": limit, "usage": float(usage)}
 
     def _gpu_metric(self, vm: Vm) -> str:
         """In a project that has no preemptible quota, spot and flex-start draw on the standard one."""
-        granted = self._site.section(Gcp).quotas.get(metric_of(vm.shape.card, preemptible=True)) != 0
+        granted = self.site.section(Gcp).quotas.get(metric_of(vm.shape.card, preemptible=True)) != 0
         return metric_of(vm.shape.card, preemptible=granted and vm.spec.scheduling.provisioning_model != "STANDARD")
 
     def insert(self, zone: str, body: object, request_id: str | None) -> Json:
@@ -83,20 +87,22 @@ class ComputeCloud:
             raise errors.already_exists(f"{PROJECT}/{vm.path}")
         # Visible from now on, even if the operation then finds no GPU.
         self.vms[vm.path] = vm
+        return self.operations.begin("insert", vm.path, vm.id, request_id, lambda: self.create(vm))
 
-        async def work() -> None:
-            try:
-                await self._wait_for_gpus(vm)
-            except OperationFailure:
-                self.remove(vm)
-                raise
-            vm.bad_host = self._bad_hosts > 0
-            self._bad_hosts -= vm.bad_host
+    async def create(self, vm: Vm) -> None:
+        try:
+            await self._wait_for_gpus(vm)
+        except OperationFailure:
+            self.remove(vm)
+            raise
+        vm.bad_host = self._bad_hosts > 0
+        self._bad_hosts -= vm.bad_host
+        if not self.site.section(Gcp).records_only:
             gpus = Gpus(vm.shape.gpus, vm.shape.card.name, vm.shape.card.memory_mib)
-            vm.machine = Machine(self._site, "gcp", vm.id, gpus, lambda word: self._on_signal(vm, word))
-            self.power_on(vm)
-
-        return self.operations.begin("insert", vm.path, vm.id, request_id, work)
+            vm.machine = Machine(self.site, "gcp", vm.id, gpus, lambda word: self._on_signal(vm, word))
+            if vm.private_address:
+                vm.machine.join_network(vm.private_address, lambda source: self._admits(vm, source))
+        self.power_on(vm)
 
     def start(self, vm: Vm, request_id: str | None) -> Json:
         self._require_settled(vm)
@@ -134,7 +140,7 @@ class ComputeCloud:
             raise errors.invalid("resource.deletionProtection", "true", "The resource is protected.")
         self.power_off(vm)
         vm.doomed, vm.status = True, "STOPPING"
-        seconds = self._site.section(Gcp).delete_seconds
+        seconds = self.site.section(Gcp).delete_seconds
 
         async def work() -> None:
             await asyncio.sleep(seconds)
@@ -245,12 +251,14 @@ class ComputeCloud:
             if amount and quota["usage"] + amount > quota["limit"]:
                 raise errors.quota_exceeded(metric, quota["limit"], region)
         offer = f"{vm.zone}/{vm.spec.type_name}/{vm.spec.scheduling.provisioning_model}"
-        if not self._site.section(Gcp).in_stock(offer):
+        scenario = self.site.section(Gcp)
+        up = sum(it.zone == vm.zone and it.status == "RUNNING" for it in self.vms.values())
+        if not scenario.in_stock(offer) or (scenario.capacity is not None and up >= scenario.capacity):
             raise OperationFailure(errors.recorded("stockout", vm.zone, vm.spec.name).body)
 
     def _boot(self, vm: Vm, machine: Machine) -> None:
         def run_guest() -> None:
-            vm.run_guest(machine, self._site.section(Gcp))
+            vm.run_guest(machine, self.site.section(Gcp))
             self._apply_firewalls()
 
         machine.power_on()
@@ -259,7 +267,7 @@ class ComputeCloud:
             machine.after(vm.deadline - time.time(), lambda: end(vm))
         if not vm.bad_host:
             vm.run_cloud_init(machine)
-            machine.after(self._site.section(Gcp).boot_seconds, run_guest)
+            machine.after(self.site.section(Gcp).boot_seconds, run_guest)
 
     def _on_signal(self, vm: Vm, word: str) -> None:
         if word == "poweroff":
@@ -273,10 +281,25 @@ class ComputeCloud:
         addresses = (str(ip_address(LOOPBACK) + offset) for offset in itertools.count())
         return next(address for address in addresses if address not in taken)
 
+    def _admits(self, vm: Vm, address: str) -> bool:
+        network = vm.spec.network_interfaces[0].network
+        source = next((it for it in self.vms.values() if it.private_address == address), None)
+        firewalls, default_rule = (
+            self.firewalls_of.get(project_in(network)),
+            self.site.section(Gcp).default_allow_internal,
+        )
+        if not (source and firewalls) or network_link(source.spec.network_interfaces[0].network) != network_link(
+            network
+        ):
+            return False
+        peer = Source(address, source.spec.tags.items)
+        return firewalls.admit_peer(network, vm.spec.tags.items, peer, default_rule=default_rule)
+
     def _apply_firewalls(self) -> None:
+        self.site.network.apply_rules()
         for vm in self.vms.values():
             if vm.machine and vm.booted and vm.address:
-                network, default_rule = vm.spec.network_interfaces[0].network, self._site.section(Gcp).default_allow_ssh
+                network, default_rule = vm.spec.network_interfaces[0].network, self.site.section(Gcp).default_allow_ssh
                 firewalls = self.firewalls_of.get(project_in(network))
                 if firewalls and firewalls.admit_ssh(network, vm.spec.tags.items, default_rule=default_rule):
                     vm.machine.open_ssh(vm.address, self.ssh_port)

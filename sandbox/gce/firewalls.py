@@ -1,9 +1,9 @@
 """Firewall rules, and whom they let in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address, ip_network
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -14,7 +14,15 @@ from sandbox.gce.operations import Operations, numeric_id
 from sandbox.gce.section import SeededFirewall
 from sandbox.site import rfc3339
 
-_CLIENT = ip_address("127.0.0.1")
+
+class Source(NamedTuple):
+    address: str
+    tags: Sequence[str] = ()
+
+
+_CLIENT = Source("127.0.0.1")
+# The private network lets a machine in on all ports or on none, so this one stands for all.
+_ANY_PORT = 29500
 
 
 class _Traffic(rules.Body):
@@ -41,14 +49,15 @@ class _Rule(rules.Body):
     target_tags: list[str] = Field(default_factory=list)
     log_config: Json = Field(default={"enable": False})
 
-    def applies(self, network: str, tags: list[str], port: int) -> bool:
-        sources = self.source_ranges or ([] if self.source_tags else ["0.0.0.0/0"])
+    def applies(self, network: str, tags: list[str], port: int, source: Source) -> bool:
+        ranges = self.source_ranges or ([] if self.source_tags else ["0.0.0.0/0"])
+        in_range = any(ip_address(source.address) in ip_network(it, strict=False) for it in ranges)
         return (
             self.direction == "INGRESS"
             and not self.disabled
             and network_link(self.network) == network_link(network)
             and (not self.target_tags or not set(tags).isdisjoint(self.target_tags))
-            and any(_CLIENT in ip_network(source, strict=False) for source in sources)
+            and (in_range or not set(source.tags).isdisjoint(self.source_tags))
             and any(traffic.covers(port) for traffic in self.allowed + self.denied)
         )
 
@@ -78,11 +87,18 @@ class Firewalls:
 
     def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool = False) -> bool:
         """`default_rule` is the one that Google puts on a new project's default network, default-allow-ssh."""
+        return self._admit(network, tags, self._ssh_port, _CLIENT, default_rule)
+
+    def admit_peer(self, network: str, tags: list[str], source: Source, *, default_rule: bool) -> bool:
+        """For another VM of the network. `default_rule` is the default network's default-allow-internal."""
+        return self._admit(network, tags, _ANY_PORT, source, default_rule)
+
+    def _admit(self, network: str, tags: list[str], port: int, source: Source, default_rule: bool) -> bool:
         every = [_Rule.model_validate(resource) for resource in self._resources.values()]
         if default_rule:
-            allowed = [{"IPProtocol": "tcp", "ports": [str(self._ssh_port)]}]
-            every.append(_Rule.model_validate({"name": "default-allow-ssh", "priority": 65534, "allowed": allowed}))
-        matching = [rule for rule in every if rule.applies(network, tags, self._ssh_port)]
+            allowed = [{"IPProtocol": "tcp", "ports": [str(port)]}]
+            every.append(_Rule.model_validate({"name": "default-allow", "priority": 65534, "allowed": allowed}))
+        matching = [rule for rule in every if rule.applies(network, tags, port, source)]
         first = min(matching, key=lambda rule: (rule.priority, not rule.denied), default=None)
         return first is not None and not first.denied
 

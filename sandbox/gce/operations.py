@@ -57,7 +57,7 @@ class Operations:
             "selfLink": f"{link}/{scope}/operations/{name}",
         }
         if scope != "global":
-            operation["zone"] = f"{LINK}/{scope}"
+            operation["zone" if scope.startswith("zones/") else "region"] = f"{LINK}/{scope}"
         if request_id:
             operation["clientOperationId"] = request_id
             self._by_request[request_id] = operation

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from sandbox.gce.catalog import QUOTA_METRICS, SHAPES, ZONES
 from sandbox.sections import Lane, Section, require_choice
@@ -38,6 +38,8 @@ class Gcp(Lane):
         *("projects.testIamPermissions", "zoneOperations.list", "acceleratorTypes.aggregatedList", "skus.list"),
         *("firewalls.insert", "firewalls.get", "firewalls.list", "firewalls.patch", "firewalls.delete"),
         *("zoneOperations.get", "zoneOperations.wait", "globalOperations.get", "globalOperations.wait"),
+        *("instances.bulkInsert", "regionOperations.get", "regionOperations.wait"),
+        *("resourcePolicies.insert", "resourcePolicies.aggregatedList", "resourcePolicies.delete"),
     )
     recorded_answers = situations("gcp")
 
@@ -47,6 +49,15 @@ class Gcp(Lane):
     operation_seconds: NonNegativeFloat = 0.02
     startup_script_seconds: NonNegativeFloat = 0
     default_allow_ssh: bool = False
+    default_allow_internal: bool = True
+    # How many VMs each zone can run at once.
+    capacity: NonNegativeInt | None = None
+    # Whether a bulk insert that falls short deletes what it has made.
+    rolls_back: bool = True
+    bulk_gap_seconds: NonNegativeFloat = 0
+    refuses_placement: bool = False
+    # New VMs are records and nothing more: no files, no processes and no SSH.
+    records_only: bool = False
     project_ssh_keys: list[str] = []
     denied_permissions: dict[str, list[str]] = {}
     billing_api_enabled: bool = True

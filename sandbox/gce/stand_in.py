@@ -52,7 +52,11 @@ class ComputeStandIn(StandIn[Vm]):
 
     def state(self) -> dict[str, list[Any]]:
         firewalls = [rule for rules in self._cloud.firewalls_of.values() for rule in rules.all()]
-        return {"machines": self._cloud.describe(), "firewalls": firewalls}
+        return {
+            "machines": self._cloud.describe(),
+            "firewalls": firewalls,
+            "resourcePolicies": self._cloud.policies.all(),
+        }
 
     def rented(self) -> list[Vm]:
         return list(self._cloud.vms.values())

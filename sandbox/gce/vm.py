@@ -33,6 +33,9 @@ class Vm:
     stopped_at: float | None = None
     deadline: float | None = None
     address: str | None = None
+    # Only a VM from a bulk insert has these.
+    private_address: str | None = None
+    policies: list[str] = field(default_factory=list)
     machine: Machine | None = None
     seeded: bool = False
     bad_host: bool = False
@@ -108,6 +111,7 @@ class Vm:
             and [{"acceleratorType": accelerator, "acceleratorCount": self.shape.gpus}],
             "description": spec.description,
             "labels": spec.labels,
+            "resourcePolicies": [f"{LINK}/{path}" for path in self.policies],
             "serviceAccounts": spec.service_accounts,
             "lastStartTimestamp": self.started_at and rfc3339(self.started_at),
             "lastStopTimestamp": self.stopped_at and rfc3339(self.stopped_at),
@@ -176,7 +180,7 @@ class Vm:
             "name": "nic0",
             "network": network,
             "subnetwork": f"{link_of(project_in(network))}/regions/{region_of(self.zone)}/subnetworks/{subnet}",
-            "networkIP": "10.128.0.2",
+            "networkIP": self.private_address or "10.128.0.2",
             **({"nicType": asked.nic_type} if asked.nic_type else {}),
         }
         if asked.access_configs:

@@ -14,6 +14,7 @@ import asyncssh
 
 from sandbox.machines import image
 from sandbox.machines.boot import Boot
+from sandbox.machines.network import Admits, Port
 from sandbox.machines.session import Launch, Session, attach
 from sandbox.machines.sshd import LOOPBACK, Sshd
 from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER
@@ -62,6 +63,7 @@ class Machine:
         self._commands: list[dict[str, Any]] = []
         self._ssh_since: float | None = None
         self._boot: Boot | None = None
+        self._port: Port | None = None
         self.boots = 0
         self.gpus = gpus
         self.users: set[str] = set()
@@ -87,6 +89,15 @@ class Machine:
         draft = self.folder / "gpus.new"
         draft.write_text(f"{count},{self.gpus.name},{memory},{shown.gpu_utilization}\n")
         draft.replace(self.folder / "gpus")
+
+    def join_network(self, address: str, admits: Admits, interface: str = "ens4") -> None:
+        """For a member of a group, before its first boot. The address is from the site's `network.new_address`."""
+        assert not self.boots, "the machine has already booted"
+        self._port = self._site.network.join(address, admits, interface)
+
+    @property
+    def private_address(self) -> str | None:
+        return self._port.address if self._port else None
 
     @property
     def powered(self) -> bool:
@@ -144,6 +155,9 @@ class Machine:
 
     def destroy(self) -> None:
         self.power_off()
+        if self._port:
+            self._site.network.leave(self._port)
+            self._port = None
         self._loop.remove_reader(self._signals)
         os.close(self._signals)
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -159,6 +173,8 @@ class Machine:
             "boots": self.boots,
             "sshSince": self._ssh_since,
             "commands": self._commands,
+            "privateIp": self.private_address,
+            "reachableFrom": self._port and self._site.network.admitted_by(self._port),
         }
 
     def _environment(self) -> dict[str, str]:
@@ -217,5 +233,5 @@ def describe(machine: Machine | None) -> dict[str, Any]:
     """The machine's part of the state. A seeded one is a record in its cloud and nothing more."""
     if machine:
         return machine.describe()
-    nothing = dict.fromkeys(["home", "workspace", "checkout", "sshSince"])
+    nothing = dict.fromkeys(["home", "workspace", "checkout", "sshSince", "privateIp", "reachableFrom"])
     return {"seeded": True, "boots": 0, "commands": [], **nothing}

@@ -17,7 +17,14 @@ from gpuladder.core.errors import (
     OutcomeUnknownError,
 )
 from gpuladder.core.records import Record, Rung
-from gpuladder.lanes.gcp.refusals import Fault, NameTakenError, OperationRateLimitError, TokenRefusedError, refusal
+from gpuladder.lanes.gcp.refusals import (
+    TOO_FEW,
+    Fault,
+    NameTakenError,
+    OperationRateLimitError,
+    TokenRefusedError,
+    refusal,
+)
 from gpuladder.local.google_login import Tokens
 from gpuladder.local.http import Http, M
 
@@ -108,7 +115,7 @@ class Compute:
         params: dict[str, str],
     ) -> None:
         parts = path.split("/")
-        scope, zone = (f"zones/{parts[1]}", parts[1]) if parts[0] == "zones" else ("global", "")
+        scope, zone = "global" if parts[0] == "global" else "/".join(parts[:2]), parts[1] if parts[0] == "zones" else ""
         unanswered = False
 
         def send() -> _Operation:
@@ -129,7 +136,8 @@ class Compute:
             raise
         operation = self._finished(operation, scope, seconds)
         if operation.error:
-            fault = operation.error.errors[0] if operation.error.errors else Fault(code="UNKNOWN")
+            # A bulk insert gives its summary first, and the cause after it, if at all.
+            fault = min(operation.error.errors, key=lambda it: it.code == TOO_FEW, default=Fault(code="UNKNOWN"))
             raise refusal(fault, operation.http_error_status_code, rung, zone)
 
     def _finished(self, operation: _Operation, scope: str, seconds: float) -> _Operation:

@@ -1,5 +1,6 @@
 """A VM as we ask for it, and as Compute describes it."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,8 @@ from gpuladder.remote.vm_scripts import no_upgrades, shutdown_script
 
 USER = "gpuladder"
 MARKER_PREFIX = "gpuladder-"
+# Among the options of a member of a group: the name of its placement policy.
+PLACEMENT = "placement"
 CPU_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64"
 
 _STATUS: dict[str, Status] = {
@@ -129,6 +132,7 @@ class Instance(Record):
     labels: dict[str, str] = {}
     disks: list[_Disk] = []
     network_interfaces: list[dict[str, Any]] = []
+    resource_policies: list[str] = []
     scheduling: _Scheduling = _Scheduling.model_construct()
     resource_status: _ResourceStatus = _ResourceStatus.model_construct()
     last_start_timestamp: datetime | None = None
@@ -139,6 +143,7 @@ class Instance(Record):
         configs = [config for nic in self.network_interfaces for config in nic.get("accessConfigs", [])]
         ends, limit = self.resource_status.scheduling.termination_timestamp, self.scheduling.max_run_duration
         disk_cost = sum(disk.disk_size_gb for disk in self.disks if disk.boot) * DISK_DOLLARS_PER_GB_HOUR
+        marker = Marker.read(self.labels, MARKER_PREFIX)
         return Machine(
             id=self.id,
             name=self.name,
@@ -149,11 +154,25 @@ class Instance(Record):
             cost_per_hour=round(shape.price(self.scheduling.provisioning_model), 2) if shape else None,
             disk_cost_per_hour=disk_cost,
             running_disk_cost_per_hour=disk_cost,
-            marker=Marker.read(self.labels, MARKER_PREFIX),
+            marker=marker,
             host=next(filter(None, (config.get("natIP") for config in configs)), None),
             started=int(self.last_start_timestamp.timestamp()) if self.last_start_timestamp else 0,
             stopped_at=int(self.last_stop_timestamp.timestamp()) if self.last_stop_timestamp else None,
             ceiling=int(ends.timestamp()) if ends else None,
             run_limit=limit.seconds if limit else None,
             never_ran=self.status in ("PENDING", "PROVISIONING", "STAGING") and not self.last_start_timestamp,
+            **(self._as_member(marker) if marker and marker.nodes else {}),
         )
+
+    def _as_member(self, marker: Marker) -> dict[str, Any]:
+        """The VMs of a bulk insert have the same labels, so only the name tells the rank."""
+        rank, interface = re.search(r"-node(\d+)$", self.name), next(iter(self.network_interfaces), {})
+        names = (link.rpartition("/")[2] for link in self.resource_policies)
+        policy = next((name for name in names if name.startswith(network_tag(marker.token))), None)
+        card = "gVNIC" if interface.get("nicType") == "GVNIC" else "VirtIO"
+        return {
+            "rank": int(rank[1]) if rank else None,
+            "private_ip": interface.get("networkIP"),
+            "interconnect": f"TCP over {card} in one zone{', compact placement' if policy else ''}",
+            "options": {PLACEMENT: policy} if policy else None,
+        }

@@ -16,6 +16,8 @@ from gpuladder.core.policy import Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Record, Rung, Site, WatchdogStart
 from gpuladder.lanes.gcp.catalog import read_catalog
 from gpuladder.lanes.gcp.compute import Compute, Page, pages
+from gpuladder.lanes.gcp.group_claim import GroupClaim
+from gpuladder.lanes.gcp.group_network import GroupNetwork, rule_names
 from gpuladder.lanes.gcp.instances import MARKER_PREFIX, USER, Instance, insert_body, network_tag, startup_script
 from gpuladder.lanes.gcp.permissions import check_permissions
 from gpuladder.lanes.gcp.refusals import NameTakenError, NotFoundError
@@ -85,6 +87,7 @@ _STOP_CAUSES: dict[str, StopCause] = {
 class GceLane(Lane):
     # On a first boot cloud-init and the guest agent each make host keys and publish them, and the later ones hold.
     host_key_settle_seconds: float = 30
+    replaces_nodes = True
 
     def __init__(self, site: Site, caller: Caller) -> None:
         self._site_key, self._project, self._caller = site.key, site.access["project"], caller
@@ -92,6 +95,7 @@ class GceLane(Lane):
         self._tokens = Tokens()
         self._compute = Compute(self._project, caller, self._tokens)
         self._network_compute = Compute(self._network_project, caller, self._tokens)
+        self._group_network = GroupNetwork(self._compute, self._network_compute)
 
     def verify_account(self) -> dict[str, str]:
         """The project is named in every call, so no other can ever answer for it."""
@@ -120,7 +124,8 @@ class GceLane(Lane):
         return live if live and live.id == machine.id else None
 
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
-        run = partial(check_permissions, self._project, self._network_project, self._tokens, self._caller)
+        placed = any(rung.nodes and rung.gpu_count for rung in rungs)
+        run = partial(check_permissions, self._project, self._network_project, self._tokens, self._caller, placed)
         return [Check("gcp-permissions", run, self._site_key)]
 
     def offers(self, settings: Policy, *, refresh: bool = False) -> Offers | None:
@@ -153,6 +158,15 @@ class GceLane(Lane):
             if made:
                 raise OutcomeUnknownError("GCP reported a new VM but does not show it")
         raise TryElsewhereError("name-taken", f"VMs that are not ours hold the name {usual}")
+
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        zone = beside[0].zone if beside else zone
+        claim = GroupClaim(
+            self, self._compute, self._group_network, self._caller, rung, zone, order, marker, ranks, beside
+        )
+        return [_priced(member, rung) for member in claim.make()]
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         """Only until RUNNING: SSH needs the firewall rule, which comes next."""
@@ -214,12 +228,14 @@ class GceLane(Lane):
             self._compute.change("DELETE", _path(machine))
 
     def delete_leftovers(self, token: str) -> None:
-        """A firewall rule whose creation Pulumi never saved."""
+        """A firewall rule whose creation Pulumi never saved, and the rules and policies of groups that are gone."""
         listed = list(pages(self._network_compute, _Firewalls, "global/firewalls"))
-        for rule in (rule for page in listed for rule in page.items):
-            if rule.target_tags == [network_tag(token)]:
-                with suppress(NotFoundError):
-                    self._network_compute.change("DELETE", f"global/firewalls/{rule.name}")
+        names = [rule.name for page in listed for rule in page.items if rule.target_tags == [network_tag(token)]]
+        if not set(names).isdisjoint(rule_names(token)):
+            if any(it.marker and it.marker.nodes for it in self.find(token)):
+                return
+            self._group_network.delete_policies(token)
+        self._group_network.delete_rules(names)
 
     def _guest_attributes(self, machine: Machine, path: str) -> dict[str, str]:
         try:

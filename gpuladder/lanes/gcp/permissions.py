@@ -9,6 +9,7 @@ from gpuladder.local.google_login import Tokens
 from gpuladder.local.http import Http
 
 _ON_THE_VM = tuple(f"compute.instances.{verb}" for verb in ("create", "get", "list", "delete"))
+_FOR_PLACEMENT = tuple(f"compute.resourcePolicies.{verb}" for verb in ("create", "use", "list", "delete"))
 _ON_THE_NETWORK = tuple(f"compute.firewalls.{verb}" for verb in ("create", "get", "list", "delete"))
 
 
@@ -16,8 +17,9 @@ class _Held(Record):
     permissions: list[str] = []
 
 
-def check_permissions(project: str, network_project: str, tokens: Tokens, caller: Caller) -> str:
-    needed = {project: _ON_THE_VM}
+def check_permissions(project: str, network_project: str, tokens: Tokens, caller: Caller, placed: bool = False) -> str:
+    """`placed` is for a group that gets a placement policy."""
+    needed = {project: (*_ON_THE_VM, *(_FOR_PLACEMENT if placed else ()))}
     needed[network_project] = (*needed.get(network_project, ()), *_ON_THE_NETWORK, "compute.networks.updatePolicy")
     http = Http("GCP's Resource Manager", caller)
     lacking = {where: _lacking(http, where, names, tokens) for where, names in needed.items()}

@@ -28,9 +28,10 @@ def shortfalls(compute: Compute, rungs: Iterable[Rung], disk_gb: int = 0) -> dic
     def listed(path: str) -> dict[str, _Quota]:
         return {quota.metric: quota for quota in compute.get(_Quotas, path).quotas}
 
-    def is_short(path: str, metric: str, amount: int) -> bool:
+    def is_short(path: str, metric: str, amount: int, rung: Rung) -> bool:
+        """`amount` is for one machine."""
         quota = listed(path).get(metric)
-        return quota is not None and quota.limit - quota.usage < amount
+        return quota is not None and quota.limit - quota.usage < amount * (rung.nodes or 1)
 
     def short_in(region: str, rung: Rung) -> str | None:
         path, card = f"regions/{region}", known_card(rung.gpu_type)
@@ -39,12 +40,14 @@ def shortfalls(compute: Compute, rungs: Iterable[Rung], disk_gb: int = 0) -> dic
             # A project that was never granted preemptible quota draws on the standard one.
             metric = quota_metric(card, "STANDARD")
         needs = {metric: rung.gpu_count or rung.cpus or 0, DISK_METRIC: disk_gb}
-        return next((f"{name} in {region}" for name, amount in needs.items() if is_short(path, name, amount)), None)
+        return next(
+            (f"{name} in {region}" for name, amount in needs.items() if is_short(path, name, amount, rung)), None
+        )
 
     found = {}
     for rung in rungs:
         short = [short_in(region, rung) for region in sorted({region_of(zone) for zone in rung.zones})]
-        if is_short("", "GPUS_ALL_REGIONS", rung.gpu_count):
+        if is_short("", "GPUS_ALL_REGIONS", rung.gpu_count, rung):
             found[rung.name] = "GPUS_ALL_REGIONS"
         elif all(short):
             found[rung.name] = ", ".join(filter(None, short))

@@ -10,7 +10,9 @@ from gpuladder.lanes.gcp.shapes import DISK_METRIC, quota_metric, region_of
 from gpuladder.local.google_login import FIX
 from gpuladder.local.http import ThrottledError
 
+TOO_FEW = "VM_MIN_COUNT_NOT_REACHED"
 _STOCKOUT = (
+    TOO_FEW,
     "ZONE_RESOURCE_POOL_EXHAUSTED",
     "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS",
     "POOL_CAPACITY_INSUFFICIENT",

@@ -54,6 +54,8 @@ class GcpSpec(LaneSpec):
     how_to_set_up = "set `gcp:project` or export GOOGLE_PROJECT"
     check_names = ("gcp-permissions",)
     has_spot = True
+    # What one compact placement policy is known to hold.
+    most_nodes = 150
     has_service_account = True
     variable_families = ("GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_METADATA_", "NO_GCE_CHECK")
     skypilot = SkyCloud(
@@ -86,6 +88,11 @@ class GcpSpec(LaneSpec):
 
     def plan(self, settings: Policy) -> LanePlan:
         return super().plan(settings).model_copy(update={"ssh_port": GcpSettings.of(settings).gcp_ssh_port})
+
+    def why_no_group(self, rung: Rung, settings: Policy) -> str | None:
+        if rung.options.get("model") == "FLEX_START":
+            return "a bulk insert cannot tell flex-start how long to wait"
+        return super().why_no_group(rung, settings)
 
     def traffic_price(self, rung: Rung, bucket: Bucket) -> float:
         return 0 if bucket.provider in ("gs", "folder") else _DOLLARS_PER_GIB_SENT
