@@ -86,11 +86,14 @@ class Git(Section):
 
 
 class Machines(Section):
-    """What nvidia-smi reports, where that differs from what was rented."""
-
+    # What nvidia-smi reports, where that differs from what was rented.
     gpu_count: NonNegativeInt | None = None
     gpu_memory_mib: NonNegativeInt | None = None
     gpu_utilization: int = Field(default=0, ge=0, le=100)
+    # Members of groups whose bootstrap fails, counted from 0 in the order in which the sandbox makes them.
+    broken_members: list[NonNegativeInt] = []
+    # False gives members loopback addresses, as where the sandbox has no privilege.
+    namespaces: bool = True
 
 
 class SharedSections(Section):

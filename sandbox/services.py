@@ -52,6 +52,7 @@ class Services:
                 web.post("/machines/{id}/freeze", self._freeze_machine),
                 web.post("/machines/{id}/preempt", self._preempt_machine),
                 web.post("/machines/{id}/disconnect", self._disconnect_machine),
+                web.post("/machines/{id}/{change:split|heal}", self._split_or_heal),
                 web.post("/machines/{id}/fail", self._fail_machine),
                 web.delete("/github-tokens/{token}", self._delete_token),
             ]
@@ -60,6 +61,7 @@ class Services:
 
     def configure(self, scenario: SharedSections) -> None:
         self._site.scenario = scenario
+        self._site.network.wants_namespaces = scenario.machines.namespaces
         for cloud in self.clouds:
             cloud.configure()
             cloud.gateway.configure(self._site.section(cloud.section))
@@ -77,6 +79,7 @@ class Services:
     def close(self) -> None:
         for cloud in self.clouds:
             cloud.close()
+        self._site.network.close()
         self._deploy_keys.sshd.cut_off()
 
     def _find(self, request: web.Request) -> tuple[StandIn[Any], Rented]:
@@ -131,6 +134,12 @@ class Services:
         _, rented = self._find(request)
         if rented.machine:
             rented.machine.disconnect(float(request.query.get("seconds", 0)))
+        return web.json_response({})
+
+    async def _split_or_heal(self, request: web.Request) -> web.Response:
+        _, rented = self._find(request)
+        if not (rented.machine and rented.machine.split(request.match_info["change"] == "split")):
+            raise web.HTTPConflict(text="only a member of a group that has a network namespace can be split off\n")
         return web.json_response({})
 
     async def _fail_machine(self, request: web.Request) -> web.Response:

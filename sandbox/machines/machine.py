@@ -4,9 +4,11 @@ import asyncio
 import os
 import secrets
 import shutil
+import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +96,16 @@ class Machine:
         """For a member of a group, before its first boot. The address is from the site's `network.new_address`."""
         assert not self.boots, "the machine has already booted"
         self._port = self._site.network.join(address, admits, interface)
+        self.sshd.new_socket = partial(self._port.call, socket.socket)
+        if self._port.number in self._site.scenario.machines.broken_members:
+            (self.folder / "broken").touch()
+
+    def split(self, is_split: bool) -> bool:
+        """Nothing passes between it and the other members, while SSH goes on. False where that cannot be done."""
+        if not (self._port and self._site.network.has_namespaces):
+            return False
+        self._site.network.split(self._port, is_split)
+        return True
 
     @property
     def private_address(self) -> str | None:
@@ -104,7 +116,11 @@ class Machine:
         return self._boot is not None
 
     def power_on(self) -> None:
-        self._boot = self._boot or Boot(self._markers[MACHINE_MARKER])
+        if not self._boot:
+            boot = partial(Boot, self._markers[MACHINE_MARKER])
+            if self._port:
+                self._site.network.connect(self._port)
+            self._boot = self._port.call(boot) if self._port else boot()
         self.boots += 1
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
@@ -134,11 +150,14 @@ class Machine:
         if self._boot:
             self._boot.end()
             self._boot = None
+            if self._port:
+                self._site.network.disconnect(self._port)
             self._read_signals()
 
     def freeze(self) -> None:
         """The host hangs: its connections stay open, and nothing more comes over them."""
         self.sshd.go_silent()
+        self._unplug()
         if self._boot:
             self._boot.suspend()
 
@@ -154,6 +173,7 @@ class Machine:
         self.sshd.renew_host_key()
 
     def destroy(self) -> None:
+        self._unplug()
         self.power_off()
         if self._port:
             self._site.network.leave(self._port)
@@ -176,6 +196,11 @@ class Machine:
             "privateIp": self.private_address,
             "reachableFrom": self._port and self._site.network.admitted_by(self._port),
         }
+
+    def _unplug(self) -> None:
+        """The other members hear nothing more of it, not even that its connections have closed."""
+        if self._port and self._port.link:
+            self._port.link.unplug()
 
     def _environment(self) -> dict[str, str]:
         offline = loopback_only(self._site.url)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import asyncssh
+from asyncssh.forward import SSHForwarder
 
 from sandbox.machines.session import Session
 from sandbox.site import Site
@@ -43,6 +44,8 @@ class Sshd:
         self.run = run
         self.sftp_home = sftp_home
         self.sftp_start = sftp_start
+        # For forwarded connections. A machine with a network of its own replaces it.
+        self.new_socket: Callable[[], socket.socket] = socket.socket
         self.connections: set[asyncssh.SSHServerConnection] = set()
         self._listener: socket.socket | None = None
         self.renew_host_key()
@@ -130,9 +133,20 @@ class _Connection(asyncssh.SSHServer):
         return self._sshd.is_open and self._sshd.authorize(username, key)
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
-        """`ssh -L` and an editor's `ssh -D`. A machine's loopback is this computer's, and nothing else is reached."""
+        """`ssh -L` and an editor's `ssh -D`. They reach the machine's loopback, and nothing else."""
         is_allowed = self._sshd.sftp_home and dest_host in ("localhost", LOOPBACK)
-        return self._connection.forward_connection(LOOPBACK, dest_port) if is_allowed else False
+        return self._forward(dest_port) if is_allowed else False
+
+    async def _forward(self, port: int) -> SSHForwarder:
+        loop, end = asyncio.get_running_loop(), self._sshd.new_socket()
+        end.setblocking(False)
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            await loop.sock_connect(end, (LOOPBACK, port))
+        except (OSError, OverflowError) as error:
+            end.close()
+            raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
+        return SSHForwarder((await loop.create_connection(SSHForwarder, sock=end))[1])
 
     def unix_connection_requested(self, dest_path: str) -> bool:
         home = self._sshd.sftp_home
