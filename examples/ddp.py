@@ -2,8 +2,8 @@
 
     gpuladder run ddp --nodes 2 --checkpoint ck --output out --results s3://lab/runs -- torchrun ddp.py
 
-Every rank writes its share of a distributed checkpoint to ck/step-N/ on its own disk. A step's batch depends only on the
-step and the rank. So however often it is interrupted, it ends with the same weights."""
+Every rank writes its share of a distributed checkpoint to ck/step-N/ on its own disk. A step's batch depends only on
+the step and the rank. So however often it is interrupted, it ends with the same weights."""
 
 import argparse
 import json

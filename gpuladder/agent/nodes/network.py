@@ -5,6 +5,7 @@ import fcntl
 import ipaddress
 import socket
 import struct
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +14,15 @@ _SIOCGIFCONF = 0x8912
 # A `struct ifreq`: a name, and a `sockaddr_in` in a union.
 _REQUEST = struct.Struct("16s4x4s16x")
 _MOST_ADDRESSES = 4096
+_ROUTES = Path("/proc/thread-self/net/route")
 
 
 def private_interface(ips: Sequence[str], rank: int) -> str:
-    """The one that holds this node's address, or else the one with the route to another node. Empty if there is none."""
+    """The one that holds this node's address, or else the route to another node. Empty if there is none."""
     if is_loopback(ips[rank]):
         return "lo"
-    interfaces = _interfaces_by_address()
     peers = (ip for ip in ips if ip != ips[rank])
-    return interfaces.get(ips[rank]) or interfaces.get(_source_towards(next(peers, ips[rank])), "")
+    return _interfaces_by_address().get(ips[rank]) or _interface_towards(next(peers, ips[rank]))
 
 
 def is_loopback(ip: str) -> bool:
@@ -44,10 +45,12 @@ def _interfaces_by_address() -> dict[str, str]:
     return found
 
 
-def _source_towards(peer: str) -> str:
-    """Connecting a UDP socket sends nothing."""
-    family = socket.AF_INET6 if ":" in peer else socket.AF_INET
-    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((peer, 9))
-        return str(probe.getsockname()[0])
-    return ""
+def _interface_towards(peer: str) -> str:
+    """That of the narrowest IPv4 route that has it."""
+    routes = []
+    with suppress(OSError):
+        address = int.from_bytes(socket.inet_aton(peer), sys.byteorder)
+        for name, network, *_, metric, mask, _, _, _ in map(str.split, _ROUTES.read_text().splitlines()[1:]):
+            if address & int(mask, 16) == int(network, 16):
+                routes.append((int(mask, 16).bit_count(), -int(metric), name))
+    return max(routes)[-1] if routes else ""

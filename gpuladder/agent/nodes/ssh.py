@@ -1,6 +1,6 @@
 """SSH between a run's nodes, for launchers that start on the head: DeepSpeed, pdsh and mpirun.
 
-Each node has an sshd of the run's own. It runs as the login user, so it needs no root and changes nothing of the user's."""
+Each node has an sshd of the run's own. It runs as the login user, and changes none of that user's files."""
 
 import ctypes
 import json

@@ -12,8 +12,10 @@ gpuladder_start_the_head() {
   local log=$gpuladder_folder/start-0.log
   # Without this file Ray asks three clouds' metadata servers where it is, even with its usage statistics off.
   [[ -e ~/ray_bootstrap_config.yaml ]] || echo '{}' >~/ray_bootstrap_config.yaml
-  ray start --head "--port=$gpuladder_port" "--ray-client-server-port=$gpuladder_client_port" \
-    --dashboard-host=127.0.0.1 "--dashboard-port=$gpuladder_dashboard_port" "$@" &>"$log" ||
+  # A Ray that lacks the extra `client` refuses this option.
+  ! python -c 'import grpc' 2>/dev/null || set -- "$@" "--ray-client-server-port=$gpuladder_client_port"
+  ray start --head "--port=$gpuladder_port" --dashboard-host=127.0.0.1 "--dashboard-port=$gpuladder_dashboard_port" \
+    "$@" &>"$log" ||
     { cat "$log" && gpuladder_fail "Ray could not be started on the head."; }
   ((gpuladder_nodes == 1)) || python -c '
 import sys, time, ray
@@ -51,8 +53,8 @@ command -v ray >/dev/null ||
 export RAY_ADDRESS=$gpuladder_head:$gpuladder_port RAY_USAGE_STATS_ENABLED=${RAY_USAGE_STATS_ENABLED-0}
 # Whoever reaches Ray's ports can run code, and a borrowed computer has other users. Ray reads these since 2.52.
 [[ ${RAY_AUTH_MODE-} ]] || export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$gpuladder_token
-# Or Ray would change a loopback address for the one that leads to the internet.
-[[ -z $gpuladder_on_loopback ]] || export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+# Or Ray would change a loopback address for the one that leads to the internet. A worker refuses to start with it.
+[[ -z $gpuladder_on_loopback || $gpuladder_rank != 0 ]] || export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 # With a port of 0 the kernel chooses one. Ray's fixed ones would be taken by a second Ray on the computer.
 gpuladder_options=(
   "--node-ip-address=$gpuladder_ip" "--num-gpus=$gpuladder_gpus" "--temp-dir=$gpuladder_folder"
