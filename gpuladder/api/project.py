@@ -115,7 +115,10 @@ class Project:
     @api_call
     def run(self, job: Job, *, to: Folder = None, wait_for_capacity: bool = False) -> RunStatus:
         """As `submit(job).wait(to=to)`, and quicker, since both take one login."""
-        with submit_job(self._context_for(job.name), job, wait_for_capacity, will_follow=True) as opened:
+        from gpuladder.runs.attending import attending
+
+        context = self._context_for(job.name)
+        with attending(context, as_path(to)), submit_job(context, job, wait_for_capacity, will_follow=True) as opened:
             from gpuladder.runs.waiting import wait
 
             return wait(opened, as_path(to))

@@ -138,12 +138,14 @@ class Run:
         return _wait(self._context(), self._ref, as_path(to), pull)
 
     @api_call
-    def logs(self, *, follow: bool = False) -> RunStatus:
-        """Emits the log from its beginning, as LogText events. With `follow`, it goes on until the attempt ends."""
+    def logs(self, *, follow: bool = False, node: int | None = None) -> RunStatus:
+        """Emits the log from its beginning, as LogText events. With `follow`, it goes on until the attempt ends.
+
+        With `node`, it has only the lines of that node, without its name before them."""
         from gpuladder.runs.waiting import logs
 
         with _opened(self._context(), self._ref, to_read=True) as opened:
-            return logs(opened, follow)
+            return logs(opened, follow, node)
 
     @api_call
     def cancel(self) -> RunStatus:

@@ -57,22 +57,28 @@ class RunFiles:
         attempt: int | None = None,
         whole_lines: bool = False,
         ask_results: bool = True,
+        node: int | None = None,
     ) -> "LogWindow":
         """So many bytes from an offset, or else the end, of the last attempt's log or another's.
 
-        `whole_lines` moves the offset on to a line's start. Without `ask_results`, only the local copy is read."""
+        `whole_lines` moves the offset on to a line's start. Without `ask_results`, only the local copy is read.
+        With `node` it has whole lines of that node alone, and the offsets are still those of the whole log."""
         from gpuladder.runs.history.log_windows import log_window
 
         with self._opened() as opened:
-            return log_window(opened, attempt, offset, size, whole_lines=whole_lines, ask_results=ask_results)
+            return log_window(
+                opened, attempt, offset, size, whole_lines=whole_lines, ask_results=ask_results, node=node
+            )
 
     @api_call
-    def search_log(self, text: str, offset: int = 0, *, attempt: int | None = None) -> "LogMatches":
+    def search_log(
+        self, text: str, offset: int = 0, *, attempt: int | None = None, node: int | None = None
+    ) -> "LogMatches":
         """The lines that have the text, in the next 16 MiB and at most 200. Go on from the result's `next_offset`."""
         from gpuladder.runs.history.log_windows import search_log
 
         with self._opened() as opened:
-            return search_log(opened, attempt, text, offset)
+            return search_log(opened, attempt, text, offset, node)
 
     @api_call
     def outputs(self) -> "RunOutputs":

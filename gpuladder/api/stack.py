@@ -144,11 +144,13 @@ class Stack:
         return bootstrap(self._context(), self._name)
 
     @api_call
-    def connect(self) -> Host:
-        """Logs in, for running commands and moving files. Use the result in a `with` block."""
+    def connect(self, *, node: int | None = None) -> Host:
+        """Logs in, for running commands and moving files. Use the result in a `with` block.
+
+        Of a group it reaches the head, or that `node`. So do `ssh` and `ssh_command`."""
         from gpuladder.machines.access import connect
 
-        return connect(self._context(), self._name)
+        return connect(self._context(), self._name, node)
 
     @api_call
     def sync(self, code: Folder = None, *, force: bool = False) -> Synced:
@@ -179,18 +181,18 @@ class Stack:
         return pull_branch(self._context(), self._name, branch, Path(code or "."), as_path(to))
 
     @api_call
-    def ssh(self, *command: str, forwards: Sequence[str] = (), terminal: bool = False) -> int:
+    def ssh(self, *command: str, forwards: Sequence[str] = (), terminal: bool = False, node: int | None = None) -> int:
         """Runs a shell or a command there on this process's own input and output, and returns its exit status."""
         from gpuladder.machines.access import ssh
 
-        return ssh(self._context(), self._name, command, forwards, terminal)
+        return ssh(self._context(), self._name, command, forwards, terminal, node)
 
     @api_call
-    def ssh_command(self, *command: str) -> list[str]:
+    def ssh_command(self, *command: str, node: int | None = None) -> list[str]:
         """The arguments of an `ssh` that opens a shell there, or runs the command. One word is a shell line."""
         from gpuladder.machines.access import ssh_command
 
-        return ssh_command(self._context(), self._name, command)
+        return ssh_command(self._context(), self._name, command, node)
 
     @api_call
     def stop(self) -> MachineState:

@@ -49,13 +49,16 @@ def ssh(
         list[str] | None, typer.Option("-L", "--forward", metavar="PORT", help="Such as 8888, or 9999:localhost:8888.")
     ] = None,
     terminal: Annotated[bool, typer.Option("-t", "--tty", help="Give the command a terminal.")] = False,
+    node: Annotated[
+        int | None, typer.Option(metavar="N", help="Which node of a group; the head, 0, unless told.")
+    ] = None,
 ) -> None:
     """Open a shell in the checkout, or run a command there. One word is a shell line."""
     # With --issue, the command's first word has been taken for NAME.
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
     stack = stack_name(name, issue, suffix)
     project = open_project(output(events_on_stderr=True))
-    sys.exit(project.stack(stack).ssh(*words, forwards=forwards or (), terminal=terminal))
+    sys.exit(project.stack(stack).ssh(*words, forwards=forwards or (), terminal=terminal, node=node))
 
 
 def ssh_config(install: Annotated[bool, typer.Option("--install", help="Add it to ~/.ssh/config.")] = False) -> None:

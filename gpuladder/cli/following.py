@@ -57,7 +57,11 @@ def follow_runs(
 
     try:
         out.show(checked)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        from gpuladder.core.reaper_only import EndedOnInterrupt
+
+        if isinstance(interrupt, EndedOnInterrupt):
+            raise
         more = " The same command starts the members that are left." if many else ""
         typer.echo(
             f"\nDetached. Whatever has started goes on: `gpuladder wait {which()}` follows it again, and "

@@ -10,7 +10,7 @@ from gpuladder.cli.views import Part, Styled, Table, as_text
 from gpuladder.core.curves import Point
 from gpuladder.core.gpus import gpus_text
 from gpuladder.core.history import History, PastRun, RunDetails, Value
-from gpuladder.core.tables import counted, dollars, time_taken
+from gpuladder.core.tables import counted, dollars, group_text, on_nodes, time_taken
 
 _MOST_METRICS, _MOST_CURVES, _MOST_CELL = 6, 12, 40
 _WIDTH, _HEIGHT = 60, 6
@@ -61,6 +61,8 @@ def _details(run: RunDetails) -> Iterator[Part]:
         "image": run.image,
         "installed": installed if run.environment and run.environment.python else "",
         "machine": run.machine and f"{run.machine}, {_gpus(run)}" + f", {run.attempts} attempts" * (run.attempts > 1),
+        "nodes": group_text(run.nodes, run.interconnect, run.failed_node),
+        "cluster": run.cluster,
         "started": run.started_at and f"{run.started_at:%Y-%m-%d %H:%M} UTC, by {run.owner}",
     }
     yield from (f"{name:10} {_plain(value, 500)}" for name, value in facts.items() if value)
@@ -131,4 +133,4 @@ def _number(value: float | None) -> str:
 
 
 def _gpus(run: PastRun) -> str:
-    return gpus_text(run.gpu_count, run.gpu_type) if run.gpu_count else "-"
+    return on_nodes(gpus_text(run.gpu_count, run.gpu_type), run.nodes) if run.gpu_count or run.nodes > 1 else "-"

@@ -10,7 +10,7 @@ from gpuladder.core.make_report import JobStatus, MakeReport
 from gpuladder.core.reports import RunStatuses, TimerStatus
 from gpuladder.core.run_record import RunState
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import counted, dollars, span, time_taken
+from gpuladder.core.tables import counted, dollars, on_nodes, span, time_taken
 
 HEADER = ("job", "state", "machine", "time", "cost", "detail")
 # A sweep with more members is shown as one row for each way in which they stand.
@@ -29,7 +29,7 @@ def cells(job: JobStatus) -> list[str]:
     seconds = job.started_at and (job.ended_at or time.time()) - job.started_at
     cost = f"~{dollars(job.cost)}" if job.started_at else "-"
     detail = job.reason if job.state == RunState.SUCCEEDED and not job.exit_status else job.detail or job.reason
-    return [job.name, state_of(job), job.machine or "-", time_taken(seconds), cost, detail]
+    return [job.name, state_of(job), on_nodes(job.machine, job.nodes) or "-", time_taken(seconds), cost, detail]
 
 
 def what_goes_on(report: MakeReport) -> Iterator[str]:
@@ -87,7 +87,7 @@ def _dry_run(report: MakeReport) -> Iterator[Part]:
         [
             job.name,
             job.action,
-            job.offer or "-",
+            on_nodes(job.offer, job.nodes) or "-",
             dollars(job.price_per_hour),
             time_taken(job.estimated_seconds),
             job.reason,

@@ -189,10 +189,11 @@ def logs(
     issue: Issue = None,
     suffix: Suffix = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    node: Annotated[int | None, typer.Option(metavar="N", help="Only this node's lines; the head is 0.")] = None,
 ) -> None:
     """Print a run's log. NAME may be its id."""
     which = run_name(name, issue, suffix)
-    open_project(output(events_on_stderr=True)).find_run(which).logs(follow=follow)
+    open_project(output(events_on_stderr=True)).find_run(which).logs(follow=follow, node=node)
 
 
 def wait(

@@ -8,7 +8,7 @@ from gpuladder.core.names import short_name
 from gpuladder.core.reports import AllPulled, Pulled, RunStatuses
 from gpuladder.core.run_record import LIVE_STATES
 from gpuladder.core.run_status import RunStatus
-from gpuladder.core.tables import counted, dollars, time_taken
+from gpuladder.core.tables import counted, dollars, group_text, time_taken
 
 HEADER = ("name", "state", "exit", "attempt", "saved", "time", "cost", "detail")
 
@@ -17,6 +17,7 @@ def cells(run: RunStatus) -> list[str]:
     exit_code = "-" if run.exit_code is None else str(run.exit_code)
     saved = "yes" if run.saved else "no"
     detail = run.detail or (f"GPU {gpu_use_text(run.gpu_use)}" if run.gpu_use else "")
+    detail = "; ".join(filter(None, [group_text(run.nodes, "", run.failed_node), detail]))
     return [run.stack, run.state, exit_code, str(run.attempt), saved, _time(run), f"~{dollars(run.cost)}", detail]
 
 
@@ -30,8 +31,10 @@ def _run(run: RunStatus) -> Iterator[Part]:
         f"about {dollars(run.cost)}",
     ]
     yield f"{run.name}: {run.state} ({', '.join(filter(None, facts))})"
+    if run.nodes > 1:
+        yield f"On {group_text(run.nodes, run.interconnect, run.failed_node)}."
     if run.gpu_use:
-        yield f"GPU use: {', '.join(gpu_use_text([card]) for card in run.gpu_use)}"
+        yield f"GPU use{' on node 0' * (run.nodes > 1)}: {', '.join(gpu_use_text([card]) for card in run.gpu_use)}"
     if run.detail:
         yield f"{run.detail[0].upper()}{run.detail[1:].rstrip('.')}."
     if run.files == 0 and (place := run.pulled_to or (run.saved and run.results)):

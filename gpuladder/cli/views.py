@@ -31,7 +31,7 @@ from gpuladder.core.reports import (
     Synced,
 )
 from gpuladder.core.still_billing import disk_bill
-from gpuladder.core.tables import OFFERS_HEADER, counted, dollars, expiry_notice, offer_row, span
+from gpuladder.core.tables import OFFERS_HEADER, counted, dollars, expiry_notice, group_text, offer_row, on_nodes, span
 from gpuladder.local.shortcuts import NEAR_EXPIRY_SECONDS
 
 
@@ -81,6 +81,9 @@ def _machine(machine: MachineInfo) -> Iterator[Part]:
     expiry = f"expires {rfc3339(expires)} (in {span(expires - time.time())})"
     status = "stopped" if not machine.ssh else "ready" if machine.ready else "running, not bootstrapped"
     yield f"{machine.name} is {status}: {gpus_text(machine.gpu_count, machine.gpu_type)} on {machine.lane}"
+    if machine.nodes > 1:
+        group = group_text(machine.nodes, machine.interconnect)
+        yield f"It has {group}. The GPUs are those of each node, and the price is for all."
     if machine.ssh:
         yield machine.ssh
         yield f"{f'{dollars(machine.cost_per_hour)} an hour' if machine.cost_per_hour else 'It is free'}; {expiry}"
@@ -113,13 +116,14 @@ def _states(ended: MachineStates) -> Iterator[Part]:
 def _synced(synced: Synced) -> Iterator[Part]:
     from gpuladder.remote.sync import Changes
 
-    yield Changes(synced.written, synced.deleted).text(synced.name)
+    yield Changes(synced.written, synced.deleted).text("Every node of " * (synced.nodes > 1) + synced.name)
 
 
 @as_text.register
 def _pushed(pushed: Pushed) -> Iterator[Part]:
     pin, moved = pushed.input, f"{size_text(pushed.bytes_moved)} of it" if pushed.bytes_moved else "None of it"
-    yield f"{pin.path} is on {pushed.name}: {counted(pin.files, 'file')}, {size_text(pin.size)}. {moved} was new there."
+    where = "every node of " * (pushed.nodes > 1) + pushed.name
+    yield f"{pin.path} is on {where}: {counted(pin.files, 'file')}, {size_text(pin.size)}. {moved} was new there."
 
 
 @as_text.register
@@ -143,6 +147,7 @@ def _listing(listing: Listing) -> Iterator[Part]:
     elif not listing.errors:
         yield "No machines."
     yield from (f"{row.name} is {row.waiting}." for row in listing.machines if row.waiting)
+    yield from (f"{row.name} has {group_text(row.nodes, row.interconnect)}." for row in listing.machines if row.members)
     for row in listing.machines:
         if row.mine and not row.orphan and row.state != "gone" and (row.seconds_left or 0) <= NEAR_EXPIRY_SECONDS:
             yield Styled(f"warning: {expiry_notice(row.name, row.stack, row.seconds_left or 0)}", "yellow")
@@ -195,6 +200,8 @@ def _plan(plan: Plan) -> Iterator[Part]:
 
 def ladder_table(plan: Plan | OfferListing) -> Iterator[Part]:
     yield Table(OFFERS_HEADER, [offer_row(rung, plan.hours) for rung in plan.rungs])
+    if nodes := next((rung.nodes for rung in plan.rungs if rung.nodes), None):
+        yield f"The prices are for all {nodes} nodes."
     yield from plan.notes
     yield from (Styled(f"warning: {warning}", "yellow") for warning in plan.warnings)
 
@@ -230,8 +237,8 @@ def _cells(row: ListedMachine) -> list[str]:
     return [
         row.name + ("*" if row.orphan else ""),
         row.lane,
-        row.state,
-        f"{row.gpu_count}x{row.gpu_type}" if row.gpu_count else "none",
+        row.state + f", {row.nodes_up}/{row.nodes} up" * (row.nodes > 1),
+        on_nodes(f"{row.gpu_count}x{row.gpu_type}" if row.gpu_count else "none", row.nodes),
         span(row.age_seconds),
         "-" if left is None else "expired" if left <= 0 else span(left),
         f"{row.cost_per_hour:.2f}",

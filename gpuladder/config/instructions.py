@@ -73,6 +73,8 @@ class Instructions(Record):
     new_run: NewRun | None = None
     # What a job has asked of the stack's machine, where the caller has read the state with its secrets.
     overrides: Overrides | None = None
+    # The caller follows the run to its end, and then ends a group that cannot end itself.
+    is_attended: bool = False
     # Report progress and errors as JSON for the API to read, and not as lines for a person.
     json_events: bool = False
 

@@ -36,6 +36,10 @@ class PastRun(Record):
     metrics: dict[str, float | None]
     gpu_type: str
     gpu_count: int
+    # With several, the GPUs are those of each and the cost is that of all. `failed_node` failed or was lost first.
+    nodes: int = 1
+    interconnect: str = ""
+    failed_node: int | None = None
     # An estimate in dollars.
     cost: float
     created_at: datetime
@@ -51,7 +55,7 @@ class PastRun(Record):
         """Flat. A variable or a metric whose name is taken has `env.` or `metrics.` before it."""
         row: dict[str, Value] = {"runId": self.run_id, "name": self.name, "owner": self.owner, "state": str(self.state)}
         row |= {"gpuType": self.gpu_type, "gpuCount": self.gpu_count, "cost": self.cost, "seconds": self.seconds}
-        row |= {"startedAt": self.started_at, "endedAt": self.ended_at}
+        row |= {"startedAt": self.started_at, "endedAt": self.ended_at, "nodes": self.nodes}
         row |= {f"env.{name}" if name in row else name: value for name, value in self.env.items()}
         return row | {f"metrics.{name}" if name in row else name: value for name, value in self.metrics.items()}
 
@@ -78,6 +82,7 @@ class Phase(Record):
 
 class RunDetails(PastRun):
     command: str
+    cluster: str = ""
     commit: str
     branch: str
     # git's tree, where the commit had edits.

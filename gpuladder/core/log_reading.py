@@ -1,16 +1,19 @@
 """Reads a window of a log, or searches a stretch of it, in a time that does not grow with the log's size."""
 
 import codecs
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.node_log import is_for, pieces_of
 from gpuladder.core.run_files import LogMatch, LogMatches
 
 WINDOW_BYTES, MOST_WINDOW_BYTES = 64 << 10, 4 << 20
 SEARCH_BYTES, MOST_MATCHES, MOST_SEARCH_CHARACTERS = 16 << 20, 200, 200
 # A window moves by at most so much to begin with a line, and a match has at most so much on either side.
 _LINE_BYTES, _AROUND_BYTES = 4096, 200
+_ENDING = re.compile(rb"\r\n?|\n")
 
 
 class LogBytes(NamedTuple):
@@ -21,8 +24,7 @@ class LogBytes(NamedTuple):
 
 def window_of(log: LogBytes, offset: int | None, size: int, *, whole_lines: bool) -> tuple[int, int, str]:
     """Its start, its end and its text. With no offset it is the log's end. A character is never cut in two."""
-    if not 4 <= size <= MOST_WINDOW_BYTES or (offset or 0) < 0:
-        raise SettingsError(f"A window of a log has 4 to {MOST_WINDOW_BYTES:,} bytes, and no offset below 0.")
+    _check_window(offset, size)
     start = max(0, log.size - size) if offset is None else offset
     if start >= log.size:
         return start, start, ""
@@ -36,12 +38,39 @@ def window_of(log: LogBytes, offset: int | None, size: int, *, whole_lines: bool
     return start, start + len(data) - len(decoder.getstate()[0]), text
 
 
-def matches_in(log: LogBytes, text: str, offset: int) -> LogMatches:
+def window_of_node(log: LogBytes, offset: int | None, size: int, node: int) -> tuple[int, int, str]:
+    """As `window_of`, with about `size` bytes of whole lines of that node. It spans at most the largest window."""
+    _check_window(offset, size)
+    start = max(0, log.size - MOST_WINDOW_BYTES) if offset is None else offset
+    if start >= log.size:
+        return start, start, ""
+    first = max(0, start - 1)
+    data = log.read(first, min(start + MOST_WINDOW_BYTES, log.size))
+    skipped = (found.end() if (found := _ENDING.search(data)) else len(data)) if start else 0
+    whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
+    start, end = first + skipped, first + max(whole, skipped)
+    pieces, kept, room = pieces_of(node, data[skipped:whole]), list[bytes](), size
+    for piece_start, piece_end, piece in reversed([*pieces]) if offset is None else pieces:
+        kept.append(piece)
+        if (room := room - len(piece)) <= 0:
+            start, end = (start + piece_start, end) if offset is None else (start, start + piece_end)
+            break
+    return start, end, b"".join(kept[::-1] if offset is None else kept).decode(errors="replace")
+
+
+def _check_window(offset: int | None, size: int) -> None:
+    if not 4 <= size <= MOST_WINDOW_BYTES or (offset or 0) < 0:
+        raise SettingsError(f"A window of a log has 4 to {MOST_WINDOW_BYTES:,} bytes, and no offset below 0.")
+
+
+def matches_in(log: LogBytes, text: str, offset: int, node: int | None = None) -> LogMatches:
     """A line is listed once. The case of ASCII letters is ignored, and no character has a special meaning."""
     if not 0 < len(text) <= MOST_SEARCH_CHARACTERS or offset < 0:
         raise SettingsError(f"Search for 1 to {MOST_SEARCH_CHARACTERS} characters, from an offset of 0 or more.")
     wanted = text.encode(errors="replace").lower()
-    start, end = max(0, offset - _AROUND_BYTES), min(offset + SEARCH_BYTES, log.size)
+    # A line's node is named at its beginning.
+    behind = _AROUND_BYTES if node is None else WINDOW_BYTES
+    start, end = max(0, offset - behind), min(offset + SEARCH_BYTES, log.size)
     data = log.read(start, min(end + len(wanted) + _AROUND_BYTES, log.size)) if offset < end else b""
     lowered, position, matches = data.lower(), offset - start, list[LogMatch]()
     while len(matches) < MOST_MATCHES:
@@ -50,7 +79,8 @@ def matches_in(log: LogBytes, text: str, offset: int) -> LogMatches:
             position = max(position, end - start)
             break
         first, position = _line_around(data, found, found + len(wanted))
-        matches.append(LogMatch(offset=start + found, line=data[first:position].decode(errors="replace")))
+        if node is None or is_for(node, data, found):
+            matches.append(LogMatch(offset=start + found, line=data[first:position].decode(errors="replace")))
     next_offset = start + position
     return LogMatches(
         matches=tuple(matches), next_offset=next_offset if next_offset < log.size else None, size=log.size

@@ -22,6 +22,8 @@ class JobStatus(Record):
     # The name by which `logs`, `pull` and run:// know its latest run.
     run_name: str = ""
     machine: str = ""
+    # Known once it is started or priced. Prices and costs are those of all its nodes.
+    nodes: int = 1
     started_at: float | None = None
     ended_at: float | None = None
     # An estimate in dollars, of what this make has spent on it.

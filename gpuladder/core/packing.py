@@ -28,6 +28,8 @@ class MachineFacts(Record):
     boot_seconds: float
     # Where a budget bounds it, when it ends at the latest.
     cutoff: float | None = None
+    # The price is that of all of them, and the GPUs are those of each.
+    nodes: int = 1
 
     def cost_until(self, moment: float) -> float:
         return self.price * max(0, min(moment, self.cutoff or moment) - self.claimed) / 3600

@@ -37,13 +37,15 @@ class Synced(Record):
     # How many files.
     written: int
     deleted: int
+    nodes: int = 1
 
 
 class Pushed(Record):
     name: str
     input: PinnedInput
-    # How much of it the machine did not have.
+    # How much of it the machine did not have. For a group, that is of the node which lacked the most.
     bytes_moved: int
+    nodes: int = 1
 
 
 class RunStatuses(Record):
@@ -81,6 +83,17 @@ class AllPulled(Record):
     pulls: tuple[Pulled, ...]
 
 
+class ListedNode(Record):
+    """One member of a group."""
+
+    rank: int
+    name: str
+    machine_id: str
+    state: State
+    private_ip: str | None
+    cost_per_hour: float
+
+
 class ListedMachine(Record):
     name: str
     stack: str
@@ -108,6 +121,12 @@ class ListedMachine(Record):
     mine: bool = False
     # Where that was asked for, and the machine could be asked.
     gpu_use: tuple[GpuUse, ...] = ()
+    # For a group, `gpu_count` is that of each node, and the costs are those of all.
+    nodes: int = 1
+    nodes_up: int = 0
+    interconnect: str = ""
+    # Those that exist, with any that was replaced and still has its disk. One machine has none.
+    members: tuple[ListedNode, ...] = ()
 
 
 class DeletedOrphan(ListedMachine):
@@ -249,6 +268,8 @@ class Offer(Record):
     rung: str
     gpu_type: str
     gpu_count: int
+    # With several, the hardware is that of each node, and the prices are those of all.
+    nodes: int = 1
     # Of each GPU.
     gpu_memory_gb: float | None
     cpus: int | None

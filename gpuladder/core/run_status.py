@@ -50,6 +50,10 @@ class RunStatus(Record):
     detail: str = ""
     # What the cloud says of its machine.
     machine: RunMachineState = "none"
+    # With several, the cost is that of all. `failed_node` is the one that failed or was lost first.
+    nodes: int = 1
+    interconnect: str = ""
+    failed_node: int | None = None
     # Whether that machine waits for more runs, and then ends itself.
     lingers: bool = False
     checkpoint_at: datetime | None = None

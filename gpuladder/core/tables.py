@@ -66,12 +66,13 @@ def offer_row(rung: Rung, hours: float) -> tuple[str, ...]:
 
 def price_and_most(price: float, seconds_left: float, rung: Rung | None = None) -> str:
     """`price` is with the disk. The rung's traffic is added to it."""
+    with_what = f"for all {rung.nodes} nodes with their disks" if rung and rung.nodes else "with its disk"
     if rung and rung.traffic_price_per_gib:
-        return f"{dollars(price)} an hour with its disk, {traffic_note(rung)}"
+        return f"{dollars(price)} an hour {with_what}, {traffic_note(rung)}"
     price += rung.traffic_price if rung else 0
     traffic = f" and {dollars(rung.traffic_price)} for checkpoint traffic" if rung and rung.traffic_price else ""
     most = dollars(price * max(0, seconds_left) / 3600)
-    return f"{dollars(price)} an hour with its disk{traffic}, and at most {most} until it expires"
+    return f"{dollars(price)} an hour {with_what}{traffic}, and at most {most} until it expires"
 
 
 def traffic_note(rung: Rung) -> str:
@@ -98,7 +99,18 @@ def time_taken(seconds: float | None) -> str:
 def _gpus(rung: Rung) -> str:
     card = known_card(rung.gpu_type)
     name = card.typed_as[0] if card.typed_as and rung.gpu_type == card.full_name else rung.gpu_type
-    return gpus_text(rung.gpu_count, name) if name else "-"
+    return on_nodes(gpus_text(rung.gpu_count, name), rung.nodes) if name else "-"
+
+
+def on_nodes(what: str, nodes: int | None) -> str:
+    """`what` is a machine, or what each node has."""
+    return f"{what} on {nodes} nodes" if what and nodes and nodes > 1 else what
+
+
+def group_text(nodes: int, interconnect: str, failed_node: int | None = None) -> str:
+    """Empty for one machine."""
+    joined = f"{nodes} nodes" + (f", joined by {interconnect}" if interconnect else "")
+    return (joined + ("" if failed_node is None else f"; node {failed_node} failed first")) * (nodes > 1)
 
 
 def counted(number: int, noun: str) -> str:

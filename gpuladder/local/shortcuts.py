@@ -23,6 +23,8 @@ class Shortcut(NamedTuple):
     ssh: list[str]
     short_name: str
     expires: int
+    # Of a group it leads to the head alone.
+    nodes: int = 1
 
 
 def leave_shortcut(project: Path, names: Iterable[str], settings_file: Path, shortcut: Shortcut) -> None:
@@ -34,6 +36,12 @@ def leave_shortcut(project: Path, names: Iterable[str], settings_file: Path, sho
         _folder(project).mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in names:
             (_folder(project) / name).write_text(content, "utf-8")
+
+
+def forget_shortcut(project: Path, names: Iterable[str]) -> None:
+    for name in names:
+        with suppress(OSError):
+            (_folder(project) / name).unlink()
 
 
 def find_shortcut(project: Path, typed: str) -> Shortcut | None:

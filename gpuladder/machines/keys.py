@@ -11,7 +11,7 @@ from gpuladder.lanes.trust import payload_for
 from gpuladder.local.payload import read_payload
 from gpuladder.machines.context import Context
 from gpuladder.machines.logins import log_in, read_remote_env
-from gpuladder.machines.probes import probe_each
+from gpuladder.machines.probes import on_every_node, probe_each
 from gpuladder.remote.host import Host
 
 
@@ -25,7 +25,7 @@ def keys(context: Context, name: StackName | None, push: bool) -> MachineChecks:
             from gpuladder.machines.lifecycle import push_keys
 
             push_keys(worker, state.name)
-        return _compare(ours, state, worker.lanes)
+        return on_every_node(state, lambda node: _compare(ours, node, worker.lanes))
 
     return probe_each(context, name, probe, parallel=1 if push else 8, skip_stopped=name is None)
 

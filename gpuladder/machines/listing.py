@@ -10,7 +10,7 @@ from gpuladder.core.errors import GpuladderError, combined_error
 from gpuladder.core.expiry import current_expiry, utc
 from gpuladder.core.names import as_label
 from gpuladder.core.records import Machine, Site
-from gpuladder.core.reports import AccountBurn, ListedMachine, ListedVolume, Listing
+from gpuladder.core.reports import AccountBurn, ListedMachine, ListedNode, ListedVolume, Listing
 from gpuladder.lanes.registry import spec_of
 from gpuladder.machines.context import Context
 from gpuladder.machines.costs import costs_of, usages_of
@@ -51,6 +51,8 @@ def row_of(entry: Entry, now: float, so_far: Cost | None = None, found: Inventor
     assert machine.marker is not None
     claim = state.claim if state and state.claim and state.claim.machine.id == machine.id else None
     price = (claim.cost_per_hour if claim else 0) or machine.cost_per_hour or 0
+    if machine.members and not machine.is_whole:
+        price = machine.cost_per_hour or price
     age = max(0, int(now) - (machine.marker.claimed or machine.started or int(now)))
     expires = state.expiry_of(machine) if state else current_expiry(machine, None)
     return ListedMachine(
@@ -72,6 +74,21 @@ def row_of(entry: Entry, now: float, so_far: Cost | None = None, found: Inventor
         host_ends_at=utc(machine.host_ends) if machine.host_ends else None,
         waiting=machine.waiting,
         mine=bool(found and _is_mine(entry, found)),
+        nodes=machine.node_count,
+        nodes_up=0 if entry.gone else sum(it.status == "running" for it in machine.nodes),
+        interconnect=machine.interconnect or (claim and claim.machine.interconnect) or "",
+        members=() if entry.gone else tuple(map(_node_row, machine.members or ())),
+    )
+
+
+def _node_row(member: Machine) -> ListedNode:
+    return ListedNode(
+        rank=member.rank or 0,
+        name=member.name,
+        machine_id=member.id,
+        state=member.status,
+        private_ip=member.private_ip,
+        cost_per_hour=round((member.cost_per_hour or 0) if member.active else member.disk_cost_per_hour, 4),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import utc
+from gpuladder.core.node_choice import why_no_group_is_sold
 from gpuladder.core.records import Rung
 from gpuladder.core.reports import Offer, OfferListing
 from gpuladder.lanes.ladder import sites_of
@@ -25,7 +26,8 @@ def list_offers(context: Context, stack: str | None, changes: Mapping[str, str |
         hours=settings.ttl_days * 24,
     )
     if all(rung.skip for rung in ladder.rungs):
-        raise SettingsError(ladder.why_empty or "These settings leave no rung to try.").with_result(listing)
+        why = "\n".join(filter(None, [why_no_group_is_sold(ladder.rungs, settings.nodes), ladder.why_empty]))
+        raise SettingsError(why or "These settings leave no rung to try.").with_result(listing)
     return listing
 
 
@@ -36,6 +38,7 @@ def _offer(rung: Rung, hours: float) -> Offer:
         rung=rung.name,
         gpu_type=rung.gpu_type,
         gpu_count=rung.gpu_count,
+        nodes=rung.nodes or 1,
         gpu_memory_gb=rung.gpu_memory_gb,
         cpus=rung.cpus,
         memory_gb=rung.memory_gb,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.names import StackName
+from gpuladder.core.node_choice import why_no_group_is_sold
 from gpuladder.core.reports import IntentInfo, Intents, Plan, PlannedRung
 from gpuladder.engine.inputs import Inputs, inputs_for, quote_before_renting
 from gpuladder.engine.passphrase import check_passphrase
@@ -38,8 +39,8 @@ def plan_for(context: Context, name: StackName, inputs: Inputs, warnings: Sequen
     quote = quote_before_renting(inputs, lanes, checks)
     rungs = tuple(PlannedRung(**dict(rung), note=note) for rung, note in quote.rungs)
     plan = Plan(rungs=rungs, notes=tuple(quote.notes), warnings=(*quote.warnings, *warnings), hours=quote.hours)
-    if quote.why_empty:
-        raise SettingsError(quote.why_empty).with_result(plan)
+    if why := "\n".join(filter(None, [why_no_group_is_sold(rungs, inputs.request.settings.nodes), quote.why_empty])):
+        raise SettingsError(why).with_result(plan)
     return plan
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuladder.core.errors import GoneError, GpuladderError, MachineError, combined_error
 from gpuladder.core.expiry import utc
+from gpuladder.core.groups import on_each
 from gpuladder.core.names import DEFAULT_PREFIX, StackName
 from gpuladder.core.power import describe_ours
 from gpuladder.core.reports import MachineCheck, MachineChecks
@@ -47,6 +48,22 @@ def probe_each(
     if failure := combined_error(f"The check failed on {', '.join(errors)}.", errors.values()):
         raise failure.with_result(report)
     return report
+
+
+def on_every_node(state: StackState, check: Callable[[StackState], tuple[bool, str]]) -> tuple[bool, str]:
+    """A group passes only if each of its nodes does."""
+    if (nodes := state.claimed().machine.node_count) == 1:
+        return check(state)
+
+    def one(rank: int) -> tuple[bool, str]:
+        try:
+            return check(state.of_node(rank))
+        except MachineError as error:
+            return False, error.cause
+
+    results = on_each(one, range(nodes))
+    faults = [f"node {rank}: {detail}" for rank, (ok, detail) in enumerate(results) if not ok]
+    return not faults, "; ".join(faults) or f"{results[0][1]}, on all {nodes} nodes"
 
 
 def _unchecked(name: str) -> MachineCheck:

@@ -19,7 +19,7 @@ def ssh_by(shortcut: Shortcut | None, command: Sequence[str], options: Sequence[
 
 
 def sync_by(shortcut: Shortcut | None, code: Path, force: bool, *, is_first_try: bool = True) -> "Changes | None":
-    if shortcut is None:
+    if shortcut is None or shortcut.nodes > 1:
         return None
     from gpuladder.local.snapshot import checkout_to_sync, snapshot_of
     from gpuladder.remote.sync import NotReachedError, send, write_bundle

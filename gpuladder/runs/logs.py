@@ -9,6 +9,8 @@ from pathlib import Path
 from gpuladder.agent.outputs import hashed
 from gpuladder.core.errors import CloudError, CouldNotAskError
 from gpuladder.core.events import LogText
+from gpuladder.core.node_choice import node_to_filter_by
+from gpuladder.core.node_log import NodeFilter
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.run_record import AttemptRecord, EndReason, SavedFile
 from gpuladder.remote.remote_run import RemoteRun
@@ -18,10 +20,12 @@ from gpuladder.store.opening import store_errors_as_ours
 
 
 class RunLog:
-    """With a reporter, whatever is copied is also emitted, from the log's beginning."""
+    """With a reporter, whatever is copied is also emitted, from the log's beginning. With `node`, only its part."""
 
-    def __init__(self, opened: OpenRun, reporter: Reporter | None = None) -> None:
+    def __init__(self, opened: OpenRun, reporter: Reporter | None = None, node: int | None = None) -> None:
         self._opened, self._reporter, self._id = opened, reporter, opened.run.id
+        self._node = node_to_filter_by(opened.run, node)
+        self._filter = self._new_filter()
         # How far the log has been emitted.
         self._attempt, self._offset = 1, 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -108,13 +112,17 @@ class RunLog:
 
     def _emit(self, up_to: int) -> None:
         while self._reporter:
-            for data in self._opened.files_here.read_log(self._attempt, self._offset):
-                self._offset += len(data)
-                self._reporter.emit(LogText(text=self._decoder.decode(data), data=data, attempt=self._attempt))
+            for chunk in self._opened.files_here.read_log(self._attempt, self._offset):
+                self._offset += len(chunk)
+                if data := self._filter.feed(chunk) if self._filter else chunk:
+                    self._reporter.emit(LogText(text=self._decoder.decode(data), data=data, attempt=self._attempt))
             if self._attempt >= up_to:
                 return
-            self._attempt, self._offset = self._attempt + 1, 0
+            self._attempt, self._offset, self._filter = self._attempt + 1, 0, self._new_filter()
             self._reporter.say(f"The log of attempt {self._attempt} follows.")
+
+    def _new_filter(self) -> NodeFilter | None:
+        return None if self._node is None else NodeFilter(self._node)
 
 
 def with_its_log_kept(opened: OpenRun, observed: RunObservation) -> RunObservation:

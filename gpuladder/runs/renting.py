@@ -15,6 +15,7 @@ from gpuladder.core.names import MAX_STACK_LENGTH, StackName
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.run_history import RunHistory
 from gpuladder.local.files import locked, state_path
+from gpuladder.local.shortcuts import forget_shortcut
 from gpuladder.machines.context import Context
 from gpuladder.machines.flags import without_saved_run
 from gpuladder.machines.gated_stack import gate_of
@@ -42,6 +43,10 @@ def rent_for(
 ) -> None:
     """Returns once the new run's command has started, or the run has ended."""
     stack = _stack_for(context, run)
+    if job.settings.nodes > 1:
+        # One that an earlier machine has left would have `sync` reach only the head.
+        name = context.project.stack_named(stack)
+        forget_shortcut(context.project.folder, {name.stack, name.short, name.machine})
     instructions = _instructions(context, run, stack, job, earlier_runs, wait_for_capacity)
     try:
         _up(early.watching_the_bootstrap(context, stack) if early else context, stack, instructions)
@@ -113,7 +118,7 @@ def _stack_for(context: Context, run: RunHistory) -> str:
         return run.stack or run.name
     state = context.backend.plain_state(listed)
     is_taken = state.lease or (state.run and not state.run.finished) or "job" in context.project.own(run.name)
-    if run.make and run.make.is_packed and is_taken and not (state.run and state.run.id == run.id):
+    if run.make and (run.make.is_packed or not run.keep) and is_taken and not (state.run and state.run.id == run.id):
         return spare
     if not (state.lease and state.run) or state.run.id == run.id or state.run.keep:
         return run.name
@@ -141,7 +146,15 @@ def _instructions(
 ) -> Instructions:
     new_run = job and job.for_stack(context.project, stack, earlier_runs)
     wait_minutes = WAIT_FOR_CAPACITY_MINUTES if wait_for_capacity else None
-    return Instructions(run_action="start", run_history=run, new_run=new_run, wait_minutes=wait_minutes)
+    claims = filter(None, (run.claim, *(lost.claim for lost in run.lost)))
+    nodes = job.settings.nodes if job else max((claim.machine.node_count for claim in claims), default=1)
+    return Instructions(
+        run_action="start",
+        run_history=run,
+        new_run=new_run,
+        wait_minutes=wait_minutes,
+        is_attended=context.attends(run, nodes),
+    )
 
 
 def _up(context: Context, stack: str, instructions: Instructions) -> None:

@@ -16,6 +16,7 @@ from gpuladder.core.input_settings import kind_of
 from gpuladder.core.job import Job
 from gpuladder.core.job_settings import JobSettings, parse_paths, parse_secrets
 from gpuladder.core.names import StackName
+from gpuladder.core.node_choice import refuse_a_lingering_group
 from gpuladder.core.options import keys_of
 from gpuladder.core.overrides import Overrides
 from gpuladder.core.pinned_inputs import InputKind
@@ -60,6 +61,7 @@ class ResolvedJob:
     def of(cls, project: ProjectFolder, name: StackName, code: Path, changes: Mapping[str, Any]) -> "ResolvedJob":
         """Raises SettingsError for anything that is wrong with the settings, or for a secret that has no value."""
         settings = settings_for(name.stack, project.config(name.stack, changes), project.folder, Instructions())
+        refuse_a_lingering_group(settings.nodes, settings.job.linger_seconds)
         settings = with_secret_values(settings, project.folder)
         return cls(name, code, {**changes, "secrets": settings.job.secrets or None}, settings)
 

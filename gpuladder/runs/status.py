@@ -6,6 +6,7 @@ from contextlib import suppress
 from gpuladder.core.errors import GpuladderError, combined_error
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import short_name
+from gpuladder.core.node_choice import interconnect_of, nodes_of
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.reports import RunStatuses
 from gpuladder.core.run_history import RunHistory
@@ -146,6 +147,9 @@ def status_of(opened: OpenRun, observed: RunObservation) -> RunStatus:
         cost=run.cost(opened.lanes.caller.clock.now()),
         detail="; ".join(filter(None, notes)),
         machine=observed.machine_state,
+        nodes=nodes_of(run),
+        interconnect=interconnect_of(run),
+        failed_node=record.failed_node,
         checkpoint_at=utc(int(record.checkpoint_at)) if record.checkpoint_at else None,
         results=run.results and f"{run.results.partition('?')[0]}/{run.store_prefix}",
     )

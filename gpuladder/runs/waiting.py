@@ -53,9 +53,9 @@ def wait(
     return follower.until_done(act)
 
 
-def logs(opened: OpenRun, follow: bool) -> RunStatus:
+def logs(opened: OpenRun, follow: bool, node: int | None = None) -> RunStatus:
     """It recovers nothing, but does follow a run that another client is recovering."""
-    context, follower = opened.context, _Follower(opened, RunLog(opened, opened.context.reporter))
+    context, follower = opened.context, _Follower(opened, RunLog(opened, opened.context.reporter, node))
 
     def act(observed: RunObservation) -> RunStatus | None:
         if follow and observed.step == NextStep.WATCH:

@@ -113,13 +113,15 @@ def _log(followers: Followers, request: Request, project: Project) -> object:
         attempt=whole_number(request, "attempt"),
         whole_lines=goes_on is None,
         ask_results=goes_on is None or not followed.is_streaming_its_log,
+        node=whole_number(request, "node"),
     )
     return window.model_dump(by_alias=True) | {"isStreaming": followed.is_streaming_its_log}
 
 
 def _search(request: Request, project: Project) -> object:
     text, offset = request.query_params.get("q", ""), whole_number(request, "from") or 0
-    return _run(request, project).files.search_log(text, offset, attempt=whole_number(request, "attempt"))
+    attempt, node = whole_number(request, "attempt"), whole_number(request, "node")
+    return _run(request, project).files.search_log(text, offset, attempt=attempt, node=node)
 
 
 def _outputs(request: Request, project: Project) -> object:

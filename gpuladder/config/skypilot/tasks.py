@@ -18,6 +18,7 @@ from gpuladder.core.images import PASSWORD_VARIABLE, USERNAME_VARIABLE
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import MOST_NAME_LENGTH, JobSpec
 from gpuladder.core.options import keys_of
+from gpuladder.core.policy import MOST_NODES
 
 _HONOURED = ("name", "num_nodes", "workdir", "setup", "run", "envs", "secrets", "file_mounts", "resources")
 _PASSED_OVER = ("config", "job", "inputs", "outputs", "experimental")
@@ -46,6 +47,7 @@ class Given:
     has_gpu: bool = False
     allowed_mounts: Collection[Path] = ()
     is_set_up: Callable[[str], bool] = lambda _: True
+    nodes: int | None = None
 
 
 def is_a_task_file(documents: list[Any]) -> bool:
@@ -81,8 +83,7 @@ def _names_of(tasks: list[Fields], path: Path) -> list[str]:
 
 def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> JobSpec:
     task.check(_HONOURED, _PASSED_OVER, _REFUSED)
-    if typed(task.get("num_nodes")) not in (None, 1):
-        raise task.error("num_nodes", "cannot be honoured: a job runs on one machine")
+    nodes = given.nodes or _nodes(task)
     resources = task.inner("resources")
     if given.has_gpu:
         resources.given.pop("gpus", None)
@@ -110,7 +111,8 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
     try:
         job = Job(
             name=name,
-            run=_command(scripts, mounts, [*env, *secrets]),
+            run=_command(scripts, mounts, [*env, *secrets], nodes),
+            nodes=nodes,
             code=folder or Path(),
             env=env,
             secrets=secrets | mounts.secrets,
@@ -122,6 +124,7 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
         raise SettingsError(f"{task.place('resources')}, `envs` or `file_mounts`: {error}") from None
     places = dict.fromkeys((*fields, *others, "ladder"), task.place("resources"))
     places |= {"run": task.place("run"), "secrets": task.place("secrets"), "code": task.place("workdir")}
+    places |= {"nodes": task.place("num_nodes")}
     return JobSpec(
         name,
         job,
@@ -131,6 +134,13 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
         sends="folder" if folder else "no local files",
         mounts=tuple(mounts.written_back),
     )
+
+
+def _nodes(task: Fields) -> int:
+    nodes = typed(task.get("num_nodes")) if task.has("num_nodes") else 1
+    if isinstance(nodes, bool) or nodes not in range(1, MOST_NODES + 1):
+        raise task.error("num_nodes", f"must be a whole number from 1 to {MOST_NODES}, without quotes")
+    return int(nodes)
 
 
 def _variables(task: Fields, given: Given) -> tuple[dict[str, str], dict[str, str | None]]:
@@ -170,11 +180,17 @@ def _workdir(task: Fields, expand: Callable[[str], str]) -> tuple[Path | None, d
     return folder.resolve(), {}
 
 
-def _command(scripts: Mapping[str, str], mounts: Mounts, variables: Collection[str]) -> str:
+def _command(scripts: Mapping[str, str], mounts: Mounts, variables: Collection[str], nodes: int) -> str:
     """A task's variables win over ~/.bashrc, which also brings the .env."""
-    functions = Path(__file__).with_name("shell.sh").read_text("utf-8")
-    lines = [line for line in functions.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    lines = _lines_of("shell.sh") + (_lines_of("nodes.sh") if nodes > 1 else [])
     for name in (it for it in variables if re.fullmatch(r"[A-Za-z_]\w*", it, re.ASCII)):
         lines += [f'export SKY_GIVEN_{name}="${name}"', f"exports+='export {name}=\"$SKY_GIVEN_{name}\"; '"]
-    lines += [*mounts.lines, *(shlex.join(["phase", name, script]) for name, script in scripts.items())]
-    return "\n".join(lines)
+    phases = [shlex.join(["phase", name, script]) for name, script in scripts.items()]
+    if nodes > 1 and len(phases) > 1:
+        phases.insert(1, '"$sky/venv/bin/python" -I -c ' + shlex.quote("\n".join(_lines_of("barrier.py"))))
+    return "\n".join([*lines, *mounts.lines, *phases])
+
+
+def _lines_of(name: str) -> list[str]:
+    lines = Path(__file__).with_name(name).read_text("utf-8").splitlines()
+    return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]

@@ -14,7 +14,7 @@ from gpuladder.runs.finding import RunRef
 from gpuladder.runs.history.recorded import RecordedRun
 from gpuladder.runs.inputs.listings import Listings
 
-_OF_A_JOB = ("apt", "python", "install", "runTag")
+_OF_A_JOB = ("apt", "python", "install", "runTag", "cluster")
 _MOST_FILES_NAMED = 20
 _MOST_FILES_COMPARED = 200_000
 MOST_PATCH_LENGTH = 5 << 20
@@ -132,6 +132,8 @@ def _machine_of(recorded: RecordedRun) -> dict[str, Value]:
         "lane": claim.site.lane,
         "rung": rung.name,
         "gpu": f"{rung.gpu_count} x {rung.gpu_type}" if rung.gpu_count else "none",
+        "nodes": rung.nodes or 1,
+        "interconnect": claim.machine.interconnect,
         "cpus": rung.cpus,
         "memoryGb": rung.memory_gb,
         "costPerHour": round(claim.cost_per_hour, 4),

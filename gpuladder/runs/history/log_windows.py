@@ -5,7 +5,8 @@ from pathlib import Path
 
 from gpuladder.core.credentials import without_keys
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.log_reading import LogBytes, matches_in, window_of
+from gpuladder.core.log_reading import LogBytes, matches_in, window_of, window_of_node
+from gpuladder.core.node_choice import node_to_filter_by
 from gpuladder.core.run_files import LogMatches, LogWindow
 from gpuladder.runs.open_run import OpenRun
 from gpuladder.store import layout
@@ -14,20 +15,31 @@ from gpuladder.store.opening import store_errors_as_ours
 
 
 def log_window(
-    opened: OpenRun, attempt: int | None, offset: int | None, size: int, *, whole_lines: bool, ask_results: bool
+    opened: OpenRun,
+    attempt: int | None,
+    offset: int | None,
+    size: int,
+    *,
+    whole_lines: bool,
+    ask_results: bool,
+    node: int | None,
 ) -> LogWindow:
-    attempt = _chosen(opened, attempt)
+    attempt, node = _chosen(opened, attempt), node_to_filter_by(opened.run, node)
     with store_errors_as_ours():
         log = _log_of(opened, attempt, ask_results)
-        start, end, text = window_of(log, offset, size, whole_lines=whole_lines)
+        if node is None:
+            start, end, text = window_of(log, offset, size, whole_lines=whole_lines)
+        else:
+            start, end, text = window_of_node(log, offset, size, node)
     return LogWindow(
         text=without_keys(text), start=start, end=end, size=log.size, attempt=attempt, attempts=opened.run.last_attempt
     )
 
 
-def search_log(opened: OpenRun, attempt: int | None, text: str, offset: int) -> LogMatches:
+def search_log(opened: OpenRun, attempt: int | None, text: str, offset: int, node: int | None) -> LogMatches:
+    node = node_to_filter_by(opened.run, node)
     with store_errors_as_ours():
-        found = matches_in(_log_of(opened, _chosen(opened, attempt), ask_results=True), text, offset)
+        found = matches_in(_log_of(opened, _chosen(opened, attempt), ask_results=True), text, offset, node)
     masked = tuple(it.model_copy(update={"line": without_keys(it.line)}) for it in found.matches)
     return found.model_copy(update={"matches": masked})
 

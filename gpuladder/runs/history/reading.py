@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpuladder.core.curves import Metrics, of_all_attempts
 from gpuladder.core.expiry import utc
 from gpuladder.core.history import PastRun
+from gpuladder.core.node_choice import interconnect_of, nodes_of
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import Manifest, RunState
 from gpuladder.machines.context import Context
@@ -43,6 +44,9 @@ class StoredRun:
             metrics=self.metrics.last,
             gpu_type=claim.rung.gpu_type if claim and gpus else "",
             gpu_count=gpus,
+            nodes=nodes_of(run),
+            interconnect=interconnect_of(run),
+            failed_node=run.current.failed_node if run.current else None,
             cost=run.cost(now),
             created_at=utc(run.created),
             started_at=utc(record.started_at) if record and record.started_at else None,

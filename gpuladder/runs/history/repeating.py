@@ -14,6 +14,7 @@ from gpuladder.core.job_settings import parse_secrets
 from gpuladder.core.options import keys_of
 from gpuladder.core.recipe import Recipe
 from gpuladder.core.run_record import Environment
+from gpuladder.core.tables import on_nodes
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import read_env, read_payload
 from gpuladder.local.restored_code import write_files
@@ -35,6 +36,7 @@ _UNKNOWN = "# not on record"
 _AS_IT_HAD = (
     *("runEnv", "subfolder", "outputs", "checkpoints", "metrics", "image", "apt", "python", "install", "setup", "repo"),
     *("intent", "gpu", "gpuType", "gpuCount", "cpus", "memoryGb", "minComputeCapability", "minGpuMemoryGb"),
+    *("nodes", "cluster"),
 )
 # Where these were the project's, today's hold.
 _IF_ITS_OWN = ("maxPrice", "maxCost", "order", "ttlDays", "volume")
@@ -198,9 +200,8 @@ def _not_pinned(context: Context, recorded: RecordedRun, job: ResolvedJob, given
         yield f"{', '.join(mounts)}, which it had as a mount; nothing is written back"
     if run.claim and run.claim.rung.gpu_count and not given.keys() & _GIVE_WAY.keys():
         driver = recorded.environment and recorded.environment.driver
-        yield f"the machine. It had {run.claim.rung.gpu_count} x {run.claim.rung.gpu_type}" + (
-            f" with driver {driver}" if driver else ""
-        )
+        had = on_nodes(f"{run.claim.rung.gpu_count} x {run.claim.rung.gpu_type}", run.claim.rung.nodes)
+        yield f"the machine. It had {had}" + (f" with driver {driver}" if driver else "")
 
 
 def _changed_settings(recipe: Recipe, settings: Settings) -> list[str]:

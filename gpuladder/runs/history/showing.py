@@ -30,6 +30,7 @@ def show(opened: OpenRun) -> RunDetails:
     return RunDetails(
         **dict(stored.summary(now)) | ({"state": status.state} if status else {}),
         command=stored.command,
+        cluster=(run.job and run.job.cluster) or "",
         commit=record.commit,
         branch=record.branch,
         tree=record.tree,

@@ -57,8 +57,8 @@ class Dealer:
             if not (machine.queue or machine.is_busy or self._is_worth_holding(machine)):
                 self._errands.release(machine)
 
-    def waits_for_a_kept_machine(self, job: LiveJob) -> bool:
-        return bool(job.ready) and self._runs.settings_of(job).job.keep and self._room(job) <= 0
+    def waits_for_its_own_machine(self, job: LiveJob) -> bool:
+        return bool(job.ready) and self._runs.has_own_machines(job) and self._room(job) <= 0
 
     def give_up_lost_machines(self) -> None:
         """Their disks may have had newer checkpoints, until their members succeeded elsewhere."""
@@ -89,7 +89,7 @@ class Dealer:
 
     def _share(self, job: LiveJob, machine: Machine, *, as_if_it_had_no_gpu: bool = False) -> int:
         """Of the machine's capacity. It is 0 where the job does not fit."""
-        if not (machine.facts and machine.is_usable) or self._runs.settings_of(job).job.keep:
+        if not (machine.facts and machine.is_usable) or self._runs.has_own_machines(job):
             return 0
         at, gpus = self._fits.get(key := (job, machine, as_if_it_had_no_gpu), (-_FIT_SECONDS, None))
         if self._now > at + _FIT_SECONDS:
@@ -168,8 +168,10 @@ class Dealer:
             self._runs.gpus_of(other)
             for other in self._board.jobs
             for _ in range(min(self._room(other), len(other.ready) + (other is job)))
+            for _ in range(self._runs.settings_of(other).nodes)
         ]
-        return packing.allowance(self._pool.free_dollars(self._now), self._runs.gpus_of(job), wanted)
+        of_one_node = packing.allowance(self._pool.free_dollars(self._now), self._runs.gpus_of(job), wanted)
+        return of_one_node * self._runs.settings_of(job).nodes
 
     def _queue_ahead(self, job: LiveJob, fitting: dict[Machine, int]) -> None:
         """Where machines save by themselves, or nobody stays, all is dealt once no more machines are to come."""

@@ -81,8 +81,8 @@ class Driver:
                 runs.upload_inputs(job)
 
             def turn() -> None:
-                # A machine of a job with `keep` takes no queue, so its members are started from here.
-                errands.stays = stays or (not resumes and any(map(dealer.waits_for_a_kept_machine, board.jobs)))
+                # A kept machine or a group takes no queue, so the members of such a job are started from here.
+                errands.stays = stays or (not resumes and any(map(dealer.waits_for_its_own_machine, board.jobs)))
                 cancelled = self.journal.cancelled()
                 for job in board.jobs:
                     job.is_cancelled = job.name in cancelled

@@ -79,8 +79,8 @@ class Errands:
 
     def rent(self, task: Task, allowance: float | None) -> None:
         own, kind = self._runs.settings_of(task.job).job, self._runs.kind_of(task.job)
-        stays = own.keep or own.linger_seconds > 0
-        machine = Machine(new_id(self._now), None, True, allowance, stays, kind, self._now, is_usable=not own.keep)
+        stays, takes_others = own.keep or own.linger_seconds > 0, not self._runs.has_own_machines(task.job)
+        machine = Machine(new_id(self._now), None, True, allowance, stays, kind, self._now, is_usable=takes_others)
         start = replace(self._begin(task, machine, 1, machine.key), allowance=allowance)
         self._pool.keep(machine)
         self._board.keep(task, must_last=True)
@@ -187,7 +187,8 @@ class Errands:
         task.order = next(self._order)
         self._put_on(task, machine, share)
         name = machine.facts.name if machine.facts else ""
-        self._board.show(task, state=RunState.STARTING, run_id=run_id, machine=name, started_at=None, ended_at=None)
+        where = {"machine": name, "nodes": self._runs.settings_of(task.job).nodes}
+        self._board.show(task, state=RunState.STARTING, run_id=run_id, started_at=None, ended_at=None, **where)
         linger = LINGER_SECONDS if self.stays else _UNATTENDED_LINGER_SECONDS
         return Start(task, run_id, self._board.decider.parts_of(task), linger)
 
@@ -235,7 +236,8 @@ class Errands:
             )
             self._board.keep(task)
             bound = f", and at most {dollars(machine.allowance)} in all" if facts.cutoff else ""
-            self._context.reporter.say(f"{facts.name} is up for {job.name}, at {dollars(facts.price)} an hour{bound}.")
+            up = f"{facts.name} is up for {job.name}{f' on {facts.nodes} nodes' * (facts.nodes > 1)}"
+            self._context.reporter.say(f"{up}, at {dollars(facts.price)} an hour{bound}.")
         self._pool.keep(machine)
 
     def _not_started(self, task: Task, machine: Machine, error: GpuladderError) -> None:

@@ -46,8 +46,9 @@ def estimate(context: Context, board: Board, runs: JobRuns, *, is_dry_run: bool)
         if is_dry_run:
             for task in tasks:
                 board.show(task, offer=quote.offer, price_per_hour=quote.price, estimated_seconds=job.expected_seconds)
+                board.show(task, nodes=runs.settings_of(job).nodes)
         most.append(_most(job, len(tasks), quote, runs))
-        likely.append(_likely(job, len(tasks), quote))
+        likely.append(_likely(job, len(tasks), quote, runs))
     bounds = [it for it in (_total(most), board.plan.max_cost) if it is not None]
     return Estimate(min(bounds, default=None), _total(likely))
 
@@ -97,15 +98,17 @@ def _most(job: LiveJob, count: int, quote: Quote, runs: JobRuns) -> float | None
     seconds = settings.ttl_days * DAY
     if (own := settings.job).max_hours and not own.keep:
         boots = (own.recoveries + 1) * (settings.boot_minutes + settings.step_minutes) * 60
+        boots += own.recoveries * settings.replace_minutes * 60 * (settings.nodes > 1)
         seconds = min(seconds, own.max_hours * 3600 + boots + max(own.linger_seconds, LINGER_SECONDS))
     seconds += settings.grace_minutes * 60
     return None if quote.highest_price is None else count * quote.highest_price * seconds / 3600
 
 
-def _likely(job: LiveJob, count: int, quote: Quote) -> float | None:
+def _likely(job: LiveJob, count: int, quote: Quote, runs: JobRuns) -> float | None:
     if (seconds := job.expected_seconds) is None or quote.price is None:
         return None
     boots = min(count, job.plan.machines, 1 + int(count * seconds / (job.boot_seconds or LINGER_SECONDS)))
+    boots = count if runs.has_own_machines(job) else boots
     return quote.price * (count * seconds / job.plan.per_machine + boots * (job.boot_seconds or 0)) / 3600
 
 

@@ -12,6 +12,7 @@ from gpuladder.core import power
 from gpuladder.core.errors import CloudError, GpuladderError, MachineError
 from gpuladder.core.events import Event, LogText, RunChanged
 from gpuladder.core.gpus import NO_GPU
+from gpuladder.core.node_choice import nodes_of
 from gpuladder.core.packing import LINGER_SECONDS, MachineFacts
 from gpuladder.core.policy import DAY
 from gpuladder.core.reconcile import NextStep, Verdict, left_to_its_make
@@ -20,6 +21,7 @@ from gpuladder.core.reporter import Reporter
 from gpuladder.core.run_history import InMake, LostMachine, RunHistory
 from gpuladder.core.run_record import EndReason, RunState, declined
 from gpuladder.core.run_status import RunStatus
+from gpuladder.lanes.registry import spec_of
 from gpuladder.local.known_machines import KnownMachine, forget_machine, known_machines
 from gpuladder.machines.context import Context
 from gpuladder.machines.fit import gpus_to_take, why_it_does_not_fit
@@ -156,7 +158,7 @@ class Fleet:
             return Sighting(None, is_replaced=True)
         machine = run.claim.machine.id if run.claim else ""
         with self._opened(task, run) as opened:
-            if not stays and (observed := opened.observe()).step == NextStep.WATCH:
+            if not stays and (observed := _looked_at(opened)).step == NextStep.WATCH:
                 self._keep_login(opened, machine)
                 return _sighting(opened, status_of(opened, observed))
             # From a bucket the outputs come later, while the jobs that need them run.
@@ -238,7 +240,8 @@ class Fleet:
 
         assert run.claim is not None
         lane = worker.lanes(run.claim.site)
-        if gives_up:
+        # The nodes that are left of a group would otherwise bill beside its successor.
+        if gives_up or (run.claim.rung.nodes and not _can_stop(run.claim)):
             gate_of(worker, stack).release_after_run(
                 run, lambda it, guards: not (guards or lane.last_words(it).has_work)
             )
@@ -253,7 +256,8 @@ class Fleet:
         make = InMake(
             id=self._plan.id,
             job=task.row.name,
-            is_packed=not settings.job.keep,
+            # A group's lost nodes are replaced within its run. But only a new run gets what was written to a mount.
+            is_packed=not settings.job.keep and (settings.nodes == 1 or bool(plan.mounts)),
             needs_its_make=bool(self._plan.max_cost or plan.mounts),
             gpus=self._runs.gpus_of(task.job)
             if is_renting and plan.per_machine > 1 and not settings.job.keep
@@ -307,6 +311,13 @@ class Fleet:
                 session.host.close()
 
 
+def _looked_at(opened: OpenRun) -> RunObservation:
+    """A run that recovers by itself is given its next attempt, but is not followed to that one's end."""
+    from gpuladder.runs.renting import start_attempts_that_are_due
+
+    return start_attempts_that_are_due(opened) if nodes_of(opened.run) > 1 else opened.observe()
+
+
 def _hear(task: Task, pass_on: Callable[[Event], object], event: Event) -> None:
     if isinstance(event, RunChanged):
         started = event.status.started_at
@@ -338,6 +349,10 @@ def _sighting(opened: OpenRun, status: RunStatus) -> Sighting:
     )
 
 
+def _can_stop(claim: Claim) -> bool:
+    return spec_of(claim.site.lane).can_stop and not claim.machine.stop_erases
+
+
 def _facts(claim: Claim, boot_seconds: float) -> MachineFacts:
     return MachineFacts(
         id=claim.machine.id,
@@ -348,4 +363,5 @@ def _facts(claim: Claim, boot_seconds: float) -> MachineFacts:
         claimed=claim.marker.claimed,
         boot_seconds=boot_seconds,
         cutoff=claim.marker.cutoff,
+        nodes=claim.rung.nodes or 1,
     )

@@ -29,7 +29,7 @@ from gpuladder.runs.resolving import ResolvedJob
 # Two jobs that agree in these ask for the same machine.
 _HARDWARE = (
     *("gpu", "intent", "gpuType", "gpuCount", "cpus", "memoryGb", "minGpuMemoryGb", "minComputeCapability"),
-    *("maxPrice", "lanes", "order", "image", "spot", "volume", "ttlDays", "keep"),
+    *("maxPrice", "lanes", "order", "image", "spot", "volume", "ttlDays", "keep", "nodes"),
 )
 _COUNT = re.compile(r"(?<=:)\s*\d+|(?:^|(?<=,))\s*\d+(?=\s*[x*])")
 
@@ -65,8 +65,13 @@ class JobRuns:
         settings = self.settings_of(job)
         return digest([job.plan.per_machine, *(settings.value_of(key) for key in _HARDWARE)])
 
+    def has_own_machines(self, job: LiveJob) -> bool:
+        """Whether each member has a machine or a group to itself, which takes no other run."""
+        settings = self.settings_of(job)
+        return settings.job.keep or settings.nodes > 1
+
     def gpus_of(self, job: LiveJob) -> int:
-        """For one member."""
+        """For one member, on each of its nodes."""
         from gpuladder.core.intents import untranslated_gpus
 
         settings = self.settings_of(job)
@@ -117,8 +122,9 @@ class JobRuns:
         self._refuse_other_settings(job, base.settings)
         own = base.settings.job
         values: dict[str, Any] = {"runEnv": own.env | job.plan.more_env | task.member.env, "maxCost": start.allowance}
-        if not own.keep:
+        if not self.has_own_machines(job):
             values["linger"] = f"{max(own.linger_seconds, start.linger_seconds):.0f}s"
+        if not own.keep:
             values["recoveries"] = max(0, own.recoveries - len(task.lost_rungs))
             values["maxHours"] = own.max_hours and max(own.max_hours - task.seconds_used / 3600, 1 / DAY)
         name = parse_stack(task.row.run_name, base.name.prefix)

@@ -7,7 +7,7 @@ from typing import Any
 from gpuladder.config.instructions import Instructions
 from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.make_report import MakeReport
-from gpuladder.core.tables import table
+from gpuladder.core.tables import on_nodes, table
 from gpuladder.engine.inputs import settings_for
 from gpuladder.local.make_journal import journals_of
 from gpuladder.machines.context import Context
@@ -40,7 +40,9 @@ def plan_for_stack(context: Context, stack: str, config: Mapping[str, Any], *, i
 
 def preview(context: Context, plan: MakePlan) -> MakeReport:
     report = control.dry_run(context, plan)
-    rows = [(job.name, job.action, job.offer or "-", job.reason) for job in report.jobs[:_MOST_NAMED]]
+    rows = [
+        (job.name, job.action, on_nodes(job.offer or "-", job.nodes), job.reason) for job in report.jobs[:_MOST_NAMED]
+    ]
     most = "" if report.max_cost is None else f"\nIt can cost at most ${report.max_cost:,.2f}."
     context.reporter.say(table(("job", "action", "offer", "why"), rows) + most)
     return report

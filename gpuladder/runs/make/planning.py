@@ -113,6 +113,7 @@ class _Planner:
             job = resolved or self._with_its_image(spec)
             with _at_its_line(spec, "run"):
                 refuse_a_credential_in_the_command(job.settings)
+        _refuse_what_a_group_cannot_do(spec, job.settings)
         with _at_its_line(spec, "code"):
             code = self._code.of(spec, job)
         mounts = tuple(from_the_top(job.settings.job.subfolder, path) for path in spec.mounts)
@@ -198,6 +199,16 @@ class _Planner:
     def _pin(self, path: str, source: str, keys: Keys) -> Pinned:
         which = path, source, keys.is_for_a_mount, kind_of(source) == InputKind.LOCAL or digest(dict(keys.variables))
         return self._pinned.setdefault(which, cache(partial(pin_one, self._context, path, source, keys)))()
+
+
+def _refuse_what_a_group_cannot_do(spec: JobSpec, settings: Settings) -> None:
+    if settings.nodes > 1 and spec.per_machine > 1:
+        text = (
+            f"`perMachine` has members share a machine, but with `nodes: {settings.nodes}` each has a group of its own."
+        )
+        raise spec.error(f"{text} Remove one of the two.", "perMachine")
+    if settings.nodes > 1 and settings.job.cluster and spec.is_skypilots:
+        raise spec.error("a SkyPilot task runs on every node, and starts Ray itself. Leave out `cluster`.", "cluster")
 
 
 @contextmanager

@@ -96,6 +96,8 @@ def _specs_in(
         return not project or bool(spec_of(lane).sites(project.settings(request.stack or None, changes), os.environ))
 
     given = Given(sky_clouds(), flags.get("runEnv", {}), flags.get("secrets", {}), lanes, has_gpu, allowed, is_set_up)
+    if "nodes" in flags:
+        given = replace(given, nodes=parse_settings({"nodes": flags["nodes"]}, {}, "anyone").nodes)
     specs, passed_over = tasks_in(documents, path, name, given)
     if passed_over:
         reporter.say(f"Passed over, since they only tune SkyPilot itself: {', '.join(passed_over)}.")
@@ -111,6 +113,9 @@ def _with_flags(spec: JobSpec, request: MakeRequest, is_named: bool) -> JobSpec:
     own = request.stack_settings | spec.job.as_settings()
     flags = request.flags.as_settings() if request.flags else {}
     flags.pop("run", None)
+    if spec.is_skypilots:
+        # Its command was written for the number that it has, which is the flag's already.
+        flags.pop("nodes", None)
     if inputs := flags.get("inputs"):
         here = {path: it for path, it in inputs.items() if kind_of(it) == InputKind.LOCAL}
         flags["inputs"] = inputs | {path: local_path(it, request.folder) for path, it in here.items()}

@@ -55,8 +55,10 @@ export function moment(text) {
   return (date.getFullYear() === new Date().getFullYear() ? THIS_YEAR : ANY_YEAR).format(date);
 }
 
-export const gpus = ({ gpuType, gpuCount }) =>
-  gpuCount ? `${gpuCount > 1 ? `${gpuCount} × ` : ""}${gpuType.replace(/^NVIDIA (GeForce )?/, "")}` : "";
+export function gpus({ gpuType, gpuCount, nodes }) {
+  const each = gpuCount ? `${gpuCount > 1 ? `${gpuCount} × ` : ""}${gpuType.replace(/^NVIDIA (GeForce )?/, "")}` : "";
+  return nodes > 1 ? `${each || "no GPU"} on ${nodes} nodes` : each;
+}
 
 const BOOKKEEPING = /runtime|per_sec|flos|epoch|step$|grad_norm|learning_rate|^lr\b/i;
 const rankOf = (name) => (/loss/i.test(name) ? 0 : BOOKKEEPING.test(name) ? 2 : 1);

@@ -39,10 +39,10 @@ export function showLog(root, signal, firstKnown) {
     // It is read before the log, so that the last lines of a run that has ended are not missed.
     const wasSettled = run.isSettled;
     const goesOn = last && !param("at") && last.size - last.end < MOST_CHARACTERS;
-    const query = { attempt: param("attempt"), at: param("at"), after: goesOn ? last.end : null };
+    const query = { attempt: param("attempt"), node: param("node"), at: param("at"), after: goesOn ? last.end : null };
     const answer = await ask(path, query, { signal });
     const isAnotherAttempt = goesOn && answer.data && answer.data.attempt !== last.attempt;
-    return isAnotherAttempt ? { ...(await ask(path, {}, { signal })), wasSettled } : { ...answer, goesOn, wasSettled };
+    return isAnotherAttempt ? { ...(await ask(path, { node: param("node") }, { signal })), wasSettled } : { ...answer, goesOn, wasSettled };
   }
 
   function show(answer) {
@@ -59,7 +59,7 @@ export function showLog(root, signal, firstKnown) {
     const isBeingCopied = !getSelection().isCollapsed && text.contains(getSelection().anchorNode);
     if (isNew || hasEnded || !isBeingCopied) paint();
     search.grow(data.size);
-    update(controls, buttons(windows[0].start, data, goTo, () => search.start()));
+    update(controls, buttons(windows[0].start, data, run.nodes, goTo, () => search.start()));
     if (!param("at") && wasAtTheEnd) text.scrollTop = text.scrollHeight;
     else if (isNew) scrollToTheMatch(text, data);
     // The first window may come before the login to its machine has been made.
@@ -70,7 +70,8 @@ export function showLog(root, signal, firstKnown) {
   function paint() {
     const whole = asOnATerminal(windows.map((it) => it.text).join(""));
     const nothing = hasEnded ? "The command printed nothing, or its log was not saved." : "Nothing has come from its machine yet.";
-    update(text, whole ? highlighted(whole, param("q")) : el("span.muted", nothing));
+    const notHere = param("node") && windows.at(-1)?.size && `Node ${param("node")} has printed nothing in this part of the log.`;
+    update(text, whole ? highlighted(whole, param("q")) : el("span.muted", notHere || nothing));
   }
 
   const reload = keepLoading(signal, 1, load, show);
@@ -92,23 +93,31 @@ function scrollToTheMatch(text, { start, text: content }) {
   if (mark) text.scrollTop = mark.offsetTop - text.clientHeight / 3;
 }
 
-function buttons(start, { end, size, attempt, attempts }, goTo, searchAgain) {
+function buttons(start, { end, size, attempt, attempts }, nodes, goTo, searchAgain) {
   const button = (label, disabled, at) => el("button", { disabled, onclick: () => goTo({ at }) }, label);
   const numbers = Array.from({ length: attempts }, (_, index) => [String(index + 1), index + 1]);
   function chooseAttempt(number) {
     goTo({ attempt: Number(number) < attempts && number });
     searchAgain();
   }
+  const ranks = [["", "All"], ...Array.from({ length: nodes }, (_, rank) => [String(rank), String(rank)])];
+  function chooseNode(node) {
+    goTo({ node });
+    searchAgain();
+  }
   // Windows overlap, since each begins with a whole line and may end within one.
   const step = WINDOW_BYTES - 8192;
+  // One node's window spans the other nodes' lines too.
+  const [back, on] = param("node") ? [Math.max(step, Math.floor((end - start) * 0.8)), end - start] : [step, step];
   return [
     attempts > 1 && choice("Attempt", numbers, String(attempt), chooseAttempt),
+    nodes > 1 && choice("Node", ranks, param("node"), chooseNode),
     el("span.muted.push", start || end < size ? `${bytes(end - start)} of ${bytes(size)}, from ${bytes(start)}` : bytes(size)),
     el(
       "span.buttons",
       button("Start", !start && Boolean(param("at")), 0),
-      button("Earlier", !start, Math.max(0, start - step)),
-      button("Later", !param("at") || end >= size, start + step),
+      button("Earlier", !start, Math.max(0, start - back)),
+      button("Later", !param("at") || end >= size, start + on),
       button("End", false, null),
     ),
   ];

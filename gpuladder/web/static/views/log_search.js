@@ -20,7 +20,7 @@ export function logSearch(path, signal, onchoose) {
     while (search.from !== null && search.matches.length < search.most) {
       // What a live log adds is searched without a word, or the line above the matches would flicker.
       if (!search.size) show(search);
-      const query = { q: search.text, from: search.from, attempt: param("attempt") };
+      const query = { q: search.text, from: search.from, attempt: param("attempt"), node: param("node") };
       const { data } = (search.answer = await ask(`${path}/search`, query, { signal }));
       if (search !== current || signal.aborted) return;
       if (!data) break;

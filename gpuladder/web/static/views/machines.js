@@ -48,6 +48,7 @@ const timeLeft = ({ secondsLeft }) => (secondsLeft > 0 ? `in ${duration(secondsL
 
 function machineRow(machine) {
   const cell = (label, kind, ...content) => el("td", { "data-label": label, class: kind }, content);
+  const nodesUp = machine.nodes > 1 && el("span.muted", ` ${machine.nodesUp} of ${machine.nodes} up`);
   const expiry = machine.expiresAt && [
     el("span", { class: machine.secondsLeft < 3600 && "soon" }, timeLeft(machine)),
     el("span.muted", ` · ${moment(machine.expiresAt)}`),
@@ -56,9 +57,9 @@ function machineRow(machine) {
     "tr",
     { "data-key": `${machine.lane} ${machine.machineId}` },
     cell(null, "name", machine.name, el("span.muted", ` ${machine.lane}`)),
-    cell("State", null, badge(machine.state), machine.waiting && el("span.muted", ` ${machine.waiting}`)),
+    cell("State", null, badge(machine.state), nodesUp, machine.waiting && el("span.muted", ` ${machine.waiting}`)),
     cell("Owner", null, machine.owner),
-    cell("GPU", null, gpus(machine) || "none"),
+    cell("GPU", null, gpus(machine) || "none", machine.interconnect && el("span.muted", ` ${machine.interconnect}`)),
     cell("An hour", "number", dollars(machine.costPerHour)),
     cell("So far", "number", dollars(machine.costSoFar)),
     cell("Expires", null, el("span", expiry)),

@@ -88,6 +88,8 @@ const machine = (run) =>
     "Machine",
     pairs([
       ["GPU", gpus(run) || "none"],
+      ["Interconnect", run.interconnect],
+      ["Cluster", run.cluster],
       ["Rung", run.machine],
       ["Attempts", run.attempts],
       ["Image", mono(run.image)],

@@ -42,7 +42,8 @@ export function showRun(root, signal, ref, asked = "") {
 }
 
 function heading(run) {
-  const facts = [run.owner, moment(run.startedAt ?? run.createdAt), timeOf(run), gpus(run), dollars(run.cost)];
+  const facts = [run.owner, moment(run.startedAt ?? run.createdAt), timeOf(run), gpus(run), run.interconnect, dollars(run.cost)];
+  if (Number.isInteger(run.failedNode)) facts.push(`node ${run.failedNode} failed first`);
   return el(
     "div",
     el(
