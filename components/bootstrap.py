@@ -38,6 +38,9 @@ class BootstrapArgs(Record):
     settings: Settings
     payload: InstanceOf[Payload]
     kept_upload: KeptUpload | None = None
+    # For a node of a group: the whole group's claim, and for a worker the head's bootstrap.
+    group: Claim | None = None
+    head: InstanceOf[pulumi.ComponentResource] | None = None
 
 
 class Bootstrap(pulumi.ComponentResource):
@@ -55,10 +58,13 @@ class Bootstrap(pulumi.ComponentResource):
         # What the component depends on, its steps must: Pulumi does not pass that down.
         self._last: list[pulumi.Resource] = list(cast("list[pulumi.Resource]", opts and opts.depends_on) or [])
         claim, settings, payload = args.claim, args.settings, args.payload
+        # By kind, the resources that have sent this machine its code.
+        self.senders: dict[str, pulumi.Resource] = {}
         self._runner = StepRunner(
             parent=self,
             prefix=name,
             claim=claim,
+            cost_per_hour=(args.group or claim).cost_per_hour,
             address=self._address,
             private_key=args.private_key,
             boot=args.presence.boot,
@@ -78,7 +84,7 @@ class Bootstrap(pulumi.ComponentResource):
         setup = checkout | {"commit": commit} | self._sync()
         choice = self._step("setup", setup | setup_values(claim, settings))
         # For a snapshot, the check before renting has said it.
-        if not settings.job.snapshot:
+        if not (settings.job.snapshot or args.head):
             choice.apply(lambda text: program_caller().reporter.say(text) if text else None)
         env = hashlib.sha256(str(credentials["dotenv"]).encode()).hexdigest()
         # Half of the step's time at most, so that a watchdog that never starts is named as the cause.
@@ -116,7 +122,8 @@ class Bootstrap(pulumi.ComponentResource):
             "request": f"{claim.machine.id} {kept.prefix}",
             "kept": pulumi.Output.secret(kept.model_copy(update={"name": "edits"}).model_dump_json()),
         }
-        self._last = [Sync(f"{self._prefix}-sync", props, pulumi.ResourceOptions(parent=self, depends_on=self._last))]
+        self.senders["sync"] = Sync(f"{self._prefix}-sync", props, self._after_the_heads("sync"))
+        self._last = [self.senders["sync"]]
         return {"snapshot": snapshot}
 
     def _source(self, public_key: pulumi.Output[str]) -> dict[str, object]:
@@ -151,9 +158,15 @@ class Bootstrap(pulumi.ComponentResource):
             props |= {"underSnapshot": under_snapshot, "forRun": for_run}
             if kept:
                 props["kept"] = pulumi.Output.secret(kept.model_dump_json())
-            upload = Upload(f"{self._prefix}-upload", props, after)
+            self.senders["upload"] = upload = Upload(f"{self._prefix}-upload", props, self._after_the_heads("upload"))
             values |= {"commit": upload.commit, "branch": upload.branch}
         return values
+
+    def _after_the_heads(self, sender: str) -> pulumi.ResourceOptions:
+        """What is sent to the head is kept, and the other nodes then get the same."""
+        head = self._args.head
+        first = [head.senders[sender]] if isinstance(head, Bootstrap) else []
+        return pulumi.ResourceOptions(parent=self, depends_on=[*self._last, *first])
 
     def _step(self, step: str, values: Mapping[str, object], masks: str = "") -> pulumi.Output[str]:
         resource, result = self._runner.run(step, values, masks, after=self._last)

@@ -7,7 +7,10 @@ import pulumi_command
 
 from components.bootstrap import Bootstrap, BootstrapArgs
 from components.machine import MachineArgs, MachineComponent, component_for
+from gpuladder.core.errors import BootstrapError
+from gpuladder.core.groups import missing_ranks, ranks_text
 from gpuladder.core.machine_info import MachineInfo
+from gpuladder.core.names import advice_about
 from gpuladder.core.records import Claim, Presence, Record
 from gpuladder.engine.inputs import Inputs
 from gpuladder.engine.internals.engine_process import operation_id
@@ -18,6 +21,7 @@ from gpuladder.engine.program import component_inputs, fails_without_traceback, 
 from gpuladder.lanes.settings import Settings
 from gpuladder.lanes.trust import left_out_note, payload_for, require_trust
 from gpuladder.machines.noting import note_machine
+from gpuladder.machines.step_values import settings_of_node
 from gpuladder.remote.agent_files import install_agent_early
 from gpuladder.remote.host import Host
 from gpuladder.store.kept_code import KeptUpload
@@ -76,7 +80,10 @@ def run_and_bootstrap(
         return outputs
 
     def bootstrap(machine: MachineComponent, claim: Claim, presence: Presence) -> Outputs:
-        if presence.address is None or not settings.bootstrap:
+        if presence.address is None or not presence.is_reached or not settings.bootstrap:
+            if presence.address and not presence.is_reached:
+                lacking = ranks_text(missing_ranks(presence.machine))
+                program_caller().reporter.warn(f"{claim.name} is not ready, since it is without {lacking}.")
             return outputs_of(machine, claim, presence, None) | {"runId": run and run.history.id}
         if not inputs.payload.as_saved:
             require_trust(claim, settings)
@@ -85,25 +92,33 @@ def run_and_bootstrap(
         kept = None
         if run and run.code_folder and not run.history.finished:
             kept = KeptUpload(folder=str(run.code_folder), store=inputs.store, prefix=run.history.store_prefix)
-        args = BootstrapArgs(
-            claim=claim,
-            presence=presence,
-            private_key=machine.private_key,
-            settings=settings,
-            payload=payload_for(claim, settings, inputs.payload),
-            kept_upload=kept,
-        )
         after = pulumi.ResourceOptions(parent=parent, depends_on=[machine.machine], providers=[commands])
-        commit = (steps := Bootstrap(f"{prefix}bootstrap", args, after)).commit
+        nodes: list[Bootstrap] = []
+        for rank, node in enumerate(presence.nodes):
+            args = BootstrapArgs(
+                claim=claim.of_member(node.machine),
+                presence=node,
+                private_key=machine.private_key,
+                settings=settings_of_node(settings, rank),
+                payload=payload_for(claim, settings, inputs.payload),
+                kept_upload=kept,
+                group=claim,
+                head=next(iter(nodes), None),
+            )
+            nodes.append(Bootstrap(f"{prefix}{f'node{rank}-' if rank else ''}bootstrap", args, after))
+        commit = pulumi.Output.all(*(it.commit for it in nodes)).apply(partial(_one_commit, claim))
         outputs = outputs_of(machine, claim, presence, commit) | {"runId": run and run.history.id}
         if plan:
             outputs["ready"] = pulumi.Output.all(machine.terms, outputs["ready"], outputs["ssh"]).apply(
                 lambda known: _noted(inputs, plan, claim, presence, known[0].expires)
             )
         if run and run.start and not pulumi.runtime.is_dry_run():
-            machine.private_key.apply(partial(install_agent_early, presence.address, workspace=claim.workspace))
+            for node in presence.nodes:
+                assert node.address is not None
+                workspace = claim.of_member(node.machine).workspace
+                machine.private_key.apply(partial(install_agent_early, node.address, workspace=workspace))
             if run.history.inputs:
-                _deliver_inputs_meanwhile(start_of(run, inputs, claim, presence), steps, machine.private_key)
+                _deliver_inputs_meanwhile(start_of(run, inputs, claim, presence), nodes, machine.private_key)
         if run and run.needs_resource_on(claim):
             # After the terms too, so that no run starts on a machine that is about to expire by its old ones.
             ready = pulumi.Output.all(commit, machine.terms).apply(lambda _: True)
@@ -115,20 +130,29 @@ def run_and_bootstrap(
     return placement.claim.apply(declare)
 
 
-def _deliver_inputs_meanwhile(job: str, steps: Bootstrap, private_key: pulumi.Output[str]) -> None:
+@fails_without_traceback
+def _one_commit(claim: Claim, commits: list[str]) -> str:
+    if other := next((rank for rank, commit in enumerate(commits) if commit != commits[0]), None):
+        raise BootstrapError(
+            f"The branch moved while {claim.name} was cloning it: node 0 has {commits[0][:12]}, and node {other} has "
+            f"{commits[other][:12]}. Set `ref` to a commit.",
+            machine=claim.name,
+            still_bills=True,
+            advice=advice_about(claim.marker.stack, " Its nodes still bill: run {up} again, or end it with {destroy}."),
+        )
+    return commits[0]
+
+
+def _deliver_inputs_meanwhile(job: str, nodes: list[Bootstrap], private_key: pulumi.Output[str]) -> None:
     """From the bootstrap's first step to its last, so that the inputs arrive while the environment is installed."""
     from gpuladder.runs.starting import Start, deliver_inputs_early
 
     def begin(key: str) -> None:
-        run = (start := Start.from_json(job)).placed
-        assert run.claim is not None
-        assert run.presence is not None
-        assert run.presence.address is not None
-        log_in = partial(Host, run.presence.address, key, borrow_from=operation_id())
-        stop = deliver_inputs_early(start, log_in, run.claim.workspace, program_caller())
-        steps.commit.apply(lambda _: stop())
+        log_in = partial(Host, private_key=key, borrow_from=operation_id())
+        stop = deliver_inputs_early(Start.from_json(job), log_in, program_caller())
+        pulumi.Output.all(*(it.commit for it in nodes)).apply(lambda _: stop())
 
-    pulumi.Output.all(private_key, steps.has_tools).apply(lambda known: begin(known[0]))
+    pulumi.Output.all(private_key, *(it.has_tools for it in nodes)).apply(lambda known: begin(known[0]))
 
 
 @fails_without_traceback

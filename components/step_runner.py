@@ -26,7 +26,7 @@ from gpuladder.engine.internals.engine_process import operation_id
 from gpuladder.engine.program import announce_failure_of, fails_without_traceback, program_caller
 from gpuladder.engine.step_limit import StepLimit
 from gpuladder.remote.own_ssh import OwnConnection, step_sender
-from gpuladder.remote.steps import STEPS_THAT_DOWNLOAD, ScriptReport, step_script
+from gpuladder.remote.steps import STEPS_THAT_DOWNLOAD, ScriptReport, step_on_node, step_script
 from providers.step import StoredStep
 
 
@@ -50,6 +50,8 @@ class StepRunner:
     parent: pulumi.Resource
     prefix: str
     claim: Claim
+    # Of its whole group.
+    cost_per_hour: float
     address: Address
     private_key: pulumi.Output[str]
     boot: str
@@ -63,7 +65,7 @@ class StepRunner:
     ) -> tuple[pulumi.Resource, pulumi.Output[str]]:
         """Declares the step, and returns its resource and its script's result."""
         name, failure = f"{self.prefix}-{step}", self._failure(step)
-        announce_failure_of(step, failure)
+        announce_failure_of(step_on_node(step, self.claim.machine.rank), failure)
         options = pulumi.ResourceOptions(parent=self.parent, depends_on=after)
         script = pulumi.Output.all(**values).apply(
             lambda known: step_script(
@@ -99,7 +101,7 @@ class StepRunner:
         return resource
 
     def _local_command(self, step: _Step) -> command.local.Command:
-        label = self.claim.marker.token
+        label = self.claim.marker.token + (f"n{rank}" if (rank := self.claim.machine.rank) else "")
 
         @fails_without_traceback
         def script_once_logged_in(resolved: list[str]) -> str:
@@ -141,7 +143,7 @@ class StepRunner:
             machine=claim.name,
             still_bills=True,
             advice=advice_about(
-                claim.marker.stack, f" The machine still bills ({dollars(claim.cost_per_hour)} an hour). {next_steps}"
+                claim.marker.stack, f" The machine still bills ({dollars(self.cost_per_hour)} an hour). {next_steps}"
             ),
         )
 

@@ -1,5 +1,6 @@
 """The machine's current expiry and guard. They are given to the machine before they are saved."""
 
+from dataclasses import replace
 from functools import partial
 
 import pulumi
@@ -9,6 +10,7 @@ from gpuladder.core import power
 from gpuladder.core.costs import CostRecord
 from gpuladder.core.errors import CloudError, CouldNotAskError, MachineError
 from gpuladder.core.expiry import check_ceiling, rfc3339
+from gpuladder.core.groups import on_each
 from gpuladder.core.records import Claim, Presence, Terms, WatchdogStart
 from gpuladder.core.saved_state import deadline_stamp
 from gpuladder.core.terms import GuardedTerms, terms_to_save, weaker_terms_warnings
@@ -83,6 +85,23 @@ def _send_to_machine(olds: Props | None, news: Props) -> Props:
     before, after = _terms_in(olds) if olds else None, _to_save(olds, news)
     # The time, so that the number still grows after this resource was taken out of the state.
     serial = max(int(CALLER.clock.now()), int((olds or {}).get("serial", 0)) + 1)
+
+    def send(node: Presence) -> None:
+        """Only the head runs the guard, as only the head has the results."""
+        old, new = (it and (replace(it, guard="") if node.machine.rank else it) for it in (before, after))
+        assert new is not None
+        _send_to_node(claim.of_member(node.machine), node, old, new, serial, news)
+
+    on_each(send, presence.nodes)
+    if not claim.marker.component and (before or after.terms.expires != claim.marker.expires):
+        COSTS.add(CostRecord.due_by(claim, after.terms.expires + after.terms.grace_seconds, CALLER.clock.now()))
+    for_the_gate = {key: news[key] for key in ("claim", "privateKey")}
+    return {"terms": after.terms.dump(), "guard": after.guard, "boot": presence.boot, "serial": serial} | for_the_gate
+
+
+def _send_to_node(
+    claim: Claim, presence: Presence, before: GuardedTerms | None, after: GuardedTerms, serial: int, news: Props
+) -> None:
     try:
         stop_time = LANES(claim.site).set_stop_time(presence.machine, after.terms, int(news["ceiling"]))
         if presence.address:
@@ -91,7 +110,8 @@ def _send_to_machine(olds: Props | None, news: Props) -> Props:
             write = partial(write_terms, presence.address, news["privateKey"], claim.workspace, *lines, more=more)
             # If the machine has terms that the state has lost, warn before replacing them.
             if (had := write(replace=before is not None)) is not None:
-                if known := parse_terms_line(had):
+                # The head's warning stands for its group.
+                if (known := parse_terms_line(had)) and not claim.machine.rank:
                     _warn(claim, *known, after)
                 write(replace=True)
         elif after != before:
@@ -110,10 +130,6 @@ def _send_to_machine(olds: Props | None, news: Props) -> Props:
             f"The new deadline did not reach {claim.machine.name}, which still bills and keeps its old one: "
             f"{error}. Run the command again."
         ) from None
-    if not claim.marker.component and (before or after.terms.expires != claim.marker.expires):
-        COSTS.add(CostRecord.due_by(claim, after.terms.expires + after.terms.grace_seconds, CALLER.clock.now()))
-    for_the_gate = {key: news[key] for key in ("claim", "privateKey")}
-    return {"terms": after.terms.dump(), "guard": after.guard, "boot": presence.boot, "serial": serial} | for_the_gate
 
 
 def _rewrite_startup_script(claim: Claim, start: WatchdogStart) -> None:

@@ -5,14 +5,15 @@ from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, 
 from gpuladder.core import power
 from gpuladder.core.burn import Cap
 from gpuladder.core.errors import CouldNotAskError, MachineError
+from gpuladder.core.groups import missing_ranks, on_each, presence_of_group, ranks_text
 from gpuladder.core.names import advice_about
 from gpuladder.core.ownership import release
-from gpuladder.core.records import Claim, Machine, Presence, Record
+from gpuladder.core.records import Address, Claim, Machine, Presence, Record
 from gpuladder.engine.provider_process import is_update
 from gpuladder.lanes.cleanup import assumed_empty
 from gpuladder.lanes.registry import spec_of
 from gpuladder.local import ssh_config
-from gpuladder.remote.login import NoLoginError, reach, try_login
+from gpuladder.remote.login import NoLoginError, reach_every_node, try_login
 from providers.gate import before_delete
 from providers.resource import CALLER, LANES, Props, Provider, plain_errors, unknown
 
@@ -69,8 +70,8 @@ class MachineProvider(Provider):
                 f"`gpuladder refresh {claim.marker.stack}` does."
             )
             return ReadResult("", props)
-        address = seen.address if live.active and seen.same_boot(live) else None
-        return ReadResult(id_, props | {"presence": Presence(machine=live, address=address).dump()})
+        nodes = [Presence(machine=node, address=_address_if_unchanged(seen, node)) for node in live.nodes]
+        return ReadResult(id_, props | {"presence": presence_of_group(live, nodes).dump()})
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:
@@ -92,12 +93,15 @@ class MachineProvider(Provider):
             live = power.describe_ours(lane, claim)
         else:
             live = power.stop(lane, claim, CALLER) if wish.stopped else power.resume(lane, claim, wish.cap, CALLER)
-        presence = Presence(machine=live)
+        presence = presence_of_group(live, [Presence(machine=node) for node in live.nodes])
         if wish.ssh_ranges:
             lane.admit_ssh(live, claim.ssh_port, wish.ssh_ranges)
         if live.active:
             try:
-                presence = reach(LANES, claim, live, seen, props["privateKey"], wish.boot_seconds)
+                # An `up` that only extends a group, or follows its run, goes on without the nodes that have ended.
+                if live.members and not live.is_whole and (seen is None or wish.stopped is False):
+                    raise MachineError(f"{live.label} is without {ranks_text(missing_ranks(live))}")
+                presence = reach_every_node(LANES, claim, live, seen, props["privateKey"], wish.boot_seconds)
             except MachineError as error:
                 hint = self.likely_cause or spec_of(claim.site.lane).no_login_hint
                 cause = f" {hint}" if isinstance(error, NoLoginError) else ""
@@ -120,13 +124,19 @@ def _settled(seen: Presence, live: Machine, private_key: str, news: Props) -> bo
     stopped = Power.model_validate(news["power"]).stopped
     if not live.active:
         return stopped is not False and not seen.machine.active
-    if stopped or seen.address is None or not seen.same_boot(live):
+    addresses = [address for node in live.nodes if (address := _address_if_unchanged(seen, node))]
+    if stopped or len(addresses) < live.node_count:
         return False
     try:
-        try_login(seen.address, private_key)
+        on_each(lambda address: try_login(address, private_key), addresses)
     except (CouldNotAskError, MachineError):
         return False
     return True
+
+
+def _address_if_unchanged(seen: Presence, live: Machine) -> Address | None:
+    own = seen.of_member(live)
+    return own.address if own and live.active and own.same_boot(live) else None
 
 
 class MachineResource(Resource, module="gpuladder", name="Machine"):

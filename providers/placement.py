@@ -1,9 +1,14 @@
 """The placement: the whole walk inside one resource, since a failed resource fails the whole update."""
 
+import os
+from pathlib import Path
+
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, Resource
 
+from gpuladder.config.instructions import document_in
 from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
+from gpuladder.core.groups import has_lost_nodes
 from gpuladder.core.names import advice_about
 from gpuladder.core.order import Order
 from gpuladder.core.records import Claim, LeaseRecord, Site
@@ -14,6 +19,7 @@ from gpuladder.lanes.ladder import Request
 from gpuladder.lanes.offers import ladder_for
 from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
+from gpuladder.machines.unattended import without_unattended_groups
 from providers.gate import before_delete
 from providers.lease import CHECKED_FOR_DUPLICATES, Lease
 from providers.resource import CALLER, LANES, Props, Provider, plain_errors
@@ -38,7 +44,8 @@ def place(props: Props) -> Claim:
 
         request = request.model_copy(update={"image": image_of(request)})
     ladder = ladder_for(request, LANES, down=lease.down)
-    request = ladder.put_into(request)
+    is_attended = document_in(os.environ).is_attended
+    request = without_unattended_groups(ladder.put_into(request), Path.cwd(), is_attended=is_attended)
     for warning in ladder.warnings:
         CALLER.reporter.warn(warning)
     order = Order(request, lease, props["privateKey"])
@@ -57,16 +64,19 @@ def place(props: Props) -> Claim:
     life = claim.marker.expires - claim.marker.claimed
     if claim.price_with_disk:
         CALLER.reporter.say(f"{claim.machine.name} bills {price_and_most(claim.price_with_disk, life, claim.rung)}.")
-    if claim.machine.stop_erases:
+    if claim.machine.members:
+        joined_by = claim.machine.interconnect or "a network that its lane does not describe"
+        CALLER.reporter.say(f"Its {claim.machine.node_count} nodes are joined by: {joined_by}.")
+    elif claim.machine.stop_erases:
         CALLER.reporter.warn(
             f"{claim.machine.name} has no disk that outlives a stop or a restart. `volume` gives it one."
         )
     return claim
 
 
-def is_gone(claim: Claim, request: Request | None = None) -> bool:
-    site = claim.site.reached_as(request.sites) if request else claim.site
-    return LANES(site).describe(claim.machine) is None
+def _needs_a_create(claim: Claim, request: Request) -> bool:
+    live = LANES(claim.site.reached_as(request.sites)).describe(claim.machine)
+    return live is None or (has_lost_nodes(live) and not request.settings_error)
 
 
 class PlacementProvider(Provider):
@@ -83,7 +93,7 @@ class PlacementProvider(Provider):
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         claim, request = Claim.model_validate(olds["claim"]), Request.model_validate_json(news["request"])
-        if claim.machine.id in request.retired or is_gone(claim, request):
+        if claim.machine.id in request.retired or _needs_a_create(claim, request):
             # Nothing is left to delete first; and asking for that, after a walk that failed, corrupts the state.
             return DiffResult(changes=True, replaces=["claim"])
         return DiffResult(changes=False)
@@ -92,7 +102,7 @@ class PlacementProvider(Provider):
     def read(self, id_: str, props: Props) -> ReadResult:
         claim = Claim.model_validate(props["claim"])
         require_unchanged_state(machine_id=claim.machine.id)
-        return ReadResult("" if is_gone(claim) else id_, props)
+        return ReadResult(id_ if LANES(claim.site).describe(claim.machine) else "", props)
 
     @plain_errors
     def delete(self, _id: str, props: Props) -> None:

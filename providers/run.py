@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, UpdateResult
 
 from gpuladder.core.errors import BootstrapError, CouldNotAskError, MachineError, SettingsError
 from gpuladder.core.expiry import terms_of
+from gpuladder.core.groups import on_each
 from gpuladder.core.names import advice_about
 from gpuladder.core.records import Address, Claim, Presence
 from gpuladder.core.run_record import AttemptRecord, EndReason, to_json
@@ -18,9 +18,6 @@ from gpuladder.engine.plan import RunPlan
 from gpuladder.remote.host import Host
 from providers.gate import before_delete
 from providers.resource import CALLER, Props, Provider, plain_errors
-
-if TYPE_CHECKING:
-    from gpuladder.remote.remote_run import RemoteRun
 
 _IDENTITY = ("runId", "attempt", "machineId")
 
@@ -73,6 +70,10 @@ class Run(Resource, module="gpuladder", name="Run"):
             "seconds": settings.step_minutes * 60,
             "ready": ready,
         }
+        if workers := [it for it in presence.nodes[1:] if it.address]:
+            props["workers"] = [
+                [it.address and it.address.dump(), claim.of_member(it.machine).workspace] for it in workers
+            ]
         super().__init__(RunProvider(), name, props, opts)
 
 
@@ -85,7 +86,10 @@ def start_of(plan: RunPlan, inputs: Inputs, claim: Claim, presence: Presence) ->
 
     run, settings = plan.history, inputs.request.settings
     placed = run.placed_on(claim, run.expires or terms_of(claim.marker, settings).expires).replace(presence=presence)
-    return Start(assignment_for(placed, settings, inputs.payload, inputs.store), run, placed).to_json()
+    head, *workers = (
+        assignment_for(placed, settings, inputs.payload, inputs.store, rank) for rank in range(len(presence.nodes))
+    )
+    return Start(head, run, placed, workers).to_json()
 
 
 def _converge(props: Props, record: str | None) -> Props:
@@ -93,21 +97,18 @@ def _converge(props: Props, record: str | None) -> Props:
     if props["job"]:
         record = to_json(_start(props)).decode()
     elif props["keep"]:
-        with _remote_run(props) as remote:
-            remote.keep_machine()
+        on_each(partial(_keep_machine, props), [(props["address"], props["workspace"]), *props.get("workers", ())])
     return {key: props[key] for key in (*_IDENTITY, "keep")} | {"record": record or ""}
 
 
-def _log_in(props: Props) -> Host:
-    return Host(Address.model_validate(props["address"]), props["privateKey"])
-
-
-@contextmanager
-def _remote_run(props: Props) -> Iterator["RemoteRun"]:
+def _keep_machine(props: Props, node: tuple[Props, str]) -> None:
     from gpuladder.remote.remote_run import RemoteRun
 
-    with _log_in(props) as host, closing(RemoteRun(host, props["workspace"], props["runId"])) as remote:
-        yield remote
+    with (
+        Host(Address.model_validate(node[0]), props["privateKey"]) as host,
+        closing(RemoteRun(host, node[1], props["runId"])) as remote,
+    ):
+        remote.keep_machine()
 
 
 def _start(props: Props) -> AttemptRecord:
@@ -117,9 +118,8 @@ def _start(props: Props) -> AttemptRecord:
     assert start.placed.claim is not None
     name = start.placed.claim.name
     with _as_a_failed_start(name, start.placed.stack):
-        deliver_inputs(start, partial(_log_in, props), props["workspace"], CALLER)
-    with _remote_run(props) as remote, _as_a_failed_start(name, start.placed.stack):
-        started = start_attempt(start, remote, props["seconds"], CALLER)
+        deliver_inputs(start, partial(Host, private_key=props["privateKey"]), CALLER)
+        started = start_attempt(start, props["privateKey"], props["seconds"], CALLER)
         if started.reason == EndReason.INPUT_FAILED:
             raise MachineError(started.detail)
     CALLER.reporter.say(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, Self
 
+from pydantic import Field
+
 from gpuladder.core.policy import DAY
 from gpuladder.core.records import Claim, Machine, Record, Site
 from gpuladder.core.run_history import RunHistory
@@ -45,6 +47,8 @@ class CostRecord(Record):
     stopped_price: float
     run_id: str = ""
     traffic_dollars: float = 0
+    # Each member of a group has records of its own. One that holds for them all is the first's, with the others' here.
+    of_other_nodes: "tuple[CostRecord, ...]" = Field((), exclude=True)
 
     @classmethod
     def of(cls, site: Site, machine: Machine, change: Change, at: float, **known: object) -> Self:
@@ -80,7 +84,9 @@ class CostRecord(Record):
 
     @classmethod
     def due_by(cls, claim: Claim, due: float, now: float) -> Self:
-        return cls.of(claim.site, claim.machine.model_copy(update={"marker": claim.marker}), "due", now, due=due)
+        machines = (it.machine.model_copy(update={"marker": it.marker}) for it in claim.nodes)
+        first, *others = (cls.of(claim.site, machine, "due", now, due=due) for machine in machines)
+        return first.model_copy(update={"of_other_nodes": tuple(others)})
 
     @classmethod
     def after_run(cls, run: RunHistory, now: float) -> Self | None:
@@ -95,7 +101,7 @@ class CostRecord(Record):
         claim, record = run.claim, run.current
         if not (claim and record and (spent := round(record.traffic_dollars, 4))) or (whole_dollars and spent < 1):
             return None
-        machine = claim.machine.model_copy(update={"marker": claim.marker})
+        machine = (head := claim.nodes[0]).machine.model_copy(update={"marker": head.marker})
         at = record.ended_at or record.checkpoint_at or now
         return cls.of(
             claim.site, machine, "traffic", at, run_id=run.id, traffic_dollars=spent // 1 if whole_dollars else spent

@@ -75,6 +75,8 @@ def _changes_that_need_a_new_machine(claim: Claim, settings: Policy, choices: Se
         changes.append(
             f"it has {gpus_text(rung.gpu_count, rung.gpu_type)}, but `intent`, `gpuType` and `gpuCount` ask for {asked}"
         )
+    if settings.nodes != (rung.nodes or 1):
+        changes.append(f"`nodes` was {rung.nodes or 1} and is now {settings.nodes}")
     changes += [f"`{miss.setting}` is not met, as {miss.reason}" for miss in hardware_misses(rung, settings)]
     if settings.volume and settings.volume not in (rung.options.get("volume"), claim.machine.volume):
         changes.append(f"it was rented without the volume {settings.volume}")

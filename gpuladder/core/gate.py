@@ -12,13 +12,13 @@ from typing import Literal, Protocol
 
 from gpuladder.core import power
 from gpuladder.core.caller import Caller
-from gpuladder.core.errors import GpuladderError, GuardError, LockedError, SettingsError
+from gpuladder.core.errors import GoneError, GpuladderError, GuardError, LockedError, SettingsError
 from gpuladder.core.expiry import rfc3339
 from gpuladder.core.lane import Lane, LastWords
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.names import bare_stack
 from gpuladder.core.ownership import release
-from gpuladder.core.records import Found, LeaseRecord, Machine, Site
+from gpuladder.core.records import Claim, Found, LeaseRecord, Machine, Site
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import EndReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
@@ -172,6 +172,26 @@ class Gate:
             return Outcome("guarded", f"{detail} {_how_to_force(state)}", GuardError(detail))
         return Outcome("destroyed", "its run has ended")
 
+    def end_lost_group(self, claim: Claim) -> None:
+        """Ends the billing of the nodes that a run can no longer use. Where they cannot be stopped they are deleted,
+        which raises GuardError unless nothing is lost by it. The state is not changed."""
+        lane = self.open_lane(claim.site)
+        if not ((live := lane.describe(claim.machine)) and live.active):
+            return
+        found = Found(site=claim.site, machine=live, marker=claim.marker)
+        try:
+            power.stop(lane, found, self.caller)
+        except GoneError:
+            return
+        except SettingsError:
+            state = self.stack.read()
+            if failure := self._guard_failure(state, [found]) or self._work_failure(state, [found]):
+                raise GuardError(
+                    f"{claim.name} has lost a node, cannot be stopped, and still bills. {failure} "
+                    + _how_to_force(state)
+                ) from None
+            release(lane, live, claim.marker.token, self.caller)
+
     def machines(self, state: SavedState) -> tuple[list[Found], GpuladderError | None]:
         """The stack's machines that exist, and why a site that may hold another could not be asked."""
         claim, lease = state.claim, state.lease
@@ -220,7 +240,8 @@ class Gate:
         self, state: SavedState, machine: Machine, has_passed: Callable[[Machine, list[str]], bool]
     ) -> bool:
         try:
-            return not machine.active and has_passed(machine, self._guards(state))
+            # The head's word says nothing of the work on the other nodes.
+            return not (machine.active or machine.members) and has_passed(machine, self._guards(state))
         except GuardError:
             return False
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from gpuladder.core.records import Machine, Status
+from gpuladder.core.records import Machine, Presence, Status
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -79,6 +79,16 @@ def grouped(machines: Iterable[Machine]) -> list[Machine]:
     return [*alone, *map(group_of, groups.values())]
 
 
+def presence_of_group(group: Machine, nodes: Sequence[Presence]) -> Presence:
+    """`nodes` were seen later than `group`. A machine that is no group is its one node."""
+    if group.members is None:
+        return nodes[0]
+    news = {it.machine.id: it.machine for it in nodes}
+    address = next((it.address for it in nodes if it.machine.rank == 0), None)
+    latest = group_of((news.get(it.id, it) for it in group.members), group) if group.marker else group
+    return Presence(machine=latest, address=address, members=tuple(nodes))
+
+
 def on_each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Side by side. Every item is tried, and then the first failure is raised."""
     if len(items) < 2:
@@ -97,3 +107,8 @@ def missing_ranks(group: Machine) -> list[int]:
     """Those that no running or starting member has."""
     up = {it.rank for it in group.nodes if it.status in ("starting", "running")}
     return [rank for rank in range(group.node_count) if rank not in up]
+
+
+def has_lost_nodes(group: Machine) -> bool:
+    """Whether some of its nodes no longer exist, while all the others run."""
+    return len(group.nodes) < group.node_count and all(it.status == "running" for it in group.nodes)

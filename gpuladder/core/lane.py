@@ -181,7 +181,7 @@ class Journal(Protocol):
     def record_create(self, site: str, asked: float | None) -> None:
         """`asked` is when a create was sent, 0 once it is answered, and None once the site is known to be empty."""
 
-    def hand_over(self, machine_id: str) -> None:
+    def hand_over(self, machine_id: str, *member_ids: str) -> None:
         """Records that the machine is about to leave the walk, after which it may hold work."""
 
     def never_handed_over(self, machine_id: str) -> bool:

@@ -143,7 +143,8 @@ def _next_attempt(run: RunHistory, now: float, *, same_machine: bool) -> Verdict
         dollars=round(run.machine_cost(now), 4),
     )
     following = _off_its_host(following) if run.is_guest else following.replace(claim=None, presence=None)
-    history = {"lost": (*run.lost, lost), "retired": (*run.retired, lost.machine_id)}
+    silent = [it.id for it in run.claim.machine.nodes if record and it.rank in record.silent_nodes]
+    history = {"lost": (*run.lost, lost), "retired": (*run.retired, *silent, lost.machine_id)}
     return Verdict(NextStep.RECOVER, following.replace(claim_was_used=False, **history))
 
 

@@ -396,6 +396,11 @@ class Claim(Record):
         """What the user and the SSH config call the machine. The cloud's own name for it may have a suffix."""
         return self.given_name or _FIRST_PREFIX + self.marker.stack
 
+    @property
+    def name_of_the_whole(self) -> str:
+        """For a member, its group's."""
+        return self.name if self.machine.rank is None else self.name.removesuffix(node_name("", self.machine.rank))
+
     def reached_as(self, current: tuple[Site, ...]) -> "Claim":
         return self.model_copy(update={"site": self.site.reached_as(current)})
 

@@ -1,8 +1,9 @@
 """The walk: adopt a machine that is already ours, or else try each rung in turn until one create succeeds."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from gpuladder.core.caller import Caller, poll
 from gpuladder.core.errors import (
@@ -17,11 +18,14 @@ from gpuladder.core.errors import (
 )
 from gpuladder.core.events import RungTried
 from gpuladder.core.gpus import gpus_text
+from gpuladder.core.groups import has_lost_nodes, ranks_text
 from gpuladder.core.lane import Journal, Lane, Ledger
+from gpuladder.core.names import advice_about
 from gpuladder.core.order import LanePlan, Order
 from gpuladder.core.ownership import find_when_listed, listing_deadline, release
 from gpuladder.core.records import Attempt, Claim, Machine, Rung, Selection, Site
 from gpuladder.core.regions import answers_of
+from gpuladder.core.replacing import Replacement
 from gpuladder.core.requirements import price_miss
 from gpuladder.core.tables import attempt_line, attempts_table, price_and_most
 
@@ -50,6 +54,19 @@ def _refuse_if_too_dear(machine: Machine, rung: Rung, order: Order) -> Machine:
             rules_out=lambda other, _: other.name == rung.name,
         )
     return machine
+
+
+def _rungs_like(machine: Machine, rungs: list[Rung]) -> list[Rung]:
+    return [
+        rung
+        for rung in rungs
+        if (rung.gpu_count, rung.nodes or 1) == (machine.gpu_count, machine.node_count)
+        and (not rung.gpu_type or machine.gpu_type.lower() in ("", rung.gpu_type.lower()))
+    ]
+
+
+def _hardware_text(rung: Rung) -> str:
+    return f"{rung.nodes} nodes of " * bool(rung.nodes) + gpus_text(rung.gpu_count, rung.gpu_type)
 
 
 @dataclass
@@ -109,20 +126,20 @@ class Walk:
             for machine in sorted(found, key=self._holds_no_work):
                 if claim := self._adopt_or_delete(site.key, machine, rungs):
                     return claim
+            for group in self._groups_the_run_has_lost(site):
+                if claim := self._replace_lost_nodes(site.key, group, rungs):
+                    return claim
             self.journal.record_create(site.key, None)
         return None
 
     def _adopt_or_delete(self, site: str, machine: Machine, rungs: list[Rung]) -> Claim | None:
         """Decides about a machine that has our token but no saved claim, as after a crash or an edit of the state."""
         assert machine.marker is not None
-        alike = [
-            r
-            for r in rungs
-            if r.gpu_count == machine.gpu_count
-            and (not r.gpu_type or machine.gpu_type.lower() in ("", r.gpu_type.lower()))
-        ]
+        alike = _rungs_like(machine, rungs)
         rung = next((r for r in alike if r.name == machine.marker.rung and not r.skip), None)
         if not self._holds_no_work(machine):
+            if not machine.is_whole and (self._is_lost_to_the_run(machine) or has_lost_nodes(machine)):
+                return self._replace_lost_nodes(site, machine, rungs)
             return self._adopt_as_it_is(machine, rung or next(iter(alike), None))
         if rung is None:
             self.caller.reporter.say(f"deleting {machine.label}: an earlier run asked for it with other settings")
@@ -130,7 +147,8 @@ class Walk:
             return None
         started = self.caller.clock.now()
         try:
-            machine = machine if machine.status == "stopped" else self._await_start(machine, rung)
+            is_stopped = machine.status == "stopped" and not machine.members
+            machine = machine if is_stopped else self._await_start(machine, rung)
         except TryElsewhereError as refusal:
             self._record_refusal(rung, machine.zone, refusal, started)
             return None
@@ -150,9 +168,49 @@ class Walk:
         as_rented = rung.model_copy(update={"name": machine.marker.rung or rung.name, "skip": None})
         return self._hand_over(as_rented, machine, "adopted", self.caller.clock.now())
 
+    def _groups_the_run_has_lost(self, site: Site) -> list[Machine]:
+        lost = [it.claim for it in self.order.request.lost if it.claim and it.claim.machine.members]
+        found = self._lane(site.key).find(self.order.token) if any(it.site.key == site.key for it in lost) else []
+        return [it for it in found if it.members and it.active and it.id in self.order.request.retired]
+
+    def _is_lost_to_the_run(self, group: Machine) -> bool:
+        lost = {it.claim.marker.group for it in self.order.request.lost if it.claim}
+        return bool(group.members and group.marker and group.marker.group in lost)
+
+    def _replace_lost_nodes(self, site: str, group: Machine, rungs: list[Rung]) -> Claim | None:
+        """Where that fails a run goes on to the other rungs. A group that is no run's is left as it is."""
+        assert group.marker is not None
+        if settings_error := self.order.request.settings_error:
+            raise SettingsError(settings_error)
+        lane, marker = self._lane(site), group.marker
+        replacement = Replacement(self._site(site), lane, group, self.order, self.caller, self._holds_no_work)
+        if rung := next((r for r in _rungs_like(group, rungs) if r.name == marker.rung and not r.skip), None):
+            for _ in replacement.tries():
+                started = self.caller.clock.now()
+                try:
+                    whole = self._create(rung, group.zone, replacement)
+                    whole = replacement.await_start(whole, partial(self._started, rung=rung))
+                except TryElsewhereError as refusal:
+                    self._record_attempt(rung, group.zone, refusal.outcome, str(refusal), started)
+                else:
+                    return self._hand_over(rung, whole, "replaced", started)
+        if not self._is_lost_to_the_run(group):
+            replacement.delete_unused_members()
+            raise NoComputeAvailableError(
+                f"{group.label} has lost {ranks_text(replacement.lost_ranks)}, and no replacement could be had. Its "
+                "other nodes are untouched and still bill.",
+                machine=group.name,
+                still_bills=True,
+                advice=advice_about(marker.stack, " {up} tries again, and {destroy} ends them."),
+            )
+        replacement.give_up()
+        return None
+
     def _holds_no_work(self, machine: Machine) -> bool:
         """Whether there is proof that nobody has used the machine. The walk deletes no other, so a lost record can only
         keep a machine."""
+        if machine.has_replacements:
+            return False
         ours = machine.marker is not None and machine.marker.claimed in self._claim_times_sent
         return ours or machine.never_ran or self.journal.never_handed_over(machine.id)
 
@@ -199,11 +257,9 @@ class Walk:
         if price := rung.price_with_disk:
             now = self.caller.clock.now()
             cost = price_and_most(price, self.order.marker(rung, now).expires - int(now), rung)
-            self.caller.reporter.say(
-                f"{rung.name}: Asking for {gpus_text(rung.gpu_count, rung.gpu_type)}, at up to {cost}."
-            )
+            self.caller.reporter.say(f"{rung.name}: Asking for {_hardware_text(rung)}, at up to {cost}.")
 
-    def _create(self, rung: Rung, zone: str) -> Machine:
+    def _create(self, rung: Rung, zone: str, replacement: Replacement | None = None) -> Machine:
         """Sends one create. If its outcome is unknown, the site is searched before any retry or any next rung."""
         lane = self._lane(rung.site)
         for _ in range(MAX_UNANSWERED_CREATES):
@@ -211,40 +267,47 @@ class Walk:
             started = self.caller.clock.now()
             self.journal.record_create(rung.site, started)
             try:
-                marker = self.order.marker(rung, lane.now())
+                marker = (replacement or self.order).marker(rung, lane.now())
                 self._claim_times_sent.add(marker.claimed)
-                return lane.claim(rung, zone, self.order, marker)
+                return replacement.create(rung, marker) if replacement else lane.claim(rung, zone, self.order, marker)
             except OutcomeUnknownError as error:
                 last = error
                 self._sites_with_possible_leftovers.add(rung.site)
                 self.journal.record_create(rung.site, self.caller.clock.now())
                 self._record_attempt(rung, zone, "unknown", str(error), started)
-                if found := self._find_ours(rung.site, self.caller.clock.now()):
+                known = [replacement.group.id] if replacement else []
+                if found := self._find_ours(rung.site, self.caller.clock.now(), known):
                     return found[0]
             except AbandonedError:
                 # The create may have been sent, so the journal keeps it as unconfirmed.
                 raise
             except GpuladderError as error:
                 if isinstance(error, TryElsewhereError) and error.leftovers:
-                    self._delete_leftovers({rung.site})
-                self.journal.record_create(rung.site, 0 if rung.site in self._sites_with_possible_leftovers else None)
+                    replacement.delete_unused_members() if replacement else self._delete_leftovers({rung.site})
+                may_hold_one = replacement or rung.site in self._sites_with_possible_leftovers
+                self.journal.record_create(rung.site, 0 if may_hold_one else None)
                 if isinstance(error, CouldNotAskError):
                     raise TryElsewhereError("down", str(error), rules_out=lambda r, _: r.site == rung.site) from None
                 raise
         raise CloudError(f"{MAX_UNANSWERED_CREATES} creates on {rung.name} went unanswered, and made nothing: {last}")
 
     def _await_start(self, machine: Machine, rung: Rung) -> Machine:
-        lane = self._lane(rung.site)
         self.caller.reporter.say(f"{rung.name}: Created {machine.label}. Waiting for it to start.")
         try:
-            # Not every reply to a create has the price, so it is checked again once the machine has started.
-            _refuse_if_too_dear(machine, rung, self.order)
-            return _refuse_if_too_dear(lane.await_start(machine, rung, self.order), rung, self.order)
+            return self._started(machine, rung)
         except TryElsewhereError:
             self._sites_with_possible_leftovers.add(rung.site)
-            release(lane, machine, self.order.token, self.caller)
+            release(self._lane(rung.site), machine, self.order.token, self.caller)
+            if machine.members:
+                # More of them may have been listed since.
+                self._delete_leftovers({rung.site})
             self.journal.record_create(rung.site, 0)
             raise
+
+    def _started(self, machine: Machine, rung: Rung) -> Machine:
+        """Not every reply to a create has the price, so it is checked again once the machine has started."""
+        _refuse_if_too_dear(machine, rung, self.order)
+        return _refuse_if_too_dear(self._lane(rung.site).await_start(machine, rung, self.order), rung, self.order)
 
     def _record_refusal(self, rung: Rung, zone: str, refusal: TryElsewhereError, started: float) -> None:
         self._record_attempt(rung, zone, refusal.outcome, str(refusal), started)
@@ -259,13 +322,13 @@ class Walk:
         if not rung.gpu_type:
             rung = rung.model_copy(update={name: getattr(machine, name) for name in _HARDWARE})
         self.journal.record_create(rung.site, 0)
-        self.journal.hand_over(machine.id)
-        self._record_attempt(
-            rung, machine.zone, outcome, f"{gpus_text(rung.gpu_count, rung.gpu_type)}, {machine.label}", started
-        )
+        self.journal.hand_over(machine.id, *(member.id for member in machine.members or ()))
+        self._record_attempt(rung, machine.zone, outcome, f"{_hardware_text(rung)}, {machine.label}", started)
         request = self.order.request
         plan = request.lanes.get(rung.lane, LanePlan())
-        user, workspace = self._lane(rung.site).login_and_workspace(rung, self.order)
+        lane, head = self._lane(rung.site), machine.nodes[0]
+        logins = {it.id: lane.login_of_member(it, rung.for_nodes(1), self.order) for it in machine.members or ()}
+        user, workspace = logins.get(head.id) or lane.login_and_workspace(rung, self.order)
         return Claim(
             site=self._site(rung.site),
             machine=machine,
@@ -276,6 +339,7 @@ class Walk:
             user=user,
             ssh_port=plan.ssh_port,
             workspace=workspace,
+            logins=logins or None,
             shape=plan.fixed_settings,
             image=request.image,
             selection=Selection(
@@ -304,9 +368,11 @@ class Walk:
                 else:
                     self.caller.reporter.warn(f"{machine.label} is this stack's too, and bills until it is destroyed")
 
-    def _find_ours(self, site: str, asked: float) -> list[Machine]:
+    def _find_ours(self, site: str, asked: float, known: Sequence[str] = ()) -> list[Machine]:
         until = listing_deadline(asked, self.caller.clock.now(), self.order.settings.settle_seconds) if asked else 0
-        found = find_when_listed(self._lane(site), self.order.token, self.caller, until, self.order.request.retired)
+        found = find_when_listed(
+            self._lane(site), self.order.token, self.caller, until, {*known, *self.order.request.retired}
+        )
         return sorted(found, key=lambda machine: (machine.marker.claimed if machine.marker else 0, machine.id))
 
     def _ruled_out(self, rung: Rung, zone: str) -> TryElsewhereError | None:

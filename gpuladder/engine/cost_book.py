@@ -32,6 +32,8 @@ class CostBook:
 
     def add(self, record: CostRecord) -> None:
         """It only warns if it fails, since nothing may stand in the way of ending a machine."""
+        for other in record.of_other_nodes:
+            self.add(other)
         if record.key in self._added or (self._spares_pulumi and not backend_url(self._project).startswith("file://")):
             return
         self._added.add(record.key)

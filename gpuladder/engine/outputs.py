@@ -35,11 +35,13 @@ def outputs_of(machine: _Machine, claim: Claim, presence: Presence, commit: pulu
         "machineId": claim.machine.id,
         "gpuType": claim.rung.gpu_type,
         "gpuCount": claim.rung.gpu_count,
+        "nodes": claim.machine.node_count,
+        "interconnect": claim.machine.interconnect or "",
         "costPerHour": claim.cost_per_hour,
         "host": host,
         "port": port,
         "user": claim.user,
-        "ssh": machine.private_key.apply(lambda key: _ssh(claim, address, key)),
+        "ssh": machine.private_key.apply(lambda key: _ssh(claim, presence, key)),
         "commit": "" if commit is None else commit,
         "expiresAt": machine.terms.apply(lambda terms: rfc3339(terms.expires)),
         "ready": pulumi.Output.all(commit, machine.terms).apply(lambda _: commit is not None),
@@ -66,12 +68,16 @@ def export_as_they_are(outputs: Outputs) -> None:
 
 
 @fails_without_traceback
-def _ssh(claim: Claim, address: Address | None, private_key: str) -> str:
+def _ssh(claim: Claim, presence: Presence, private_key: str) -> str:
     """Writes the machine's SSH config, and returns the command that uses it. This happens on every run, so that any
     clone can log in, even after a step fails."""
+    address = presence.address
     if not pulumi.runtime.is_dry_run():
         if address:
             ssh_config.remember(claim, address, private_key)
+            for node in presence.members or ():
+                if node.address:
+                    ssh_config.remember(claim.of_member(node.machine), node.address, private_key)
         else:
             ssh_config.forget(claim.marker.token)
     return shlex.join(ssh_config.ssh_command(claim)) if address else ""

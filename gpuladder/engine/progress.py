@@ -18,8 +18,8 @@ from gpuladder.core.reporter import Reporter
 from gpuladder.engine import messages
 from gpuladder.engine.messages import Failure
 from gpuladder.engine.queries import is_refusal
-from gpuladder.engine.state import STEP_TYPES, step_of
-from gpuladder.remote.steps import PROGRESS_LINE
+from gpuladder.engine.state import STEP_TYPES, node_of, step_of
+from gpuladder.remote.steps import PROGRESS_LINE, step_on_node
 
 _RUNS_A_STEP = (OpType.CREATE, OpType.UPDATE, OpType.CREATE_REPLACEMENT)
 
@@ -30,7 +30,8 @@ class EventRelay:
         self._reporter = reporter
         # Whether the run got as far as the stack's resources.
         self.began = False
-        self._started: dict[str, float] = {}
+        # By step: since when it runs, and the resources that do.
+        self._started: dict[str, tuple[float, set[str]]] = {}
         self._step_failures: dict[str | None, Failure] = {}
         self._errors: list[tuple[str, str]] = []
 
@@ -46,23 +47,36 @@ class EventRelay:
             elif ours:
                 self._reporter.emit(ours)
             elif diagnostic.urn and _is_step(diagnostic.urn) and PROGRESS_LINE.match(message):
-                self._reporter.say(f"{step_of(diagnostic.urn)}: {message}")
+                self._reporter.say(f"{step_on_node(step_of(diagnostic.urn), node_of(diagnostic.urn))}: {message}")
         elif (begun := event.resource_pre_event) and begun.metadata.type in STEP_TYPES:
             if begun.metadata.op in _RUNS_A_STEP:
-                self._started[begun.metadata.urn], step = time.monotonic(), step_of(begun.metadata.urn)
-                self._reporter.emit(StepStarted(text=f"bootstrap {step}: running", step=step))
-        elif (done := event.res_outputs_event) and (started := self._started.pop(done.metadata.urn, None)):
-            step, seconds = step_of(done.metadata.urn), time.monotonic() - started
+                self._begin(begun.metadata.urn)
+        elif done := event.res_outputs_event:
+            self._finish(done.metadata.urn)
+
+    def _begin(self, urn: str) -> None:
+        """A step that runs on several nodes at once is reported once."""
+        if (step := step_of(urn)) not in self._started:
+            self._started[step] = time.monotonic(), set()
+            self._reporter.emit(StepStarted(text=f"bootstrap {step}: running", step=step))
+        self._started[step][1].add(urn)
+
+    def _finish(self, urn: str) -> None:
+        started, running = self._started.get(step := step_of(urn), (0, set()))
+        if running == {urn}:
+            del self._started[step]
+            seconds = time.monotonic() - started
             self._reporter.emit(
                 StepFinished(text=f"bootstrap {step}: done ({seconds:.1f} s)", step=step, seconds=seconds)
             )
+        running.discard(urn)
 
     def error(self, fallback: str) -> GpuladderError:
         """The first error of the run that has a known cause."""
         for urn, message in self._errors:
             if "failed to save snapshot" in message:
                 return local_failure(OSError(message.rpartition(": ")[2].strip() + ", as Pulumi saved the state"))
-            if _is_step(urn) and (failure := self._step_failures.get(step_of(urn))):
+            if _is_step(urn) and (failure := self._step_failures.get(step_on_node(step_of(urn), node_of(urn)))):
                 # The step has printed the same as its last line, worded for users of plain `pulumi`.
                 said = message.replace(for_pulumi_with_class_name(failure.as_error()), "").strip()
                 return after_cause(f"{said}\n", failure.as_error())

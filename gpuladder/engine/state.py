@@ -2,13 +2,14 @@
 
 import base64
 import json
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.names import StackName, bare_stack, parse_stack
 from gpuladder.core.overrides import Overrides
-from gpuladder.core.records import Claim, LeaseRecord, Presence, Record, Terms
+from gpuladder.core.records import Claim, LeaseRecord, Machine, Presence, Record, Terms
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import AttemptRecord, from_document
 from gpuladder.core.saved_state import SavedState, StateFingerprint, deadline_stamp
@@ -35,6 +36,8 @@ class StackState(SavedState):
     presence: Presence | None = None
     # The bootstrap steps that have passed on the claimed machine, on any boot.
     passed: dict[str, PassedStep] = field(default_factory=dict)
+    # For a group, where the above are its head's: the same for each member, by its id.
+    passed_by_member: dict[str, dict[str, PassedStep]] = field(default_factory=dict)
     # The computer that last ran `up`, as the journal names it.
     computer: str = ""
     # These four, and a step's input, are empty unless the state was read with its secrets.
@@ -48,7 +51,7 @@ class StackState(SavedState):
     @property
     def name(self) -> StackName:
         stack, claim = bare_stack(self.stack), self.claim or (self.run and self.run.claim)
-        return parse_stack(stack, claim.name.removesuffix(stack)) if claim else parse_stack(stack)
+        return parse_stack(stack, claim.name_of_the_whole.removesuffix(stack)) if claim else parse_stack(stack)
 
     @property
     def overrides(self) -> Overrides:
@@ -63,14 +66,43 @@ class StackState(SavedState):
 
     @property
     def steps(self) -> dict[str, str]:
-        """The URNs of the steps that have passed on the boot that was last seen."""
+        """The URNs of the steps that have passed on the boot that was last seen, and in a group on every node."""
+        if self.presence and self.presence.members:
+            first, *others = (self.of_member(it.machine).steps for it in self.presence.members)
+            is_whole = self.presence.is_reached
+            return {name: urn for name, urn in first.items() if is_whole and all(name in it for it in others)}
         return {
             name: step.urn for name, step in self.passed.items() if self.presence and step.boot == self.presence.boot
         }
 
+    def urns_of(self, *steps: str) -> list[str]:
+        """Of those steps, or of all, on every node on which they have passed."""
+        nodes = [self.of_member(it.machine) for it in self.presence.nodes] if self.presence else []
+        return [urn for node in nodes for step, urn in node.steps.items() if step in steps or not steps]
+
     @property
     def ready(self) -> bool:
         return "preflight" in self.steps
+
+    def of_node(self, rank: int) -> "StackState":
+        """As if that node were the stack's machine."""
+        machine = self.claimed().machine
+        if (member := machine.node(rank)) is None:
+            has = f"nodes 0 to {machine.node_count - 1}" if machine.members else "only node 0"
+            raise MachineError(f"{self.claimed().name} has {has}, and no node {rank}.")
+        return self.of_member(member)
+
+    def of_member(self, member: Machine) -> "StackState":
+        if not (self.claim and self.claim.machine.members):
+            return self
+        return replace(
+            self,
+            claim=self.claim.of_member(member),
+            presence=self.presence and self.presence.of_member(member),
+            passed=self.passed_by_member.get(member.id, {}),
+            terms=self.terms and self.terms.model_copy(update={"machine_id": member.id}),
+            logged_in_to=member.id if self.had_login else "",
+        )
 
     def claimed(self) -> Claim:
         if self.claim is None:
@@ -104,7 +136,11 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
     elif terms and terms.machine_id != claim.machine.id:
         terms = None
     guard = ours["Deadline"].get("guard") if terms else history.get("lastGuard", ours.get("Placement", {}).get("guard"))
-    steps = {step_of(item["urn"]): _step(item) for item in resources if item["type"] in STEP_TYPES}
+    steps = [_step(item) for item in resources if item["type"] in STEP_TYPES]
+    passed = {
+        node.id: {step_of(it.urn): it for it in steps if it.boot.startswith(f"{node.id}/")}
+        for node in (claim.machine.nodes if claim else ())
+    }
     attempts = by_kind.get("Attempts", {}).get("inputs", {})
     outputs: dict[str, Any] = next(
         (it.get("outputs", {}) for it in resources if it["type"] == "pulumi:pulumi:Stack"), {}
@@ -119,7 +155,8 @@ def parse_state(stack: str, deployment: dict[str, Any] | None) -> StackState:
         fingerprint=StateFingerprint(machine_id=claim.machine.id if claim else "", deadline=stamp),
         logged_in_to=presence.machine.id if presence else outputs.get("machineId") or (lease and lease.adopted) or "",
         presence=presence,
-        passed={name: step for name, step in steps.items() if claim and step.boot.startswith(f"{claim.machine.id}/")},
+        passed=next(iter(passed.values()), {}),
+        passed_by_member=passed if claim and claim.machine.members else {},
         computer=history.get("computer", ""),
         private_key=_revealed(ours.get("Placement", ours.get("Lease", {})).get("privateKey")) or "",
         guard=_revealed(guard) or "",
@@ -141,6 +178,11 @@ def _with_run(state: StackState, history: str, started: str | None) -> StackStat
 
 def step_of(urn: str) -> str:
     return urn.rpartition("-")[2]
+
+
+def node_of(urn: str) -> int:
+    """The rank of the node whose step that is."""
+    return int(found[1]) if (found := re.search(r"node(\d+)-bootstrap-\w+$", urn)) else 0
 
 
 def _step(item: dict[str, Any]) -> PassedStep:

@@ -15,7 +15,7 @@ from gpuladder.core.intents import IntentPart
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import AttemptCap, LanePlan
 from gpuladder.core.policy import Policy
-from gpuladder.core.records import Claim, Rung, Site, WatchdogStart
+from gpuladder.core.records import Claim, Machine, Rung, Site, WatchdogStart
 from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.lane_settings import LaneSettings
@@ -68,6 +68,8 @@ class LaneSpec(ABC):
     # The most machines that `Lane.claim_nodes` can rent as one group. With 1, the reason follows.
     most_nodes = 1
     why_one_node = "its machines have no private network between them"
+    # Whether its groups cannot end themselves, and so are never left with no timer: see machines/unattended.py.
+    groups_need_reaper = False
     # How much of a notice a command may take to end. Some are as short as 30 s, and saving needs the rest.
     notice_pause_seconds: float = 10
     # Whether `Lane.admit_ssh` does anything.
@@ -160,6 +162,10 @@ class LaneSpec(ABC):
     def local_site(self, site: Site, project: Path) -> Site:
         """The site as this computer reaches it, which may differ from how the state recorded it."""
         return site
+
+    def home_site(self, machine: Machine) -> Site | None:
+        """Where several of its sites can list one machine: the site that it belongs to."""
+        return None
 
     def workspace_limit_gb(self, claim: Claim) -> int | None:
         """The size of the workspace, where `df` on the machine would show a larger disk that holds it."""

@@ -50,10 +50,10 @@ class FileJournal:
             # Should a loss of power undo this, the site is only asked once more.
             self._write(entries.model_copy(update={"unconfirmed_creates": after}), is_synced=asked is not None)
 
-    def hand_over(self, machine_id: str) -> None:
+    def hand_over(self, machine_id: str, *member_ids: str) -> None:
         entries = self._read()
         if entries.handed_over is not None:
-            self._write(entries.model_copy(update={"handed_over": (*entries.handed_over, machine_id)}))
+            self._write(entries.model_copy(update={"handed_over": (*entries.handed_over, machine_id, *member_ids)}))
 
     def never_handed_over(self, machine_id: str) -> bool:
         handed_over = self._read().handed_over

@@ -1,8 +1,8 @@
 """New SSH keys."""
 
 
-def new_key() -> tuple[str, str]:
-    """The private half and the public half, in OpenSSH's forms."""
+def new_key(seed: bytes | None = None) -> tuple[str, str]:
+    """The private half and the public half, in OpenSSH's forms. A seed has 32 bytes."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import (
         Encoding,
@@ -11,7 +11,7 @@ def new_key() -> tuple[str, str]:
         PublicFormat,
     )
 
-    key = Ed25519PrivateKey.generate()
+    key = Ed25519PrivateKey.from_private_bytes(seed) if seed else Ed25519PrivateKey.generate()
     return (
         key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode(),
         key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode(),

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from gpuladder.core.records import Address, Claim
+from gpuladder.core.records import Address, Claim, node_name
 from gpuladder.local.caller import caller_here
 from gpuladder.local.files import locked, state_path, write_private
 
@@ -24,13 +24,13 @@ def included_file() -> Path:
 
 
 def ssh_command(claim: Claim) -> list[str]:
-    config = state_path("ssh", claim.marker.token) / "config"
+    config = state_path("ssh", _folder_name(claim)) / "config"
     return ["ssh", "-F", str(config), claim.name]
 
 
 def remember(claim: Claim, address: Address, private_key: str) -> None:
     with locked("ssh-config", "the SSH config", caller_here()):
-        folder = state_path("ssh", claim.marker.token, "config").parent
+        folder = state_path("ssh", _folder_name(claim), "config").parent
         alias = claim.name
         write_private(folder / "key", private_key)
         write_private(folder / "known_hosts", f"{alias} {address.host_key}\n")
@@ -50,8 +50,14 @@ def forget(token: str, machine_id: str | None = None) -> None:
     with suppress(OSError), locked("ssh-config", "the SSH config", caller_here()):
         config = state_path("ssh", token) / "config"
         if config.exists() and (machine_id is None or config.read_text("utf-8").startswith(_heading(machine_id))):
-            shutil.rmtree(config.parent)
+            for folder in (config.parent, *config.parent.parent.glob(f"{token}-node*")):
+                shutil.rmtree(folder)
             _gather()
+
+
+def _folder_name(claim: Claim) -> str:
+    rank = claim.machine.rank
+    return claim.marker.token if rank is None else node_name(claim.marker.token, rank)
 
 
 def _gather() -> None:

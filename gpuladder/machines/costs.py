@@ -1,6 +1,7 @@
 """`cost`: the records in the backend, brought up to date with the clouds, and their own bills where they have any."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import get_args
 
 from gpuladder.core.costs import Bill, Cost, CostRecord, Usage, key_of, usage_of
@@ -8,6 +9,7 @@ from gpuladder.core.durations import Since, start_of
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
 from gpuladder.core.names import as_label
+from gpuladder.core.records import Claim, Machine
 from gpuladder.core.reports import CostKey, CostReport, CostRow
 from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.registry import spec_of
@@ -22,7 +24,7 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
     found = take_inventory(context.backend, context.lanes)
     for reason in found.reasons:
         context.reporter.warn(f"a machine there may be counted for too long or not at all: {reason}")
-    for entry in found.entries:
+    for entry in _members_in(found):
         for record in _from_its_runs(context, entry, "traffic"):
             context.costs.add(record)
     usages = {key: it for key, it in usages_of(context, found).items() if it.periods[-1].end >= start}
@@ -69,7 +71,7 @@ def _parts(
 
 def usages_of(context: Context, found: Inventory, *, listed_only: bool = False) -> dict[str, Usage]:
     """By `key_of` the machine. An orphan is another backend's to count, so it is only ever among the listed."""
-    now, entries = context.clock.now(), {key_of(entry.machine): entry for entry in found.entries}
+    now, entries = context.clock.now(), {key_of(it.machine): it for it in _members_in(found)}
     records = context.costs.read(entries.keys() if listed_only else None)
     for key, entry in entries.items():
         if listed_only or entry.state or key in records:
@@ -90,7 +92,17 @@ def costs_of(
     context: Context, found: Inventory, usages: Mapping[str, Usage], since: float, to_bill: Collection[str]
 ) -> dict[str, Cost]:
     bills, now = _bills_of(context, found, usages, since, to_bill), context.clock.now()
-    return {key: usage.cost(now, since, bills[key]) for key, usage in usages.items()}
+    costs = {key: usage.cost(now, since, bills[key]) for key, usage in usages.items()}
+    for group in (entry.machine for entry in found.entries if entry.machine.members):
+        costs[key_of(group)] = sum((costs.get(key_of(it), Cost()) for it in group.members or ()), Cost())
+    return costs
+
+
+def _members_in(found: Inventory) -> Iterator[Entry]:
+    """Each member of a group has records of its own, since one may be lost or replaced."""
+    for entry in found.entries:
+        for member in (it for it in entry.machine.members or [entry.machine] if it.marker):
+            yield replace(entry, machine=member)
 
 
 def _bills_of(
@@ -113,8 +125,8 @@ def _news_of(context: Context, entry: Entry, known: list[CostRecord], now: float
     machine, state = entry.machine, entry.state
     seen = CostRecord.seen(entry.site, machine, now, gone=entry.gone)
     news = [seen or CostRecord.of(entry.site, machine, "running", now)]
-    if not known and state and state.claim and state.claim.machine.id == machine.id:
-        price = {"price": state.claim.cost_per_hour, "gpu_count": state.claim.rung.gpu_count}
+    if not known and state and (claim := _claim_of(state.claim, machine)):
+        price = {"price": claim.cost_per_hour, "gpu_count": claim.rung.gpu_count}
         news.append(CostRecord.of(entry.site, machine, "rented", news[0].claimed, due=state.expires, **price))
     if seen and not seen.exact:
         news += _from_its_runs(context, entry, "due")
@@ -129,8 +141,14 @@ def _news_of(context: Context, entry: Entry, known: list[CostRecord], now: float
 def _from_its_runs(context: Context, entry: Entry, change: str) -> list[CostRecord]:
     """Only its runs tell what a machine has sent to their store, and when it has ended itself."""
     state = entry.state
-    if not (state and (run := state.run) and run.claim and run.claim.machine.id == entry.machine.id):
+    if not (state and (run := state.run) and run.claim and _claim_of(run.claim, entry.machine)):
         return []
     if change == "traffic" and not (run.results and spec_of(entry.site.lane).traffic_price(run.claim.rung, Bucket())):
         return []
-    return [record for record in context.runs.cost_records(context, state) if record.change == change]
+    records = (it for record in context.runs.cost_records(context, state) for it in (record, *record.of_other_nodes))
+    is_group = bool(run.claim.machine.members)
+    return [it for it in records if it.change == change and (not is_group or it.machine_id == entry.machine.id)]
+
+
+def _claim_of(claim: Claim | None, machine: Machine) -> Claim | None:
+    return next((it for it in claim.nodes if it.machine.id == machine.id), None) if claim else None

@@ -16,7 +16,7 @@ from gpuladder.lanes.cleanup import assumed_empty, delete_everything, silent_and
 from gpuladder.local.journal import FileJournal, this_computer
 from gpuladder.machines.context import Context
 from gpuladder.machines.logins import run_guard
-from gpuladder.machines.work_saving import WorkSaver
+from gpuladder.machines.work_saving import GroupWorkSaver, WorkSaver
 
 
 def gate_of(context: Context, stack: str, gated: "GatedStack | None" = None) -> Gate:
@@ -55,7 +55,7 @@ class GatedStack:
     def save_work(self, state: SavedState, found: Found | None, *, unattended: bool = False) -> None:
         self.work_saver(state, found).save(found.machine if found else None, unattended=unattended, closing=True)
 
-    def work_saver(self, state: SavedState, found: Found | None) -> WorkSaver:
+    def work_saver(self, state: SavedState, found: Found | None) -> WorkSaver | GroupWorkSaver:
         assert isinstance(state, StackState)
         claim = state.claim
         if found and not (claim and claim.machine.id == found.machine.id):
@@ -63,9 +63,12 @@ class GatedStack:
             claim = next((it.claim for it in lost if it.machine_id == found.machine.id), None)
         if claim is None:
             raise GuardError("It holds commits or edits, and the state knows too little of it to save them.")
-        return WorkSaver(self._context, state, claim, lambda: self.with_secrets(state).private_key)
+        saver = GroupWorkSaver if claim.machine.members else WorkSaver
+        return saver(self._context, state, claim, lambda: self.with_secrets(state).private_key)
 
     def never_handed_over(self, machine: Machine) -> bool:
+        if machine.has_replacements:
+            return False
         state = self.read()
         here = state.lease if state.computer == this_computer() else None
         return machine.never_ran or bool(here and FileJournal(here).never_handed_over(machine.id))

@@ -1,5 +1,7 @@
 """Checks that a machine is fit for work: SSH, preflight's own checks, its expiry and its .env."""
 
+from functools import partial
+
 from gpuladder.core.names import StackName
 from gpuladder.core.reports import MachineChecks
 from gpuladder.engine.state import StackState
@@ -7,13 +9,13 @@ from gpuladder.lanes.trust import payload_for
 from gpuladder.local.payload import read_payload
 from gpuladder.machines.context import Context
 from gpuladder.machines.logins import log_in, read_remote_env, run_step
-from gpuladder.machines.probes import probe_each
+from gpuladder.machines.probes import on_every_node, probe_each
 from gpuladder.machines.step_values import preflight_values
 from gpuladder.remote.host import Host
 
 
 def health(context: Context, name: StackName | None) -> MachineChecks:
-    return probe_each(context, name, _check)
+    return probe_each(context, name, lambda worker, state: on_every_node(state, partial(_check, worker)))
 
 
 def _check(context: Context, state: StackState) -> tuple[bool, str]:

@@ -94,6 +94,7 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
 
     with ThreadPoolExecutor(SITES_AT_ONCE) as pool:
         listed = list(zip(sites.values(), pool.map(listing, sites.values()), strict=True))
+    listed = _each_on_its_own_site(listed, sites, listing)
     _pass_over_sites_that_are_off(found, lanes)
     marked = [(site, machine) for site, machines in listed for machine in machines if machine.marker]
     by_token = _by_token(states)
@@ -107,6 +108,19 @@ def take_inventory(backend: Backend, lanes: Lanes, more_sites: Iterable[Site] = 
         if own := [pair for pair in answered if pair[0].lane == lane]:
             found.shared_accounts.append((own[0][0], [machine for _, machines in own for machine in machines]))
     return found
+
+
+def _each_on_its_own_site(
+    listed: list[tuple[Site, list[Machine]]], sites: dict[str, Site], listing: Callable[[Site], list[Machine]]
+) -> list[tuple[Site, list[Machine]]]:
+    """A group that spans sites is listed by each of them, and belongs to one of its own, which is added to `sites`."""
+
+    def home(site: Site, machine: Machine) -> Site:
+        return spec_of(site.lane).home_site(machine) or site
+
+    homes = {(it := home(site, machine)).key: it for site, machines in listed for machine in machines}
+    more = [(sites.setdefault(key, site), listing(site)) for key, site in homes.items() if key not in sites]
+    return [(site, [it for it in machines if home(site, it).key == site.key]) for site, machines in listed + more]
 
 
 def _pass_over_sites_that_are_off(found: Inventory, lanes: Lanes) -> None:

@@ -44,7 +44,7 @@ def provision(
 def bootstrap(context: Context, name: StackName) -> MachineInfo:
     stack = OwnedStack(context, name)
     stack.require_running()
-    return stack.up_without_renting({"bootstrap": None}, replace=list(stack.state.steps.values()))
+    return stack.up_without_renting({"bootstrap": None}, replace=stack.state.urns_of())
 
 
 def push_keys(context: Context, name: StackName) -> None:
@@ -52,7 +52,7 @@ def push_keys(context: Context, name: StackName) -> None:
     stack.require_running()
     if not context.project.settings(name.stack).bootstrap:
         raise MachineError(f"{name.machine} was never bootstrapped. Run `gpuladder bootstrap {name.short}`.")
-    stack.up_without_renting(replace=[urn for step, urn in stack.state.steps.items() if step == "credentials"])
+    stack.up_without_renting(replace=stack.state.urns_of("credentials"))
 
 
 def resume(context: Context, name: StackName) -> MachineInfo:

@@ -16,6 +16,9 @@ from gpuladder.machines.stores import ProjectStores
 
 def note_machine(inputs: Inputs, plan: UpPlan, claim: Claim, presence: Presence, expires: int) -> None:
     """For the program, once a machine is ready. One that is neither kept nor lingers takes no other run."""
+    if claim.machine.members:
+        # Only `pulumi up` starts a run on every node.
+        return
     settings, run, folder = inputs.request.settings, plan.run.history if plan.run else None, Path.cwd()
     project = ProjectStores(ProjectFolder(folder, str(project_outline(folder).get("name", "")))).project_id
     is_kept = run is None or run.keep

@@ -23,7 +23,7 @@ from gpuladder.store.opening import store_errors_as_ours
 
 
 def pull_branch(context: Context, name: StackName, branch: str, code: Path, to: Path | None) -> PulledBranch:
-    """An earlier machine of this name comes too, if its work has never been pulled."""
+    """An earlier machine of this name comes too, if its work has never been pulled. So does each node's."""
     checkout = _checkout_for(branch := branch.strip(), code)
     context.started(f"fetching the work of {name.machine}")
     failure, work_store = _save_afresh(context, name), WorkStore(context.backend, name.stack)
@@ -33,15 +33,19 @@ def pull_branch(context: Context, name: StackName, branch: str, code: Path, to: 
         context.reporter.warn(f"{failure} This brings what was saved last.")
     branches, files = list[Branch](), 0
     folder = (to or Path("results", name.stack)).expanduser().absolute()
-    for number, (work, store) in enumerate(found):
-        if number == 0 or not work.pulled:
+    nodes_seen = set[int]()
+    for work, store in found:
+        is_earlier = (node := work.node or 0) in nodes_seen
+        nodes_seen.add(node)
+        if work is found[0][0] or not work.pulled or not (is_earlier or node):
+            ending = f"-node{node}" * bool(node) + "-earlier" * is_earlier
             with tempfile.TemporaryFile() as file:
                 _download(store, work, file)
                 archive = WorkArchive(file)
                 files += _place_files(
-                    context, archive, work, folder.with_name(f"{folder.name}-earlier") if number else folder
+                    context, archive, work, folder.with_name(folder.name + ending) if ending else folder
                 )
-                branches += archive.make_branches(checkout, f"{branch}-earlier" if number else branch)
+                branches += archive.make_branches(checkout, branch + ending)
             with suppress(GpuladderError):
                 work_store.write(work.model_copy(update={"pulled": True}), store)
     made = tuple(NewBranch(**it._asdict()) for it in branches)

@@ -19,6 +19,11 @@ _USABLE_MIB_PER_GB = 0.9 * 1024
 _IMPORT_SECONDS = 300
 
 
+def settings_of_node(settings: Settings, rank: int) -> Settings:
+    """The head speaks for its group."""
+    return settings.replace(notify=None) if rank else settings
+
+
 def tools_values(claim: Claim, settings: Settings, payload: Payload) -> dict[str, object]:
     spec = spec_of(claim.site.lane)
     return {

@@ -19,6 +19,8 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
     """Yields None for a machine that could only start with its GPUs, unless `with_gpus`. `state` has its secrets.
 
     Should this process die meanwhile, the machine's watchdog stops it again."""
+    # The head of a group has its results.
+    claim = claim.nodes[0]
     lane, caller, settings = context.lanes(claim.site), context.caller, Settings()
     with suppress(GpuladderError):
         settings = context.settings_of(state)

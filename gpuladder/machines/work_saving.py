@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import IO, TYPE_CHECKING
 
 from gpuladder.core.errors import AbandonedError, CouldNotAskError, GpuladderError, GuardError, MachineError
+from gpuladder.core.groups import on_each
 from gpuladder.core.names import DEFAULT_PREFIX, short_name
 from gpuladder.core.policy import DAY
 from gpuladder.core.records import Address, Claim, Machine
@@ -36,7 +37,9 @@ class WorkSaver:
 
     def __init__(self, context: Context, state: StackState, claim: Claim, private_key: Callable[[], str]) -> None:
         self._context, self._state, self._claim, self._private_key = context, state, claim, private_key
-        self._stack = claim.name.removeprefix(DEFAULT_PREFIX) if claim.marker.component else claim.marker.stack
+        self._stack = (
+            claim.name_of_the_whole.removeprefix(DEFAULT_PREFIX) if claim.marker.component else claim.marker.stack
+        )
         self._lane, self._name = context.lanes(claim.site), short_name(self._stack)
         self._is_closing, self._minds_runs = False, True
 
@@ -131,7 +134,8 @@ class WorkSaver:
         from gpuladder.local.work_archive import WorkArchive
 
         size, too_large = archive.tell(), WorkArchive(archive).too_large()
-        self._work_store.add(self._claim.machine.id, archive, size, self._context.clock.now())
+        machine = self._claim.machine
+        self._work_store.add(machine.id, archive, size, self._context.clock.now(), machine.rank)
         self._context.reporter.say(
             f"The commits and edits on {self._claim.name} are saved{self._work_store.where}. In your checkout, "
             f"`gpuladder pull {self._name} --branch BRANCH` brings them back."
@@ -166,3 +170,39 @@ class WorkSaver:
         from gpuladder.machines.work_store import WorkStore
 
         return WorkStore(self._context.backend, self._stack, of_component=bool(self._claim.marker.component))
+
+
+class GroupWorkSaver:
+    """As WorkSaver, for each node of a group."""
+
+    def __init__(self, context: Context, state: StackState, claim: Claim, private_key: Callable[[], str]) -> None:
+        self._context, self._state, self._claim, self._private_key = context, state, claim, private_key
+
+    def save(self, live: Machine | None, *, unattended: bool = False, closing: bool = False) -> None:
+        def save_one(member: Machine) -> None:
+            try:
+                self._saver(member).save(member if live else None, unattended=unattended, closing=closing)
+            except GuardError as error:
+                raise GuardError(f"Node {member.rank}: {error}") from None
+
+        on_each(save_one, self._holding(live) if live else self._claim.machine.nodes)
+
+    @contextmanager
+    def before_a_stop(self, live: Machine) -> Iterator[None]:
+        with ExitStack() as savers:
+            on_each(lambda node: savers.enter_context(self._saver(node).before_a_stop(node)), live.nodes)
+            yield
+
+    def _holding(self, group: Machine) -> list[Machine]:
+        """A member that a run has lost is started again only on its own word that it holds something."""
+        lane, retired = self._context.lanes(self._claim.site), self._state.run.retired if self._state.run else ()
+
+        def may_hold_work(member: Machine) -> bool:
+            if member in group.nodes and member.id not in retired and (member.active or group.id not in retired):
+                return True
+            return not member.active and bool(lane.last_words(member).has_work)
+
+        return [member for member in group.members or () if may_hold_work(member)]
+
+    def _saver(self, member: Machine) -> WorkSaver:
+        return WorkSaver(self._context, self._state.of_member(member), self._claim.of_member(member), self._private_key)

@@ -37,6 +37,8 @@ class SavedWork(Record):
 
     format: int = WORK_FORMAT
     machine_id: str
+    # Its rank, in a group.
+    node: int | None = None
     # The tar file of its work, by its SHA-256. It is empty if there has never been any.
     archive: str = ""
     saved_at: float = 0
@@ -95,7 +97,7 @@ class WorkStore:
         access = self._shared
         return self._open(access, run_id) if access and not access.folder else None
 
-    def add(self, machine_id: str, archive: IO[bytes], size: int, now: float) -> None:
+    def add(self, machine_id: str, archive: IO[bytes], size: int, now: float, node: int | None = None) -> None:
         """It takes the place of what was saved from that machine before."""
         self.require_lasting()
         archive.seek(0)
@@ -105,6 +107,7 @@ class WorkStore:
         before = self.of_machine(machine_id)
         work = SavedWork(
             machine_id=machine_id,
+            node=node,
             archive=digest.hexdigest(),
             saved_at=now,
             looked_at=now,

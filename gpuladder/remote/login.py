@@ -5,6 +5,7 @@ from functools import partial
 
 from gpuladder.core.caller import Caller, api_pause, poll
 from gpuladder.core.errors import CouldNotAskError, MachineError
+from gpuladder.core.groups import on_each, presence_of_group
 from gpuladder.core.lane import Lane, OpenLanes
 from gpuladder.core.records import Address, Claim, Machine, Presence
 from gpuladder.remote.host import Host
@@ -91,15 +92,36 @@ def await_login(
 def reach(
     lanes: OpenLanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
 ) -> Presence:
-    """Waits for a login on a claimed machine."""
+    """Waits for a login on a claimed machine, or on the head of a group."""
     lane = lanes(claim.site)
+    if live.members:
+        if (head := live.node(0)) is None:
+            raise NoLoginError(f"{live.label} has lost its head, node 0")
+        claim, live = claim.of_member(head), head
     locate = partial(pinned_address, lane, claim, seen)
     return await_login(lane, claim.machine, locate, private_key, lanes.caller, seconds, live=live)
+
+
+def reach_every_node(
+    lanes: OpenLanes, claim: Claim, live: Machine, seen: Presence | None, private_key: str, seconds: float
+) -> Presence:
+    """Those of a group that are not running are left without an address."""
+    if not live.members:
+        return reach(lanes, claim, live, seen, private_key, seconds)
+
+    def one(node: Machine) -> Presence:
+        if node.status not in ("starting", "running"):
+            return Presence(machine=node)
+        return reach(lanes, claim.of_member(node), node, seen, private_key, seconds)
+
+    return presence_of_group(live, on_each(one, live.nodes))
 
 
 def pinned_address(lane: Lane, claim: Claim, seen: Presence | None, machine: Machine) -> Address | None:
     """A host key pinned earlier is required until the machine reboots."""
     address = lane.address(machine, claim)
+    machine = machine.nodes[0]
+    seen = seen and seen.of_member(machine)
     if address and not address.host_key and seen and seen.address and seen.same_boot(machine):
         return address.model_copy(update={"host_key": seen.address.host_key})
     return address

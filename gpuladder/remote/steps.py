@@ -49,3 +49,7 @@ class ScriptReport:
         results = re.findall(r"^gpuladder-result ?(.*)$", stdout, re.MULTILINE)
         notes = re.findall(r"^gpuladder-note (.*)$", stdout, re.MULTILINE)
         return cls(results[-1].strip() if results else "", tuple(notes))
+
+
+def step_on_node(step: str, rank: int | None) -> str:
+    return f"{step} on node {rank}" if rank else step

@@ -15,6 +15,7 @@ from gpuladder.core.job import Job
 from gpuladder.core.job_keys import Parts
 from gpuladder.core.job_settings import JobSettings
 from gpuladder.core.names import new_id
+from gpuladder.core.node_choice import refuse_a_lingering_group
 from gpuladder.core.options import keys_of
 from gpuladder.core.pinned_inputs import InputKind, PinnedInput
 from gpuladder.core.policy import Policy
@@ -28,7 +29,14 @@ from gpuladder.lanes.trust import needs_of_inputs, payload_for, require_trust
 from gpuladder.local.payload import Payload, folder_of
 from gpuladder.local.repository_check import check_snapshot
 from gpuladder.machines.context import Context
-from gpuladder.machines.step_values import credentials_values, masks_of, needs_an_engine, preflight_values, setup_values
+from gpuladder.machines.step_values import (
+    credentials_values,
+    masks_of,
+    needs_an_engine,
+    preflight_values,
+    settings_of_node,
+    setup_values,
+)
 from gpuladder.remote.steps import step_script
 from gpuladder.runs.identity import made_of
 from gpuladder.runs.inputs.delivering import order_for
@@ -46,6 +54,7 @@ FIXED_KEYS = (
 def key_of(settings: Settings) -> str:
     inputs = sorted((path, shown(source)) for path, source in settings.job.inputs.items())
     described = settings.job.run, sorted(settings.job.env.items()), settings.job.run_tag, *inputs
+    described += (settings.job.cluster,) if settings.job.cluster else ()
     return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
@@ -54,6 +63,7 @@ def check_new_run(settings: Settings, reporter: Reporter) -> None:
     if not settings.bootstrap:
         raise SettingsError("A run needs a bootstrapped machine. Remove `bootstrap: false`, or --no-bootstrap.")
     refuse_a_credential_in_the_command(settings)
+    refuse_a_lingering_group(settings.nodes, settings.job.linger_seconds)
     if settings.job.snapshot and "repository" not in settings.skip_checks and (choice := check_snapshot(settings).text):
         reporter.say(choice)
 
@@ -105,8 +115,11 @@ def expiry_warning(settings: Settings, claim: Claim | None, now: float) -> str |
     )
 
 
-def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store: StoreAccess | None) -> Assignment:
-    """For a run that has its machine. It gets all the GPUs."""
+def assignment_for(
+    run: RunHistory, settings: Settings, payload: Payload, store: StoreAccess | None, rank: int = 0
+) -> Assignment:
+    """For a run that has its machine, or for one node of its group. It gets all the GPUs."""
+    settings = settings_of_node(settings, rank)
     job, claim, first = settings.job, run.claim, run.record if run.any_attempt_started else None
     assert job.run is not None
     assert claim is not None
@@ -119,6 +132,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
     # A rerun knows what an earlier run has downloaded.
     hashes = {pin.path: pin.sha256 for pin in run.inputs if pin.kind == InputKind.WEB and pin.sha256}
     hashes |= run.record.input_hashes if run.record else {}
+    node = claim.of_member(claim.machine.node(rank) or claim.machine)
     make = run.make or InMake(id="", job="", is_packed=False)
     return Assignment(
         run_id=run.id,
@@ -128,16 +142,17 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
         command=job.run,
         store_prefix=run.store_prefix,
         is_bootstrapped=not run.is_guest,
-        preparation=_preparation(run, claim, settings, payload),
+        preparation=_preparation(run, node, settings, payload),
         has_own_folder=not run.keep,
         gpus=make.gpus or claim.rung.gpu_count,
         machine_gpus=claim.rung.gpu_count,
         linger_seconds=run.linger_seconds,
+        cluster=job.cluster or "",
         is_in_an_image=needs_an_engine(claim),
         subfolder=_subfolder(settings),
         env=variables,
         secrets=hidden,
-        inputs=order_for(run.inputs, payload.input_sources, claim, store, payload.env or {}, hashes),
+        inputs=order_for(run.inputs, payload.input_sources, node, store, payload.env or {}, hashes),
         mounts=list(make.mounts),
         awaited=make.awaited,
         outputs=list(run.outputs),
@@ -170,6 +185,7 @@ def assignment_for(run: RunHistory, settings: Settings, payload: Payload, store:
             "gpuType": claim.rung.gpu_type,
             "gpuCount": claim.rung.gpu_count,
             "costPerHour": claim.cost_per_hour,
+            **({"nodes": claim.rung.nodes, "interconnect": claim.machine.interconnect} if claim.rung.nodes else {}),
         },
         image=run.image,
         earlier_cost=sum(lost.dollars for lost in run.lost),

@@ -1,7 +1,7 @@
 """OpenRun: one run, and the places that know of it: its stores, its machine, its cloud, and its machine's stack."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 from gpuladder.core.costs import CostRecord
 from gpuladder.core.errors import CouldNotAskError, GpuladderError, MachineError, OutcomeUnknownError
 from gpuladder.core.existing_machine import check_owner
+from gpuladder.core.lost_nodes import lost_with_its_head, state_of_group
 from gpuladder.core.names import as_label
 from gpuladder.core.reconcile import NextStep, RunMachineState, Verdict, close, left_to_its_make, reconcile
 from gpuladder.core.records import Address, Claim, Machine
@@ -34,6 +35,7 @@ _SECONDS_TO_REACH_THE_STATE = 30
 # Long enough to notice that a connection has been cut.
 _JUST_HEARD_SECONDS = 120
 _PAUSES_FOR_AN_ENDING_MACHINE = (0.3, 1)
+_WORKERS_ASKED = 3
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,13 @@ class OpenRun:
         if self.context.backend.is_read_directly or not (self.run.finished or self.run.presence):
             self._add_what_the_state_knows()
         machine_state, live, lookup_error = self._ask_cloud_and_machine()
+        if live and live.members:
+            if machine_state == "running" and isinstance(lookup_error, CouldNotAskError) and not self.run.finished:
+                self.learn(self._word_of_a_lost_head(live))
+            machine_state = state_of_group(self.run, live, machine_state)
         if live and machine_state == "stopped" and not lookup_error and self._came_too_late(live):
             self.learn(declined(self.run.id, self.run.attempt, "it had ended", self.lanes.caller.clock.now()))
-        if machine_state == "gone" and self.run.finished and self.run.is_saved:
+        if machine_state == "gone" and not live and self.run.finished and self.run.is_saved:
             self.run = self.run.replace(machine_has_ended=True)
         self.learn(None)
         verdict = self._reconcile(machine_state, live)
@@ -365,12 +371,15 @@ class OpenRun:
         lane = self.lanes(claim.site)
         if (live := lane.describe(claim.machine)) is None:
             return "gone", None
-        if live.status == "failed":
+        # Of a group, this is the state of its head.
+        if (head := live.node(0)) is None:
+            return "gone", live
+        if head.status == "failed":
             return "failed", live
-        if live.status != "stopped":
+        if head.status != "stopped":
             # One that has no GPUs was started for its disk to be read.
-            return "stopped" if live.status == "running" and live.gpu_count < claim.rung.gpu_count else "running", live
-        cause = None if self.run.finished else lane.why_stopped(live)
+            return "stopped" if head.status == "running" and head.gpu_count < claim.rung.gpu_count else "running", live
+        cause = None if self.run.finished else lane.why_stopped(head)
         if cause == "user" and not self._was_queued_until_the_expiry(lane.now()):
             self.run = self.run.replace(stopped_by_user=True)
         if not (cause == "preempted" or (cause == "taken" and self._would_know_of_an_end())):
@@ -378,6 +387,20 @@ class OpenRun:
         if live.waiting or cause == "taken":
             lane.give_up(live)
         return "preempted", live
+
+    def _word_of_a_lost_head(self, group: Machine) -> AttemptRecord | None:
+        """A head that hangs is running to its cloud. Its workers know better, and have ended the attempt."""
+        claim, record = self.run.claim, self.run.current
+        if claim is None or (record and record.ended):
+            return None
+        for worker in [it for it in group.nodes[1:] if it.status == "running"][:_WORKERS_ASKED]:
+            own = claim.of_member(worker)
+            with suppress(GpuladderError):
+                if address := pinned_address(self.lanes(claim.site), own, self.run.presence, worker):
+                    key = "" if address.key_file is not None else self._private_key(claim)
+                    with Host(address, key) as host, closing(RemoteRun(host, own.workspace, self.run.id)) as remote:
+                        return lost_with_its_head(self.run, remote.status())
+        return None
 
     def _would_know_of_an_end(self) -> bool:
         """False where the run may have finished unseen, and left its only results on the machine's disk."""

@@ -274,7 +274,17 @@ class Planner:
             sources = sources_for_a_later_attempt(self._context, run, settings, sources, inputs.store)
         inputs = _with_sources(inputs, sources)
         run = self._decide(opened, run.replace(has_overrides=bool(overrides.values)))
+        if observed.step.starts_an_attempt and not self._is_preview:
+            self._end_groups_that_cannot_be_kept(run)
         return self._plan(run, inputs, overrides, start=observed.step.starts_an_attempt)
+
+    def _end_groups_that_cannot_be_kept(self, run: RunHistory) -> None:
+        """On a lane that can replace lost nodes, the walk sees to the others."""
+        from gpuladder.machines.gated_stack import gate_of
+
+        for claim in (it.claim for it in run.lost if it.claim and it.claim.machine.members):
+            if not self._context.lanes(claim.site).replaces_nodes:
+                gate_of(self._context, self._stack).end_lost_group(claim)
 
     def _moved_here(self, run: RunHistory) -> RunHistory:
         """A run that was a guest gets the stack's machine if that is kept and still there, and otherwise a new one."""

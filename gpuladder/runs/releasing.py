@@ -9,10 +9,10 @@ from gpuladder.config.instructions import Instructions
 from gpuladder.core import power
 from gpuladder.core.caller import poll
 from gpuladder.core.costs import CostRecord
-from gpuladder.core.errors import CouldNotAskError, GoneError, GpuladderError, SettingsError
+from gpuladder.core.errors import CouldNotAskError, GoneError, GpuladderError, GuardError, SettingsError
 from gpuladder.core.gate import Outcome
 from gpuladder.core.reconcile import NextStep
-from gpuladder.core.records import Machine
+from gpuladder.core.records import Claim, Machine
 from gpuladder.core.run_history import RunHistory
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.registry import spec_of
@@ -47,6 +47,8 @@ def record_end_and_release(opened: OpenRun, observed: RunObservation, *, tidy: b
     if not run.keep and (run.releases_machine or is_unused):
         if not run.may_share_its_machine or is_unused or _holds_nothing_unsaved(context, opened.state, run):
             outcome = _release(opened, run, is_unused)
+    elif run.claim and run.claim.machine.members and run.closed and not run.keep:
+        _end_what_is_left(opened, run.claim)
     elif run.claim and run.is_kept_for_missing_output and not run.may_share_its_machine:
         opened.close()
         # One that cannot be stopped, or has gone, is left to its watchdog and the reaper.
@@ -84,6 +86,16 @@ def tidy_stack(context: Context, stack: str) -> bool:
 def was_started_since(run: RunHistory, live: Machine) -> bool:
     """Somebody wants a machine that has been started again since its run ended."""
     return live.started > ((run.current and run.current.ended_at) or 0)
+
+
+def _end_what_is_left(opened: OpenRun, claim: Claim) -> None:
+    from gpuladder.machines.gated_stack import gate_of
+
+    opened.close()
+    try:
+        gate_of(opened.context, opened.state.stack).end_lost_group(claim)
+    except GuardError as error:
+        opened.context.reporter.warn(str(error))
 
 
 def _note_the_end_in_the_state(opened: OpenRun, run: RunHistory) -> None:

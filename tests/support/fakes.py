@@ -119,9 +119,9 @@ class MemoryJournal:
     def discard(self):
         self._unconfirmed = {}
 
-    def hand_over(self, machine_id):
+    def hand_over(self, *ids):
         if self._handed_over is not None:
-            self._handed_over.add(machine_id)
+            self._handed_over.update(ids)
 
     def never_handed_over(self, machine_id):
         return self._handed_over is not None and machine_id not in self._handed_over
