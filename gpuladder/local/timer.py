@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,10 +27,12 @@ _SAVED = re.compile(
     re.IGNORECASE,
 )
 # For one command of plain `pulumi`.
-_NOT_SAVED = re.compile(r"GPULADDER_(STOPPED|KEEP_MACHINE|WAIT_MINUTES|ADOPT|SKIP_GUARD|INSTRUCTIONS)")
+_NOT_SAVED = re.compile(r"GPULADDER_(STOPPED|KEEP_MACHINE|WAIT_MINUTES|ADOPT|SKIP_GUARD|INSTRUCTIONS|TIMER_PASS)")
 # Each divides an hour, as cron and systemd count from its start.
 _INTERVALS = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)
 _MISSED_PASSES = 3
+# During a pass, the timer's name. Whatever the pass starts inherits it.
+_PASS_VARIABLE = "GPULADDER_TIMER_PASS"
 
 
 class ProjectTimer:
@@ -97,6 +99,30 @@ class ProjectTimer:
             log=str(self._folder / "log") if last else "",
         )
 
+    @property
+    def has_started_us(self) -> bool:
+        return os.environ.get(_PASS_VARIABLE) == self._name
+
+    def note_backend(self, url: str) -> None:
+        """The one that this pass reaps, which a `pulumi login` can change."""
+        with suppress(OSError):
+            write_private(self._folder / "last.json", json.dumps(_read(self._folder / "last.json") | {"reaping": url}))
+
+    def why_not_seen_to_work(self, backend: str, credentials: Collection[str]) -> str | None:
+        """None if a recent pass has reaped that backend without a fault, with the values that these variables have."""
+        if self.has_started_us:
+            return None
+        about, last, status = _read(self._folder / "timer.json"), _read(self._folder / "last.json"), self.status()
+        if not status.installed:
+            return f"the timer is gone: {status.problem}" if about else "this computer has no timer for the project"
+        if stale := [name for name in credentials if about["variables"].get(name) != os.environ.get(name)]:
+            return f"the timer was installed without this {stale[0]}"
+        if time.time() - last.get("worked", 0) > _MISSED_PASSES * about["minutes"] * 60:
+            return (
+                f"the timer has not worked lately: {status.problem}" if status.problem else "the timer has yet to run"
+            )
+        return None if last.get("reaped") == backend else "the timer has reaped another backend"
+
     def remove(self) -> TimerStatus:
         """With its saved variables."""
         if name := _read(self._folder / "timer.json").get("scheduler"):
@@ -122,6 +148,7 @@ def one_pass(folder: Path, reap: Callable[[], object]) -> int:
         write_private(folder / "last.json", json.dumps(_read(folder / "last.json") | fields))
 
     note(began=time.time())
+    os.environ[_PASS_VARIABLE] = folder.name
     with (folder / "log").open("w", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
         try:
             reap()
@@ -132,7 +159,9 @@ def one_pass(folder: Path, reap: Callable[[], object]) -> int:
         except Exception as error:
             note(error=repr(error))
             raise
-    note(worked=time.time(), error="")
+        finally:
+            del os.environ[_PASS_VARIABLE]
+    note(worked=time.time(), error="", reaped=_read(folder / "last.json").get("reaping"))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -12,6 +13,7 @@ from gpuladder.core.costs import CostRecord
 from gpuladder.core.events import Started
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.reports import ReapedStack
+from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import EndReason
 from gpuladder.engine.backend import Backend
 from gpuladder.engine.cost_book import CostBook
@@ -50,6 +52,8 @@ class Context:
         self.lanes = Lanes(caller, project.folder, self.costs.add)
         # A login that the caller holds open, for whatever else has to reach that machine meanwhile.
         self.lent_login: Host | None = None
+        # Given a run and its number of nodes: whether this client stays, to end a group that cannot end itself.
+        self.attends: Callable[[RunHistory, int], bool] = lambda _run, _nodes: False
         # The folder whose results/ a pull goes to, unless it is told another place.
         self.results_root = Path()
 

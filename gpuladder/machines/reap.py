@@ -8,13 +8,17 @@ from contextlib import suppress
 from gpuladder.core.errors import GpuladderError, LockedError, MachineError, SettingsError, combined_error
 from gpuladder.core.events import StackReaped
 from gpuladder.core.expiry import current_expiry, rfc3339
+from gpuladder.core.gate import Outcome
 from gpuladder.core.names import as_label
 from gpuladder.core.ownership import release
+from gpuladder.core.reaper_only import last_moment, needs_reaper
 from gpuladder.core.records import Site
 from gpuladder.core.reports import DeletedOrphan, ReapedStack, ReapReport
 from gpuladder.engine.backend import Backend
+from gpuladder.engine.login import backend_url
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import sites_of
+from gpuladder.local.timer import ProjectTimer
 from gpuladder.machines.consent import Confirm, require_consent
 from gpuladder.machines.context import Context
 from gpuladder.machines.gated_stack import gate_of
@@ -24,6 +28,8 @@ from gpuladder.machines.listing import row_of
 
 def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     found, caller = take_inventory(context.backend, context.lanes), context.caller
+    if (timer := ProjectTimer(context.project.folder)).has_started_us:
+        timer.note_backend(backend_url(context.project.folder))
     # By stack, why something that has expired still bills.
     causes: dict[str, GpuladderError] = {}
 
@@ -37,6 +43,9 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
             row = _tend_run(worker, found, state, expired, dry_run) if _has_runs(context, state) else None
             if expired and not (row and row.action == "released"):
                 outcome = gate_of(worker, stack).reap(dry_run=dry_run)
+                if outcome.action == "guarded" and _is_past_its_last_moment(found, state, caller.clock.now()):
+                    gate_of(worker, stack).terminate(skip_guard=True)
+                    outcome = Outcome("destroyed", f"`maxTtlDays` has passed, though: {outcome.detail}")
                 row = ReapedStack(stack=stack, action=outcome.action, detail=outcome.detail)
                 if outcome.failure:
                     causes[stack] = outcome.failure
@@ -67,6 +76,13 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     return report
 
 
+def _is_past_its_last_moment(found: Inventory, state: StackState, now: float) -> bool:
+    """For a machine whose own watchdog cannot delete it at `maxTtlDays`."""
+    held = [entry for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone]
+    ends = [(last_moment(it.machine, state.expiry_of(it.machine) or 0), found.time_at(it.site, now)) for it in held]
+    return bool(ends) and all(last and last <= at for last, at in ends)
+
+
 def _has_runs(context: Context, state: StackState) -> bool:
     return bool(state.run or context.stores.with_what_is_known_here(state).may_have_guests)
 
@@ -74,7 +90,8 @@ def _has_runs(context: Context, state: StackState) -> bool:
 def _tend_run(
     context: Context, found: Inventory, state: StackState, expired: bool, dry_run: bool
 ) -> ReapedStack | None:
-    """A failure here never keeps an expired stack from the gate, and is only a warning while the machine runs."""
+    """A failure here never keeps an expired stack from the gate, and is only a warning while a machine runs that
+    can end itself."""
     machines = [
         entry.machine for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone
     ]
@@ -83,7 +100,7 @@ def _tend_run(
     except LockedError as error:
         return ReapedStack(stack=state.stack, action="locked", detail=f"left alone: {error}")
     except GpuladderError as error:
-        if not expired and not any(machine.active for machine in machines):
+        if not expired and not any(machine.active and not needs_reaper(machine) for machine in machines):
             raise
         context.reporter.warn(f"its run could not be seen to: {error}")
         return None

@@ -7,6 +7,7 @@ from gpuladder.core.reports import ReapedStack
 from gpuladder.core.run_history import RunHistory
 from gpuladder.engine.state import StackState
 from gpuladder.machines.context import Context
+from gpuladder.runs.cluster_ending import end_if_over
 from gpuladder.runs.finding import runs_of
 from gpuladder.runs.open_run import OpenRun, RunObservation
 from gpuladder.runs.recording import record_end
@@ -35,11 +36,12 @@ def tend(context: Context, state: StackState, has_machine: bool, dry_run: bool) 
         return ReapedStack(
             stack=state.stack, action="would-recover" if dry_run else "recovered", detail=", ".join(recovered)
         )
-    if not runs or not all(run.finished for run in runs) or not state.run:
-        return None
-    last = max(runs, key=lambda run: (run.current and run.current.ended_at) or 0)
-    with OpenRun(context, last) as opened:
-        return _release(opened, state.stack, opened.observe(), has_machine, dry_run)
+    row = None
+    if runs and all(run.finished for run in runs) and state.run:
+        last = max(runs, key=lambda run: (run.current and run.current.ended_at) or 0)
+        with OpenRun(context, last) as opened:
+            row = _release(opened, state.stack, opened.observe(), has_machine, dry_run)
+    return row or (end_if_over(context, state, runs, dry_run) if has_machine else None)
 
 
 def cost_records(context: Context, state: StackState) -> list[CostRecord]:

@@ -10,9 +10,10 @@ from moto.core.types import Base64EncodedString
 from sandbox.aws.instance import SPOT_STOPPED, STATE_CODES, Instance
 from sandbox.aws.launch import Launch, check_tags, read_user_data
 from sandbox.aws.moto_server import INSTANCE_FILTERS
+from sandbox.aws.placement import PlacementGroup
 from sandbox.aws.region import Region
 from sandbox.aws.spot import SpotRequest
-from sandbox.aws.wire import AwsError, Json, Request, recorded
+from sandbox.aws.wire import AwsError, Json, Request, recorded, tags_for
 from sandbox.calls import Reply
 
 
@@ -26,8 +27,7 @@ def perform(region: Region, request: Request) -> Reply:
     _require_visible(region, request.params)
     reply = _ACTIONS.get(request.action, _forward)(region, request)
     if "SecurityGroup" in request.action and not request.action.startswith("Describe"):
-        for instance in region.alive():
-            instance.apply_groups()
+        region.apply_groups()
     return reply
 
 
@@ -240,6 +240,34 @@ def _delete_group(region: Region, request: Request) -> Reply:
     return region.forward(request.form)
 
 
+def _create_placement(region: Region, request: Request) -> Reply:
+    group = PlacementGroup.of(request)
+    if region.placement_groups.setdefault(group.name, group) is not group:
+        raise AwsError("InvalidPlacementGroup.Duplicate", f"The placement group '{group.name}' already exists.")
+    region.records.create_tags([group.id], tags_for(request.params, "placement-group"))
+    return request.answer({"PlacementGroup": group.describe(region.tags(group.id))})
+
+
+def _describe_placements(region: Region, request: Request) -> Reply:
+    def values_of(group: PlacementGroup, name: str) -> object:
+        tags = region.tags(group.id)
+        if name.startswith("tag:"):
+            return tags.get(name.removeprefix("tag:"))
+        return {"group-name": group.name, "state": "available", "strategy": group.strategy, "tag-key": list(tags)}[name]
+
+    named = [region.placement_group(name) for name in request.params.get("GroupNames", region.placement_groups)]
+    found = request.filtered(named, values_of)
+    return request.answer({"PlacementGroups": [group.describe(region.tags(group.id)) for group in found]})
+
+
+def _delete_placement(region: Region, request: Request) -> Reply:
+    group = region.placement_group(request.require("GroupName"))
+    if region.placed_in(group):
+        raise AwsError("InvalidPlacementGroup.InUse", f"The placement group '{group.name}' is in use.")
+    del region.placement_groups[group.name]
+    return request.answer({})
+
+
 _ACTIONS: dict[str, Callable[[Region, Request], Reply]] = {
     "DescribeInstances": _describe_instances,
     "StopInstances": _stop,
@@ -254,4 +282,7 @@ _ACTIONS: dict[str, Callable[[Region, Request], Reply]] = {
     "CreateSecurityGroup": _create_group,
     "DescribeSecurityGroups": _describe_groups,
     "DeleteSecurityGroup": _delete_group,
+    "CreatePlacementGroup": _create_placement,
+    "DescribePlacementGroups": _describe_placements,
+    "DeletePlacementGroup": _delete_placement,
 }

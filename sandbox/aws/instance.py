@@ -70,6 +70,8 @@ class Instance:
             **({"user-data": contents.user_data} if contents and contents.user_data else {}),
         }
         self._address: str | None = None
+        self.private_address: str | None = None
+        self._admits: Callable[[str], bool] = lambda _: False
         self._is_on_bad_host = contents is not None and hardware.take_bad_host()
         self._transition: asyncio.Task[None] | None = None
         record.instance_lifecycle, record.spot_instance_request_id = ("spot", spot.id) if spot else (None, None)
@@ -90,6 +92,10 @@ class Instance:
     @property
     def can_stop(self) -> bool:
         return not self.spot or self.spot.keeps_stopped_instance
+
+    def connect(self, address: str, admits: Callable[[str], bool]) -> None:
+        self.private_address, self._admits = address, admits
+        self.record.nics[0].private_ip_address = address
 
     def start(self) -> None:
         async def work() -> None:
@@ -155,6 +161,8 @@ class Instance:
             gpus = catalog.gpus(self.record.instance_type) if contents.has_driver else NO_DRIVER
             self.guest = Guest(self._hardware.site, self.id, gpus, contents.user_data, contents.key_pair, self._hear)
             self.machine = self.guest.machine
+            if self.private_address:
+                self.machine.join_network(self.private_address, self._admits, interface="ens5")
         if contents.has_public_address:
             self._address = self.record.nics[0].public_ip = self._hardware.take_address(self._address)
         self.guest.power_on(boots=not self._is_on_bad_host)

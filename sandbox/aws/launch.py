@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from sandbox.aws import catalog, images
-from sandbox.aws.instance import Contents
+from sandbox.aws.instance import Contents, Instance
 from sandbox.aws.policy import Need
 from sandbox.aws.region import Region
 from sandbox.aws.section import SeededInstance
@@ -51,16 +51,29 @@ class Launch:
                 raise recorded("token_terminated")
             return earlier[1]
         zone = self._choose_zone()
+        if name := self._params.get("Placement", {}).get("GroupName"):
+            placement = region.placement_group(name)
+            zones = {it.zone for it in region.placed_in(placement)}
+            placement.admit(self._type, zone, zones, self._spot.interruption if self._spot else None)
         self._require_spot_role()
         region.require_room(zone, self._type, self._spot, self._count)
         reservation = self._create(zone, self._request.form | {"MinCount": str(self._count)})
         for record in reservation.instances:
-            region.adopt(record, self._contents, self._spot and self._open_request(zone, self._spot)).start()
+            instance = region.adopt(record, self._contents, self._spot and self._open_request(zone, self._spot))
+            # An address of its own is dear in the sandbox, so a machine that is alone gets none.
+            if self._count > 1 or self._has_fellows(instance):
+                region.connect(instance)
+            instance.start()
             for interface in record.nics.values():
                 interface.add_tags(tags_for(self._params, "network-interface"))
         if token:
             region.launches[token, self._named_zone] = self._params, reservation
         return reservation
+
+    def _has_fellows(self, instance: Instance) -> bool:
+        groups = {group.id for group in self._groups}
+        others = (it for it in self._region.alive() if it is not instance and it.private_address)
+        return any(group.id in groups for it in others for group in it.record.security_groups)
 
     def _open_request(self, zone: str, options: SpotRequest) -> SpotRequest:
         request = SpotRequest(options.is_persistent, options.interruption, options.max_price, options.valid_until)
@@ -69,7 +82,9 @@ class Launch:
             # A replacement has neither the tags nor the token of the instance that it replaces.
             form = {key: value for key, value in self._request.form.items() if not key.startswith("TagSpecification")}
             self._find_groups()
-            [record] = self._create(zone, form | {"MinCount": "1", "ClientToken": request.id}).instances
+            [record] = self._create(
+                zone, form | {"MinCount": "1", "MaxCount": "1", "ClientToken": request.id}
+            ).instances
             self._region.adopt(record, self._contents, request).start()
 
         self._region.open_request(request, relaunch)
@@ -82,6 +97,7 @@ class Launch:
         reservation = next(reversed(self._region.records.reservations.values()))
         for record in reservation.instances:
             record.security_groups = self._groups
+            record.placement.group_name = form.get("Placement.GroupName", "")
             record.architecture, record.virtualization_type = self._image.architecture, "hvm"
             record.client_token = form.get("ClientToken", "")
             record.nics[0].delete_on_termination = self._interface.get("DeleteOnTermination", True)

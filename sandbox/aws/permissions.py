@@ -12,12 +12,18 @@ _TYPES = {
     "vol": "volume",
     "sir": "spot-instances-request",
     "key": "key-pair",
+    "pg": "placement-group",
     "subnet": "subnet",
     "vpc": "vpc",
     "eni": "network-interface",
     "eipalloc": "elastic-ip",
 }
-_CREATES = {"CreateSecurityGroup": "security-group", "ImportKeyPair": "key-pair", "AllocateAddress": "elastic-ip"}
+_CREATES = {
+    "CreateSecurityGroup": "security-group",
+    "ImportKeyPair": "key-pair",
+    "AllocateAddress": "elastic-ip",
+    "CreatePlacementGroup": "placement-group",
+}
 _ID_LISTS = ("InstanceIds", "SpotInstanceRequestIds", "Resources")
 _IDS = ("InstanceId", "GroupId", "VolumeId", "VpcId", "KeyPairId", "AllocationId")
 
@@ -55,6 +61,8 @@ def _resources(request: Request, region: Region) -> list[tuple[str, Context]]:
         resources.append(_new(region, params, _CREATES[request.action]))
     if request.action == "CreateSecurityGroup" and "VpcId" not in params:
         resources.append((_arn(region, "vpc", "*"), {}))
+    if request.action == "DeletePlacementGroup":
+        resources.append(_placement_group(region, params.get("GroupName", "")))
     if request.action == "DeleteKeyPair" and (pair := region.records.key_pairs.get(params.get("KeyName"))):
         resources.append(_existing(region, pair.id))
     if request.action == "AuthorizeSecurityGroupIngress" and "TagSpecifications" in params:
@@ -84,7 +92,14 @@ def _of_launch(params: Json, region: Region) -> list[tuple[str, Context]]:
         _existing(region, params.get("SubnetId") or interface.get("SubnetId") or "subnet-default"),
         *(_existing(region, group) for group in groups),
         *([_existing(region, pair.id)] if pair else []),
+        *([_placement_group(region, name)] if (name := params.get("Placement", {}).get("GroupName")) else []),
     ]
+
+
+def _placement_group(region: Region, name: str) -> tuple[str, Context]:
+    """Its ARN has its name, and not its id."""
+    group = region.placement_groups.get(name)
+    return _arn(region, "placement-group", name), _existing(region, group.id)[1] if group else {}
 
 
 def _new(region: Region, params: Json, kind: str, context: Context | None = None) -> tuple[str, Context]:

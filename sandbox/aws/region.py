@@ -8,6 +8,7 @@ from typing import Any
 from sandbox.aws import catalog, moto_server, prices, quotas
 from sandbox.aws.hardware import Hardware
 from sandbox.aws.instance import SPOT_STOPPED, SPOT_TERMINATED, Contents, Instance
+from sandbox.aws.placement import PlacementGroup
 from sandbox.aws.section import Aws
 from sandbox.aws.spot import SpotRequest
 from sandbox.aws.wire import AwsError, Json, recorded
@@ -22,6 +23,7 @@ class Region:
         self.spot_requests: dict[str, SpotRequest] = {}
         # By a token and the zone that was named with it: the parameters, and moto's reservation.
         self.launches: dict[tuple[str, str | None], tuple[Json, Any]] = {}
+        self.placement_groups: dict[str, PlacementGroup] = {}
         self.group_visible_at: dict[str, float] = {}
         self._relaunch: dict[SpotRequest, Callable[[], object]] = {}
         self._timers: list[asyncio.TimerHandle] = []
@@ -66,6 +68,31 @@ class Region:
                 raise recorded("not_found", id=id)
         return [self.instances[id] for id in ids]
 
+    def placement_group(self, name: str) -> PlacementGroup:
+        if name not in self.placement_groups:
+            raise AwsError("InvalidPlacementGroup.Unknown", f"The Placement Group '{name}' is unknown.")
+        return self.placement_groups[name]
+
+    def placed_in(self, group: PlacementGroup) -> list[Instance]:
+        """A stopped instance stays in its placement group."""
+        return [instance for instance in self.alive() if instance.record.placement.group_name == group.name]
+
+    def apply_groups(self) -> None:
+        for instance in self.alive():
+            instance.apply_groups()
+        self._hardware.site.network.apply_rules()
+
+    def admits(self, instance: Instance, source: str) -> bool:
+        """Whether its security groups let in all traffic from that private address."""
+        sender = next((it for it in self.alive() if it.private_address == source), None)
+        theirs = {group.id for group in sender.record.security_groups} if sender else set()
+        rules = (rule for group in instance.record.security_groups for rule in group.ingress_rules)
+        return any(rule.ip_protocol == "-1" and rule.source_group.get("GroupId") in theirs for rule in rules)
+
+    def connect(self, instance: Instance) -> None:
+        """Gives it an address at which the sandbox's other machines can reach it."""
+        instance.connect(self._hardware.site.network.new_address(), lambda source: self.admits(instance, source))
+
     def require_room(self, zone: str, type_name: str, spot: SpotRequest | None, count: int = 1) -> None:
         code = quotas.code_of(type_name, spot=bool(spot))
         used = sum(
@@ -78,7 +105,9 @@ class Region:
             raise recorded("spot_quota" if spot else "quota", limit=f"{limit:g}")
         if spot and spot.max_price and spot.max_price < (price := prices.spot(zone, type_name, self.scenario) or 0):
             raise recorded("spot_price_too_low", bid=spot.max_price, price=price)
-        if not self.has_stock(zone, type_name, spot=bool(spot)):
+        alike = [it for it in self.alive() if it.zone == zone and it.state in ("pending", "running")]
+        is_full = len(alike) + count > self.scenario.room.get(zone, len(alike) + count)
+        if is_full or not self.has_stock(zone, type_name, spot=bool(spot)):
             raise recorded("no_spot_capacity" if spot else "no_capacity", type=type_name, zone=zone)
 
     def has_stock(self, zone: str, type_name: str, *, spot: bool) -> bool:
@@ -126,6 +155,7 @@ class Region:
                 listed(it.id, name=it.name, ingress=[_describe_rule(rule) for rule in it.ingress_rules])
                 for it in groups
             ],
+            "placementGroups": [listed(it.id, name=it.name) for it in self.placement_groups.values()],
             "keyPairs": [listed(it.id, name=it.key_name) for it in records.key_pairs.values()],
             "addresses": [listed(it.allocation_id) for it in records.addresses],
             "spotRequests": [

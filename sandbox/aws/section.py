@@ -45,6 +45,7 @@ class Aws(Lane):
         *("DescribeRegions", "DescribeAvailabilityZones", "DescribeVpcs", "DescribeSubnets"),
         *("CreateSecurityGroup", "DescribeSecurityGroups", "DeleteSecurityGroup"),
         *("AuthorizeSecurityGroupIngress", "RevokeSecurityGroupIngress", "CreateTags", "DeleteTags", "DescribeTags"),
+        *("CreatePlacementGroup", "DescribePlacementGroups", "DeletePlacementGroup"),
         *("ImportKeyPair", "DescribeKeyPairs", "DeleteKeyPair", "DescribeVolumes", "DeleteVolume"),
         *("AllocateAddress", "DescribeAddresses", "ReleaseAddress", "DescribeNetworkInterfaces"),
         *("GetCallerIdentity", "GetParameter", "GetParameters", "GetProducts"),
@@ -57,6 +58,8 @@ class Aws(Lane):
     security_groups: list[SeededGroup] = []
     # vCPUs by CODE, or by REGION/CODE, which wins.
     quotas: dict[str, NonNegativeFloat] = {}
+    # By zone, how many instances can run there at once.
+    room: dict[str, NonNegativeInt] = {}
     # By instance type, in us-east-1.
     prices: dict[str, PositiveFloat] = {}
     policy: Policy | None = None

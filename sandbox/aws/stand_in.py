@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sandbox.aws.cloud import AwsCloud
     from sandbox.aws.instance import Instance
 
-_LISTS = ("machines", "volumes", "securityGroups", "keyPairs", "addresses", "spotRequests")
+_LISTS = ("machines", "volumes", "securityGroups", "placementGroups", "keyPairs", "addresses", "spotRequests")
 
 
 class AwsStandIn(StandIn["Instance"]):

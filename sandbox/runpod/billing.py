@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from sandbox.runpod.cluster import Cluster
 from sandbox.runpod.pod import Pod
 from sandbox.site import rfc3339
 
@@ -34,6 +35,27 @@ def pod_billing(pods: Iterable[Pod], start: float, bucket: str) -> dict[str, Any
         "recordCount": len(records),
         "uniquePodCount": len(Counter(pod_id for _, pod_id in amounts)),
         "totals": _with_total({part: sum(parts[part] for parts in amounts.values()) for part in _PARTS}),
+    }
+    return {"records": records, "metadata": metadata}
+
+
+def cluster_billing(clusters: Iterable[Cluster], start: float, bucket: str) -> dict[str, Any]:
+    parts, records = ("gpuAmount", "diskAmount", "networkingAmount"), list[dict[str, Any]]()
+
+    def summed(charges: list[dict[str, Any]]) -> dict[str, float]:
+        return _with_total({part: sum(it.get(part, 0.0) for it in charges) for part in parts})
+
+    for cluster in clusters:
+        by_bucket = defaultdict(list)
+        for record in pod_billing(cluster.pods, start, bucket)["records"]:
+            by_bucket[record["startTime"], record["endTime"]].append(record)
+        for (first, last), charges in by_bucket.items():
+            records.append({"startTime": first, "endTime": last, "clusterId": cluster.id, **summed(charges)})
+    metadata = {
+        "query": pod_billing([], start, bucket)["metadata"]["query"],
+        "recordCount": len(records),
+        "uniqueClusterCount": len({record["clusterId"] for record in records}),
+        "totals": summed(records),
     }
     return {"records": records, "metadata": metadata}
 

@@ -3,13 +3,14 @@
 import asyncio
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sandbox.credentials import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY, RUNPOD_KEY
 from sandbox.machines.machine import describe
 from sandbox.runpod.catalog import CUDA_VERSIONS, DATA_CENTERS, GPU_TYPES, MAX_GPUS, POD_MEMORY_GB, POD_VCPUS, CpuType
-from sandbox.runpod.pod import Pod, Settings, new_id
+from sandbox.runpod.cluster import Cluster
+from sandbox.runpod.pod import Membership, Pod, Settings, new_id
 from sandbox.runpod.section import RunPod, Scope, SeededPod
 from sandbox.runpod.volumes import NetworkVolume
 from sandbox.site import Site
@@ -88,6 +89,8 @@ class RunPodCloud:
         self.registries: dict[str, dict[str, str]] = {}
         # Every pod that was ever rented, for its bills.
         self.rented: list[Pod] = []
+        self.clusters: dict[str, Cluster] = {}
+        self.rented_clusters: list[Cluster] = []
         self._bad_hosts = 0
 
     def configure(self, scenario: RunPod) -> None:
@@ -98,9 +101,19 @@ class RunPodCloud:
                 pod = self._seeded(seed, str(number))
                 if pod.id not in self.pods and (seed.id or pod.name not in present):
                     self.pods[pod.id] = pod
+                    if seed.in_cluster:
+                        self._seed_member(seed, pod)
         for it in scenario.volumes:
             volume = NetworkVolume(self.site.root, _FIRST_ACCOUNT, it.name, it.size, it.data_center, id=it.id)
             self.volumes.setdefault(it.id, volume)
+
+    def _seed_member(self, seed: SeededPod, pod: Pod) -> None:
+        compute = {"gpuTypeId": seed.gpu_type_id, "gpuCountPerPod": seed.gpu_count, "podCount": seed.copies}
+        cluster = next((it for it in self.clusters.values() if it.name == seed.name), None)
+        cluster = cluster or Cluster(_FIRST_ACCOUNT, None, seed.name, "TRAINING", compute)
+        addresses = tuple(f"10.65.0.{rank + 2}" for rank in range(seed.copies))
+        pod.membership = Membership(cluster.id, len(cluster.pods), addresses)
+        self.clusters.setdefault(cluster.id, cluster).pods.append(pod)
 
     def _seeded(self, seed: SeededPod, number: str) -> Pod:
         listed = GPU_TYPES.get(seed.gpu_type_id)
@@ -130,9 +143,18 @@ class RunPodCloud:
         if not caller.pod_id and scope not in self.site.section(RunPod).scopes:
             raise PodError.of("key_lacks_permission")
 
-    def listed(self, caller: Caller) -> list[Pod]:
+    def listed(self, caller: Caller, *, with_members: bool = False) -> list[Pod]:
         caller.require_account_key()
-        return [pod for pod in self.pods.values() if self.read(caller, pod.id)]
+        return [pod for pod in self.pods.values() if self.read(caller, pod.id) and (with_members or not pod.membership)]
+
+    def clusters_of(self, caller: Caller) -> dict[str, Cluster]:
+        """Whether a pod's own key reaches its cluster is unknown, so it does not."""
+        caller.require_account_key()
+        return {
+            id: it
+            for id, it in self.clusters.items()
+            if it.account == caller.account and it.team in (None, caller.team)
+        }
 
     def read(self, caller: Caller, pod_id: str) -> Pod | None:
         pod = self.find(caller, pod_id)
@@ -166,6 +188,37 @@ class RunPodCloud:
         self.volumes.pop(volume.id).erase()
 
     def rent(self, caller: Caller, order: Order) -> Pod:
+        return self._place(self._offered(caller, order))
+
+    def rent_cluster(self, caller: Caller, order: Order, kind: str, count: int) -> Cluster:
+        scenario = self.site.section(RunPod)
+        pods = [self._offered(caller, replace(order, name=f"{order.name[:180]}-pod-{n}"), count) for n in range(count)]
+        compute = {"gpuTypeId": order.gpu_types[0], "gpuCountPerPod": order.gpu_count, "podCount": count}
+        cluster = Cluster(caller.account, caller.team, order.name, kind, compute)
+        addresses = tuple(self.site.network.new_address() for _ in pods)
+
+        def place() -> None:
+            for rank, pod in enumerate(pods[: max(0, count - scenario.cluster_shortfall)]):
+                pod.membership = Membership(cluster.id, rank, addresses, time.time() + scenario.cluster_ranks_seconds)
+                cluster.pods.append(self._place(pod))
+
+        self.clusters[cluster.id] = cluster
+        self.rented_clusters.append(cluster)
+        if scenario.cluster_pods_seconds:
+            cluster.placing = asyncio.get_running_loop().call_later(scenario.cluster_pods_seconds, place)
+        else:
+            place()
+        return cluster
+
+    def delete_cluster(self, cluster: Cluster) -> None:
+        del self.clusters[cluster.id]
+        if cluster.placing:
+            cluster.placing.cancel()
+        for pod in cluster.pods:
+            self._end(pod)
+
+    def _offered(self, caller: Caller, order: Order, count: int = 1) -> Pod:
+        """One of `count` pods that the account can have, which is not placed yet."""
         caller.require_account_key()
         _check(order.settings)
         if order.settings.registry not in (None, *self.registries_of(caller)):
@@ -194,9 +247,9 @@ class RunPodCloud:
             raise PodError.of("no_capacity")
         gpu_type, cloud, cuda, place = offers[0]
         price = (order.cpu.price if order.cpu else GPU_TYPES[gpu_type].price(cloud)) * scenario.create_price_factor
-        if scenario.billing_mode == "PREPAID" and scenario.balance < price * (order.gpu_count or order.vcpus):
+        if scenario.billing_mode == "PREPAID" and scenario.balance < price * (order.gpu_count or order.vcpus) * count:
             raise PodError.of("balance_too_low")
-        pod = Pod(
+        return Pod(
             self.site,
             caller.account,
             order.name,
@@ -208,13 +261,15 @@ class RunPodCloud:
             cloud=cloud,
             cuda_version=cuda,
             public_ip=cloud == "SECURE" or (scenario.community_public_ip and order.community_public_ip),
-            bad_host=self._bad_hosts > 0,
             visible_at=time.time() + scenario.list_delay_seconds,
             cpu=order.cpu,
             vcpus=order.vcpus if order.cpu else POD_VCPUS,
             network_volume=volume,
             data_center=place,
         )
+
+    def _place(self, pod: Pod) -> Pod:
+        pod.bad_host = self._bad_hosts > 0
         self.rented.append(pod)
         self._bad_hosts -= pod.bad_host
         self.pods[pod.id] = pod
@@ -234,6 +289,7 @@ class RunPodCloud:
         return volume
 
     def stop(self, pod: Pod) -> None:
+        refuse_member(pod)
         if pod.locked:
             raise PodError("Pod is locked", rest_status=409)
         if pod.status != "EXITED":
@@ -241,6 +297,7 @@ class RunPodCloud:
 
     def resume(self, caller: Caller, pod: Pod, gpu_count: int) -> None:
         caller.require_account_key()
+        refuse_member(pod)
         if pod.status == "RUNNING" or pod.doomed:
             return
         if gpu_count and not self.available(pod.gpu_type, gpu_count, pod.cloud):
@@ -250,6 +307,7 @@ class RunPodCloud:
 
     def edit(self, caller: Caller, pod: Pod, settings: Settings) -> None:
         caller.require_account_key()
+        refuse_member(pod)
         _check(settings)
         if settings.volume_gb < pod.settings.volume_gb:
             raise PodError("Volume size cannot be decreased")
@@ -258,6 +316,10 @@ class RunPodCloud:
             pod.restart()
 
     def terminate(self, pod: Pod) -> None:
+        refuse_member(pod)
+        self._end(pod)
+
+    def _end(self, pod: Pod) -> None:
         if not (seconds := self.site.section(RunPod).delete_seconds):
             self.remove(pod)
         elif not pod.doomed:
@@ -283,6 +345,8 @@ class RunPodCloud:
                 "costPerHr": pod.cost_per_hour,
                 "dataCenter": pod.data_center,
                 "cudaVersion": pod.cuda_version,
+                "cluster": pod.membership and pod.membership.cluster_id,
+                "rank": pod.membership and pod.membership.rank,
                 "stopAt": pod.stop_at,
                 "marker": pod.settings.env,
                 **describe(pod.machine),
@@ -290,6 +354,11 @@ class RunPodCloud:
             for pod in self.pods.values()
             if pod.status != "TERMINATED"
         ]
+
+
+def refuse_member(pod: Pod) -> None:
+    if pod.membership:
+        raise PodError("pod belongs to a cluster; manage it through /v2/clusters", rest_status=409)
 
 
 def _check(settings: Settings) -> None:

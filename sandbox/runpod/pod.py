@@ -57,6 +57,26 @@ class PortMapping:
     ip: str
 
 
+@dataclass(frozen=True)
+class Membership:
+    cluster_id: str
+    rank: int
+    # By rank.
+    addresses: tuple[str, ...]
+    # Until then the API tells neither the rank nor the address.
+    told_at: float = 0
+
+    def variables(self, gpus: int) -> dict[str, str]:
+        nodes, head = len(self.addresses), self.addresses[0]
+        sizes = {"NODE_RANK": self.rank, "NUM_NODES": nodes, "NUM_TRAINERS": gpus, "WORLD_SIZE": nodes * gpus}
+        return {name: str(size) for name, size in sizes.items()} | {
+            **dict.fromkeys(("PRIMARY_ADDR", "MASTER_ADDR"), head),
+            **dict.fromkeys(("PRIMARY_PORT", "MASTER_PORT"), "29500"),
+            "NODE_ADDR": self.addresses[self.rank],
+            "HOST_NODE_ADDR": f"{head}:29500",
+        }
+
+
 @dataclass(eq=False)
 class Pod:
     site: Site
@@ -94,6 +114,7 @@ class Pod:
     charges: list[tuple[float, float, float]] = field(default_factory=list)
     stop_at: float | None = None
     _stop_timer: asyncio.TimerHandle | None = None
+    membership: Membership | None = None
 
     @property
     def cost_per_hour(self) -> float:
@@ -111,6 +132,8 @@ class Pod:
         """Give the pod a machine, which a seeded pod never gets."""
         self.machine = Machine(self.site, "runpod", self.id, self._gpus(), self._on_signal)
         self.machine.users = {"root"}
+        if member := self.membership:
+            self.machine.join_network(member.addresses[member.rank], member.addresses.__contains__, interface="ens1")
 
     def start(self) -> None:
         self.status, self.started_at = "RUNNING", time.time()
@@ -228,7 +251,7 @@ class Pod:
             "RUNPOD_GPU_COUNT": str(self.gpu_count),
             "RUNPOD_CPU_COUNT": str(self.vcpus),
             "RUNPOD_POD_HOSTNAME": f"{self.id}-64410000",
-        }
+        } | (self.membership.variables(self.gpu_count) if self.membership else {})
         boot = machine.boots
 
         def restart_after_exit(_: object) -> None:

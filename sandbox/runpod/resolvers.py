@@ -30,13 +30,14 @@ class Root:
     def myself(self, _: object) -> Json | None:
         if self._anyone is None:
             return None
-        pods = self._cloud.listed(self._caller)
+        # Whether this lists the members of clusters is unknown, so it does the worst. They are paid for all the same.
+        pods, billed = self._cloud.listed(self._caller), self._cloud.listed(self._caller, with_members=True)
         return {
             "id": self._caller.account,
             "email": "sandbox@example.invalid",
             "clientBalance": self._cloud.site.section(RunPod).balance,
             "spendLimit": 100_000,
-            "currentSpendPerHr": sum(pod.cost_per_hour for pod in pods if pod.status == "RUNNING"),
+            "currentSpendPerHr": sum(pod.cost_per_hour for pod in billed if pod.status == "RUNNING"),
             "pods": lambda _: [_pod(pod) for pod in pods],
             "networkVolumes": [
                 {"id": it.id, "name": it.name, "size": it.size, "dataCenterId": it.data_center}

@@ -1,4 +1,4 @@
-"""REST v2: pods, network volumes, the catalog, the account and its bills."""
+"""REST v2: pods, clusters, network volumes, the catalog, the account and its bills."""
 
 import time
 from collections.abc import Callable
@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from sandbox.calls import Refusal, Reply, bearer
 from sandbox.faults import Gateway
 from sandbox.runpod import rest_shapes as shapes
-from sandbox.runpod.billing import BUCKET_SECONDS, pod_billing
+from sandbox.runpod.billing import BUCKET_SECONDS, cluster_billing, pod_billing
 from sandbox.runpod.catalog import CPU_TYPES, DATA_CENTERS, GPU_TYPES, CpuType, GpuType
-from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud
+from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud, refuse_member
+from sandbox.runpod.cluster import Cluster
 from sandbox.runpod.door import admit, check_user_agent
 from sandbox.runpod.pod import Pod, Settings, new_id
 from sandbox.runpod.quota import MinuteQuota
@@ -59,6 +60,12 @@ class RestApi:
             self._route("PATCH", "pods/{id}", "updatePod", "pods:write", self._update),
             self._route("DELETE", "pods/{id}", "deletePod", "pods:write", self._delete),
             self._route("POST", "pods/{id}/action", "podAction", "pods:write", self._act),
+            self._route("GET", "clusters", "listClusters", "pods:read", self._list_clusters),
+            self._route("POST", "clusters", "createCluster", "pods:write", self._create_cluster),
+            self._route("GET", "clusters/{id}", "getCluster", "pods:read", self._get_cluster),
+            self._route("DELETE", "clusters/{id}", "deleteCluster", "pods:write", self._delete_cluster),
+            self._route("GET", "clusters/{id}/pods", "listClusterPods", "pods:read", self._list_members),
+            self._route("GET", "billing/clusters", "listClusterBilling", "billing:read", self._cluster_bills),
             self._route("GET", "catalog/gpus", "listGpuTypes", "catalog:read", self._list_gpus),
             self._route("GET", "catalog/gpus/{id}", "getGpuType", "catalog:read", self._get_gpu),
             self._route("GET", "catalog/cpus", "listCpuTypes", "catalog:read", self._list_cpus),
@@ -101,7 +108,8 @@ class RestApi:
         return web.route(method, f"/runpod/v2/{path}", serve)
 
     def _list(self, request: _Request) -> Reply:
-        pods, more = self._page(self._cloud.listed(request.caller), request)
+        with_members = request.query.get("includeClusterPods") == "true"
+        pods, more = self._page(self._cloud.listed(request.caller, with_members=with_members), request)
         # A listed pod has no runtime, and so no direct SSH address.
         listed = [shapes.pod_json(pod, status=shapes.status_of(pod)) for pod in pods]
         return Reply(200, {"pods": listed, "pagination": more})
@@ -114,6 +122,42 @@ class RestApi:
         end = start + self._cloud.site.section(RunPod).page_size
         more = end < len(items)
         return items[start:end], {"hasNextPage": more, "nextCursor": f"at+{end}" if more else None}
+
+    def _list_clusters(self, request: _Request) -> Reply:
+        clusters = self._cloud.clusters_of(request.caller).values()
+        return Reply(200, {"clusters": [shapes.cluster_json(it, self._members(it, request)) for it in clusters]})
+
+    def _create_cluster(self, request: _Request) -> Reply:
+        body = request.parse(shapes.CreateCluster)
+        volume_id, compute = body.mounts.network[0].volume_id if body.mounts.network else None, body.compute
+        order = Order(
+            body.name, [compute.gpu_type_id], compute.gpu_count_per_pod, ["SECURE"], _patched(Settings(), body)
+        )
+        order = replace(order, volume_id=volume_id, data_centers=body.data_center_ids)
+        cluster = self._cloud.rent_cluster(request.caller, order, body.type, compute.pod_count)
+        return Reply(201, shapes.cluster_json(cluster, self._members(cluster, request)))
+
+    def _get_cluster(self, request: _Request) -> Reply:
+        cluster = self._cluster(request)
+        return Reply(200, shapes.cluster_json(cluster, self._members(cluster, request)))
+
+    def _delete_cluster(self, request: _Request) -> Reply:
+        self._cloud.delete_cluster(self._cluster(request))
+        return Reply(204)
+
+    def _list_members(self, request: _Request) -> Reply:
+        # Nothing promises the order of their ranks.
+        pods = sorted(self._members(self._cluster(request), request), key=lambda pod: pod.id)
+        listed = [shapes.pod_json(pod, status=shapes.status_of(pod)) for pod in pods]
+        return Reply(200, {"pods": listed, "pagination": {"hasNextPage": False, "nextCursor": None}})
+
+    def _members(self, cluster: Cluster, request: _Request) -> list[Pod]:
+        return [pod for pod in cluster.pods if self._cloud.read(request.caller, pod.id)]
+
+    def _cluster(self, request: _Request) -> Cluster:
+        if cluster := self._cloud.clusters_of(request.caller).get(request.id):
+            return cluster
+        raise Refusal(_problem(404, "cluster not found"))
 
     def _list_volumes(self, request: _Request) -> Reply:
         volumes, more = self._page(list(self._cloud.volumes_of(request.caller).values()), request)
@@ -153,16 +197,14 @@ class RestApi:
         return Reply(204)
 
     def _bills(self, request: _Request) -> Reply:
-        request.caller.require_account_key()
-        query = request.query
-        try:
-            start = parse_rfc3339(query["startTime"]) if "startTime" in query else time.time() - 30 * 86400
-        except ValueError:
-            return _problem(422, "request validation failed")
-        if (bucket := query.get("bucketSize", "day")) not in BUCKET_SECONDS:
-            return _problem(400, f"the sandbox has no buckets of a {bucket}")
-        pods = [pod for pod in self._cloud.rented if pod.account == request.caller.account]
-        return Reply(200, pod_billing([pod for pod in pods if query.get("podId") in (None, pod.id)], start, bucket))
+        pods = [pod for pod in self._cloud.rented if pod.account == request.caller.account and not pod.membership]
+        wanted = [pod for pod in pods if request.query.get("podId") in (None, pod.id)]
+        return Reply(200, pod_billing(wanted, *_period(request)))
+
+    def _cluster_bills(self, request: _Request) -> Reply:
+        clusters = [it for it in self._cloud.rented_clusters if it.account == request.caller.account]
+        wanted = [it for it in clusters if request.query.get("clusterId") in (None, it.id)]
+        return Reply(200, cluster_billing(wanted, *_period(request)))
 
     def _account(self, request: _Request) -> Reply:
         request.caller.require_account_key()
@@ -208,6 +250,7 @@ class RestApi:
     def _update(self, request: _Request) -> Reply:
         body, pod = request.parse(shapes.UpdatePod), self._find(request)
         request.caller.require_account_key()
+        refuse_member(pod)
         if body.mounts.network:
             return _problem(400, "a network volume is attached only when a pod is created")
         self._check_stop_time(body)
@@ -298,6 +341,19 @@ class RestApi:
             }
 
         return Reply(200, {"dataCenters": [described(place) for place in DATA_CENTERS]})
+
+
+def _period(request: _Request) -> tuple[float, str]:
+    """The start and the size of bucket that a request for bills asks for."""
+    request.caller.require_account_key()
+    query = request.query
+    try:
+        start = parse_rfc3339(query["startTime"]) if "startTime" in query else time.time() - 30 * 86400
+    except ValueError:
+        raise Refusal(_problem(422, "request validation failed")) from None
+    if (bucket := query.get("bucketSize", "day")) not in BUCKET_SECONDS:
+        raise Refusal(_problem(400, f"the sandbox has no buckets of a {bucket}"))
+    return start, bucket
 
 
 def _flavour(asked: shapes.Cpu, settings: Settings) -> CpuType:

@@ -1,12 +1,15 @@
 """The bodies of REST v2, in both directions."""
 
+import time
+from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from sandbox.runpod.catalog import MAX_GPUS, CpuType, GpuType
-from sandbox.runpod.pod import Pod, PortMapping
+from sandbox.runpod.cluster import Cluster
+from sandbox.runpod.pod import Membership, Pod, PortMapping
 from sandbox.site import parse_rfc3339, rfc3339
 
 Json = dict[str, Any]
@@ -106,6 +109,27 @@ class CreatePod(Container):
         return self
 
 
+class ClusterCompute(Body):
+    gpu_type_id: str = Field(min_length=1)
+    gpu_count_per_pod: int = Field(ge=1)
+    pod_count: int = Field(ge=2, le=250)
+
+
+class CreateCluster(Container):
+    name: str = Field(min_length=1)
+    type: Literal["APPLICATION", "TRAINING", "SLURM", "RAY"]
+    compute: ClusterCompute
+    data_center_ids: list[str] = []
+    start_jupyter: bool = False
+    start_ssh: bool = False
+
+    @model_validator(mode="after")
+    def _has_nothing_of_a_lone_pods(self) -> Self:
+        if extra := self.model_fields_set & {"registry", "global_networking", "template_id", "stop_at"}:
+            raise ValueError(f"unexpected property {to_camel(min(extra))}")
+        return self
+
+
 class UpdatePod(Container):
     name: str | None = Field(default=None, min_length=1)
     locked: bool | None = None
@@ -165,6 +189,25 @@ def pod_json(pod: Pod, *, status: str | None = None) -> Json:
         "createdAt": rfc3339(pod.created_at),
         "startedAt": rfc3339(pod.started_at),
         **({"stopAt": rfc3339(pod.stop_at)} if pod.stop_at else {}),
+        **({"cluster": _membership(pod.membership), "actions": []} if pod.membership else {}),
+    }
+
+
+def _membership(member: Membership) -> Json:
+    if time.time() < member.told_at:
+        return {"id": member.cluster_id, "rank": None}
+    return {"id": member.cluster_id, "rank": member.rank, "ip": member.addresses[member.rank]}
+
+
+def cluster_json(cluster: Cluster, pods: list[Pod]) -> Json:
+    return {
+        "id": cluster.id,
+        "name": cluster.name,
+        "type": cluster.type,
+        "compute": cluster.compute,
+        "pods": {"total": len(pods), "byStatus": dict(Counter(map(status_of, pods)))},
+        "createdAt": rfc3339(cluster.created_at),
+        **({"dataCenterId": pods[0].data_center} if pods else {}),
     }
 
 

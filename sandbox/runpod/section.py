@@ -18,6 +18,8 @@ class SeededPod(Section):
     env: dict[str, str] = {}
     gpu_count: NonNegativeInt = 1
     gpu_type_id: str = "NVIDIA H100 80GB HBM3"
+    # Makes its copies the members of one cluster.
+    in_cluster: bool = False
 
     @model_validator(mode="after")
     def _ids_differ(self) -> Self:
@@ -60,6 +62,7 @@ class RunPod(Lane):
         *("listGpuTypes", "getGpuType", "getAccount", "getBalance", "listPodBilling"),
         *("listCpuTypes", "getCpuType", "listDataCenters"),
         *("listNetworkVolumes", "createNetworkVolume", "deleteNetworkVolume"),
+        *("listClusters", "createCluster", "getCluster", "deleteCluster", "listClusterPods", "listClusterBilling"),
         *("listRegistries", "createRegistry", "deleteRegistry"),
     )
     recorded_answers = situations("runpod")
@@ -80,3 +83,8 @@ class RunPod(Lane):
     image_env: dict[str, str] = {}
     volumes: list[SeededVolume] = []
     create_price_factor: NonNegativeFloat = 1
+    # For a new cluster: the time until it has pods, and from then until they have ranks and addresses.
+    cluster_pods_seconds: NonNegativeFloat = 0
+    cluster_ranks_seconds: NonNegativeFloat = 0
+    # How many of its pods are never placed.
+    cluster_shortfall: NonNegativeInt = 0

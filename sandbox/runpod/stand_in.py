@@ -36,10 +36,21 @@ class RunPodStandIn(StandIn[Pod]):
     def state(self) -> dict[str, list[Any]]:
         volumes = [it.as_json() | {"folder": str(it.folder)} for it in self._cloud.volumes.values()]
         logins = [name for account in self._cloud.registries.values() for name in account.values()]
-        return {"machines": self._cloud.describe(), "volumes": volumes, "registryLogins": logins}
+        return {
+            "machines": self._cloud.describe(),
+            "volumes": volumes,
+            "registryLogins": logins,
+            "clusters": [{"id": it.id, "name": it.name} for it in self._cloud.clusters.values()],
+        }
 
     def rented(self) -> list[Pod]:
         return list(self._cloud.pods.values())
+
+    def close(self) -> None:
+        for cluster in self._cloud.clusters.values():
+            if cluster.placing:
+                cluster.placing.cancel()
+        super().close()
 
     def remove(self, rented: Pod) -> None:
         self._cloud.remove(rented)

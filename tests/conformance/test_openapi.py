@@ -90,6 +90,27 @@ def test_offers_volumes_cpu_pods_and_bills_are_valid(openapi, box, renter):
     }
 
 
+@pytest.mark.parametrize("volume", [None, "cache"])
+def test_a_clusters_whole_life_is_valid(openapi, box, renter, volume):
+    late = {"clusterPodsSeconds": 0.2, "clusterRanksSeconds": 1, "volumes": [{"id": "v", "name": "cache"}]}
+    box.set_scenario({"runpod": late})
+    cluster = renter.rent("runpod", nodes=2, volume=volume)
+    assert [member.rank for member in cluster.arrive().nodes] == [0, 1]
+    cluster.lane.delete_leftovers(cluster.order.token)
+    url, key = f"{box.env['RUNPOD_API_BASE_URL']}/v2", {"Authorization": f"Bearer {box.env['RUNPOD_API_KEY']}"}
+    assert requests.get(f"{url}/clusters/{box.state()['clusters'][0]['id']}", headers=key, timeout=30).ok
+    assert requests.delete(f"{url}/pods/{cluster.machine.nodes[0].id}", headers=key, timeout=30).status_code == 409
+    cluster.release()
+    assert len({bill.machine_id for bill in cluster.lane.bills(time.time() - DAY)}) == 2
+
+    calls = rest_calls(box)
+    assert openapi.call_faults(calls) == []
+    assert [openapi.operation_of(call) for call in calls] == [call["operation"] for call in calls]
+    assert {call["operation"] for call in calls if call["status"] < 300} >= {
+        *("createCluster", "listClusters", "getCluster", "listClusterPods", "deleteCluster", "listClusterBilling"),
+    }
+
+
 def test_falling_back_to_the_community_cloud_is_valid(openapi, box, renter):
     box.set_scenario({"runpod": {"stock": ["*/COMMUNITY"]}})
     renter.rent("runpod", runpodApi="rest")

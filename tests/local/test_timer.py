@@ -99,3 +99,30 @@ def test_status_tells_when_it_last_worked_and_why_it_does_not(home, monkeypatch)
     assert timer.status().problem == "cron has not started it for 1h00m"
     (home / "table").write_text("")
     assert (timer.status().installed, timer.status().problem) == (False, "cron no longer has it")
+
+
+def test_it_is_seen_to_work_only_after_a_recent_good_pass_on_this_backend_with_this_key(home, monkeypatch):
+    def why(backend="s3://state"):
+        return timer.why_not_seen_to_work(backend, ["RUNPOD_API_KEY"])
+
+    def reap(fails=False):
+        timer.note_backend("s3://state")
+        assert why() is None
+        if fails:
+            raise CloudError("RunPod is down")
+
+    timer = ProjectTimer(home)
+    assert "no timer" in why()
+    timer.install(5, "cron", ("RUNPOD_",), Reporter())
+    assert why() == "the timer has yet to run"
+    one_pass(folder_in(home), lambda: reap(fails=True))
+    assert "RunPod is down" in why()
+    one_pass(folder_in(home), reap)
+    assert (why(), why("s3://other")) == (None, "the timer has reaped another backend")
+    os.environ["RUNPOD_API_KEY"] = "another-key"
+    assert why() == "the timer was installed without this RUNPOD_API_KEY"
+    os.environ["RUNPOD_API_KEY"] = "the-key"
+    monkeypatch.setattr(time, "time", lambda now=time.time(): now + 1000)  # noqa: B008
+    assert "has not started it" in why()
+    (home / "table").write_text("")
+    assert "cron no longer has it" in why()

@@ -13,7 +13,7 @@ from tests.support.fakes import MemoryJournal, MemoryLedger
 
 POLICY = json.loads(Path(aws.__file__).with_name("policy.json").read_text())
 ON_AWS = {"lanes": "aws", "awsProfile": "sandbox", "awsRegions": "us-east-1"}
-_HELD = ("machines", "volumes", "securityGroups", "keyPairs", "addresses", "spotRequests")
+_HELD = ("machines", "volumes", "securityGroups", "placementGroups", "keyPairs", "addresses", "spotRequests")
 
 
 def held(box):

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from gpuladder.core.errors import TryElsewhereError
 from gpuladder.core.order import Order
 from gpuladder.lanes.aws.account import Account
-from gpuladder.lanes.aws.network import Network, Subnet
+from gpuladder.lanes.aws.network import Network, SecurityGroup, Subnet
 from gpuladder.lanes.aws.settings import AwsSettings
 
 
 @dataclass(frozen=True)
 class Attachment:
-    group_id: str
+    group: SecurityGroup
     # Empty in the default VPC.
     subnets: list[Subnet]
 
@@ -49,7 +49,9 @@ class Attachments:
         with self._lock:
             made = self._made.get(token, {})
             for region in made.keys() - keep:
-                self._deleting.setdefault(token, []).append(self._pool.submit(self._delete, region, made.pop(region)))
+                self._deleting.setdefault(token, []).append(
+                    self._pool.submit(self._delete, token, region, made.pop(region))
+                )
 
     def wait(self, token: str) -> None:
         wait(self._deleting.pop(token, []))
@@ -58,7 +60,8 @@ class Attachments:
         network, ids = Network(self._account, region), AwsSettings.of(order.settings).aws_subnets
         subnets = network.subnets(ids) if ids else []
         vpc = subnets[0].vpc_id if subnets else None
-        return Attachment(network.make_group(order.token, order.request.machine_name, vpc), subnets)
+        group = network.make_group(order.token, order.request.machine_name, vpc, for_nodes=order.settings.nodes > 1)
+        return Attachment(group, subnets)
 
-    def _delete(self, region: str, made: Future[Attachment]) -> None:
-        Network(self._account, region).delete_group(made.result().group_id)
+    def _delete(self, token: str, region: str, made: Future[Attachment]) -> None:
+        Network(self._account, region).delete_group(token, made.result().group)

@@ -57,8 +57,13 @@ class Fleet:
         self._launching.forget(machine)
 
     def recheck(self, regions: tuple[str, ...], machine: Machine, cap: Cap) -> None:
-        """Another computer may have launched at the same time. The later instance gives way."""
-        Burn.of(ahead_of(machine, self._listed(regions, 0)), cap, SPEC.noun).admit(machine.cost_per_hour or 0)
+        """Another computer may have launched at the same time. The later instance gives way, with all that its
+        launch has made."""
+        listed = self._listed(regions, 0)
+        fellows = [it for it in listed if machine.rank is not None and it.marker == machine.marker]
+        ahead = ahead_of(machine, [it for it in listed if it not in fellows])
+        count = len({machine.id, *(it.id for it in fellows)})
+        Burn.of(ahead, cap, SPEC.noun).admit((machine.cost_per_hour or 0) * count)
 
     def _billing(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
         listed = self._listed(regions, most_age)

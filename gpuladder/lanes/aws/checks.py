@@ -37,7 +37,9 @@ def _check_quota(account: Account, region: str, rungs: list[Rung]) -> str:
         quotas = {code: read_quota(account, region, code) for code in codes}
     except (CredentialsError, RefusedError) as error:
         raise CouldNotAskError(str(error)) from None
-    short = [it for rung in rungs if (it := quota_shortfall(region, shape_of(rung), is_spot(rung), quotas))]
+    short = [
+        it for rung in rungs if (it := quota_shortfall(region, shape_of(rung), is_spot(rung), quotas, rung.nodes or 1))
+    ]
     if short:
         raise CheckWarning(f"{'; '.join(short)}. Ask for more in Service Quotas.")
     return f"it is large enough for {'its rung' if len(rungs) == 1 else f'each of its {len(rungs)} rungs'}"
@@ -47,7 +49,7 @@ def _check_launch(account: Account, region: str, rung: Rung, settings: Policy) -
     """A dry run, which has EC2 judge the permissions and make nothing."""
     subnets = Network(account, region).subnets(AwsSettings.of(settings).aws_subnets)
     subnet = next((it for it in subnets if it.availability_zone in rung.zones), subnets[0])
-    request = instance_request(rung, subnet.availability_zone, settings, {TOKEN_TAG: "doctor"})
+    request = instance_request(rung.for_nodes(1), subnet.availability_zone, settings, {TOKEN_TAG: "doctor"})
     try:
         account.call(region, "RunInstances", DryRun=True, **request, **network_interface(subnet, None))
     except RefusedError as error:

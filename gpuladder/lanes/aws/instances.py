@@ -1,10 +1,11 @@
 """An instance as EC2 describes it, and the tags that make it ours."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from gpuladder.core.records import Machine, Marker, Status
+from gpuladder.core.records import Machine, Marker, Status, node_name
 from gpuladder.lanes.aws.account import Account, Reply, filters
 from gpuladder.lanes.aws.prices import PUBLIC_ADDRESS_PRICE
 from gpuladder.lanes.aws.shapes import SHAPES
@@ -13,6 +14,9 @@ MARKER_PREFIX = "gpuladder-"
 TOKEN_TAG = f"{MARKER_PREFIX}token"
 # Dollars an hour at the launch, since EC2 tells no price.
 PRICE_TAG, DISK_PRICE_TAG = f"{MARKER_PREFIX}price", f"{MARKER_PREFIX}disk-price"
+# The instances of one launch have the same tags. This has a bit for each of their ranks, in hexadecimal, and they take
+# those in the order of their launch indexes.
+RANKS_TAG = f"{MARKER_PREFIX}ranks"
 # For how long after a launch reads may not show it. AWS advises retrying "up to a few minutes".
 LAG_SECONDS = 300
 INTERRUPTED = "Server.SpotInstanceShutdown"
@@ -43,6 +47,7 @@ class _Reason(Reply):
 
 class _Placement(Reply):
     availability_zone: str
+    group_name: str = ""
 
 
 class Instance(Reply):
@@ -58,16 +63,29 @@ class Instance(Reply):
     public_ip_address: str | None = None
     security_groups: tuple[Group, ...] = ()
     spot_instance_request_id: str | None = None
+    ami_launch_index: int = 0
+    private_ip_address: str | None = None
 
     @property
     def is_terminated(self) -> bool:
         return self.state.name == "terminated"
 
+    @property
+    def rank(self) -> int | None:
+        bits = next((tag.value for tag in self.tags if tag.key == RANKS_TAG), "")
+        mask = int(bits, 16) if re.fullmatch("[0-9a-f]+", bits) else 0
+        ranks = [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
+        return ranks[self.ami_launch_index] if self.ami_launch_index < len(ranks) else None
+
+    def with_tags_of_its_request(self, tags: tuple[Tag, ...]) -> "Instance":
+        """For what a spot request has launched unasked, which takes no rank in its group."""
+        return self.model_copy(update={"tags": tuple(tag for tag in tags if tag.key != RANKS_TAG)})
+
     def as_machine(self) -> Machine:
         tags, shape = {tag.key: tag.value for tag in self.tags}, SHAPES.get(self.instance_type)
         status, disk = _STATUS.get(self.state.name, "stopping"), _dollars(tags.get(DISK_PRICE_TAG, "")) or 0
         options = {"spotRequest": self.spot_instance_request_id, "reason": self.state_reason.code}
-        return Machine(
+        machine = Machine(
             id=self.instance_id,
             name=tags.get("Name") or self.instance_id,
             status=status,
@@ -83,6 +101,11 @@ class Instance(Reply):
             stopped_at=self._transition_time() if status == "stopped" else None,
             options={key: value for key, value in options.items() if value},
         )
+        if (rank := self.rank) is None:
+            return machine
+        place = "a cluster placement group" if self.placement.group_name else "one zone"
+        member = {"name": node_name(machine.name, rank), "rank": rank, "private_ip": self.private_ip_address}
+        return machine.model_copy(update=member | {"interconnect": f"Ethernet in {place}, without EFA"})
 
     def _transition_time(self) -> int | None:
         """From words such as "User initiated (2026-03-01 09:30:00 GMT)"."""
@@ -100,6 +123,10 @@ def tagged_machines(account: Account, region: str) -> list[Machine]:
     """All that gpuladder has made there, for whichever stack."""
     listed = instances_in(account, region, {"tag-key": TOKEN_TAG, "instance-state-name": _NOT_TERMINATED})
     return [instance.as_machine() for instance in listed]
+
+
+def ranks_tag(ranks: Iterable[int]) -> dict[str, str]:
+    return {RANKS_TAG: f"{sum(1 << rank for rank in ranks):x}"}
 
 
 def option_of(machine: Machine, key: str) -> str | None:

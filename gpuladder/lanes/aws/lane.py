@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from gpuladder.core.burn import Cap, cap_of
+from gpuladder.core.burn import Cap, cap_of, cost
 from gpuladder.core.caller import Caller, poll
 from gpuladder.core.checks import Check
 from gpuladder.core.errors import BurnCapError, CloudError, CouldNotAskError, CredentialsError, TryElsewhereError
@@ -22,7 +22,7 @@ from gpuladder.lanes.aws.console import host_key_in, read_console, words_in
 from gpuladder.lanes.aws.instances import INTERRUPTED, LAG_SECONDS, Instance, instances_in, option_of
 from gpuladder.lanes.aws.key_check import check_key_stays_here
 from gpuladder.lanes.aws.launch_request import workspace_of
-from gpuladder.lanes.aws.launcher import Launcher
+from gpuladder.lanes.aws.launcher import Launcher, Wanted
 from gpuladder.lanes.aws.leftovers import delete_leftovers
 from gpuladder.lanes.aws.network import Network
 from gpuladder.lanes.aws.refusals import RefusedError
@@ -44,6 +44,7 @@ _NOT_YET_SECONDS = 300
 
 class AwsLane(Lane):
     host_key_settle_seconds: float = 0
+    replaces_nodes = True
 
     def __init__(self, site: Site, caller: Caller) -> None:
         self._site, self._caller, self._region = site, caller, site.access["region"]
@@ -83,7 +84,7 @@ class AwsLane(Lane):
                 self._spot_requests.end(request, gone=machine.id)
             return None
         if request_id and not instance.tags and (request := self._spot_requests.get(request_id)):
-            instance = instance.model_copy(update={"tags": request.tags})
+            instance = instance.with_tags_of_its_request(request.tags)
         live = instance.as_machine()
         return self._without_unasked_boot(live, machine) if request_id else live
 
@@ -102,24 +103,37 @@ class AwsLane(Lane):
         return fetched.offers(rungs_in(SPEC, self._region, settings, fetched.catalog))
 
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
-        self._fleet.admit(self._all_regions, rung.price or 0, cap_of(settings))
+        self._fleet.admit(self._all_regions, (rung.price or 0) * settings.nodes, cap_of(settings))
         return rung, rung.detail
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
+        return self._launch(Wanted(rung, zone, order, marker))[0]
+
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        """One launch, which EC2 fills whole or not at all. The lease's groups in that zone are the survivors' too."""
+        return self._launch(Wanted(rung, beside[0].zone if beside else zone, order, marker, ranks))
+
+    def _launch(self, wanted: Wanted) -> list[Machine]:
         self._check_account()
-        name, price = order.request.machine_name, price_in(rung, zone)
-        expected = Machine(id=secrets.token_hex(8), name=name, status="starting", cost_per_hour=price, marker=marker)
+        order, price = wanted.order, price_in(wanted.rung, wanted.zone)
+        name, whole = order.request.machine_name, price * wanted.count
+        expected = Machine(
+            id=secrets.token_hex(8), name=name, status="starting", cost_per_hour=whole, marker=wanted.marker
+        )
         try:
             with self._fleet.room_for(self._all_regions, expected, cap_of(order.settings)):
-                machine = self._launcher.launch(rung, zone, order, marker).as_machine()
-                # A launch's reply need not repeat the tags.
-                machine = machine if machine.marker else machine.model_copy(update={"marker": marker, "name": name})
-                self._fleet.count(machine)
+                machines = [it.as_machine() for it in self._launcher.launch(wanted)]
+                self._fleet.count(
+                    machines[0].model_copy(update={"cost_per_hour": cost(machines)} if wanted.ranks else {})
+                )
         except BurnCapError as error:
-            if any((it.price or price) < price for it in order.request.rungs if it.lane == rung.lane and not it.skip):
+            others = (it.for_nodes(1) for it in order.request.rungs if it.lane == wanted.rung.lane and not it.skip)
+            if any((it.price or price) < price for it in others):
                 raise TryElsewhereError("burn-cap", str(error)) from None
             raise
-        return machine
+        return machines
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         """Until it runs and has printed its host key, which it then keeps for life."""
@@ -134,9 +148,11 @@ class AwsLane(Lane):
                 continue
             if running_since is None:
                 running_since = waited
-                self._fleet.recheck(self._all_regions, live, cap_of(settings))
-                port = AwsSettings.of(settings).aws_ssh_port
-                self._network.admit(order.token, port, settings.ssh_source_ranges, is_new=True)
+                # Once for all the nodes of a launch.
+                if instance.ami_launch_index == 0:
+                    self._fleet.recheck(self._all_regions, live, cap_of(settings))
+                    port = AwsSettings.of(settings).aws_ssh_port
+                    self._network.admit(order.token, port, settings.ssh_source_ranges, is_new=True)
             if key := host_key_in(read_console(self._account, self._region, live)):
                 return live.model_copy(update={"options": (live.options or {}) | {"hostKey": key}})
             if waited >= min(running_since + HOST_KEY_SECONDS, seconds):
@@ -212,8 +228,9 @@ class AwsLane(Lane):
             if (instance := self._instance(machine.id)) is None or instance.is_terminated:
                 break
         with suppress(CloudError, CredentialsError):
-            for group_id in self._network.group_ids(machine.token) if machine.token else ():
-                self._network.delete_group(group_id)
+            if token := machine.token:
+                for group in self._network.groups_of(token):
+                    self._network.delete_group(token, group)
 
     def delete_leftovers(self, token: str) -> None:
         delete_leftovers(self._account, self._region, token)

@@ -25,7 +25,8 @@ def tags_for(rung: Rung, zone: str, order: Order, marker: Marker) -> dict[str, s
     return named | {key: f"{price:.4f}" for key, price in prices.items()}
 
 
-def instance_request(rung: Rung, zone: str, settings: Policy, tags: dict[str, str]) -> dict[str, Any]:
+def instance_request(rung: Rung, zone: str, settings: Policy, tags: dict[str, str], count: int = 1) -> dict[str, Any]:
+    """`rung` is for one node."""
     aws, spot = AwsSettings.of(settings), is_spot(rung)
     image = aws.aws_image or (GPU_IMAGE if rung.gpu_count else CPU_IMAGE)
     disk = {"VolumeSize": aws.aws_disk_gb, "VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
@@ -33,8 +34,8 @@ def instance_request(rung: Rung, zone: str, settings: Policy, tags: dict[str, st
     return {
         "ImageId": f"resolve:ssm:{image}" if image.startswith("/") else image,
         "InstanceType": shape_of(rung).instance_type,
-        "MinCount": 1,
-        "MaxCount": 1,
+        "MinCount": count,
+        "MaxCount": count,
         "Placement": {"AvailabilityZone": zone},
         "BlockDeviceMappings": [{"DeviceName": "/dev/sda1", "Ebs": disk}],
         "InstanceInitiatedShutdownBehavior": "stop",
@@ -56,5 +57,5 @@ def _spot_options(rung: Rung, settings: Policy) -> dict[str, Any]:
     It has no `ValidUntil`, since a stopped instance does not outlive its request."""
     options = {"SpotInstanceType": "persistent", "InstanceInterruptionBehavior": "stop"}
     if settings.max_price is not None:
-        options["MaxPrice"] = f"{settings.max_price - rung.disk_price - rung.traffic_price:.4f}"
+        options["MaxPrice"] = f"{settings.max_price / settings.nodes - rung.disk_price - rung.traffic_price:.4f}"
     return {"MarketType": "spot", "SpotOptions": options}

@@ -47,7 +47,7 @@ def rungs_in(spec: LaneSpec, region: str, settings: Policy, catalog: AwsCatalog)
     for spot in (True, False):
         for shape in shapes_for(settings):
             if not spot or settings.allows_spot(shape.gpus.count):
-                yield _rung(spec, region, shape, spot, AwsSettings.of(settings), catalog)
+                yield _rung(spec, region, shape, spot, AwsSettings.of(settings), catalog, settings.nodes)
 
 
 def shape_of(rung: Rung) -> Shape:
@@ -63,14 +63,17 @@ def price_in(rung: Rung, zone: str) -> float:
     return float(rung.options.get(f"priceIn {zone}", rung.price or 0))
 
 
-def quota_shortfall(region: str, shape: Shape, spot: bool, quotas: dict[str, float]) -> str | None:
-    quota = shape.quota(spot)
-    if (most := quotas.get(quota.code, shape.cpus)) >= shape.cpus:
+def quota_shortfall(region: str, shape: Shape, spot: bool, quotas: dict[str, float], nodes: int) -> str | None:
+    quota, cpus = shape.quota(spot), shape.cpus * nodes
+    if (most := quotas.get(quota.code, cpus)) >= cpus:
         return None
-    return f"{quota} is {most:g} vCPUs in {region}, and {shape.instance_type} has {shape.cpus}"
+    asked = f"{shape.instance_type} has" if nodes == 1 else f"{nodes} x {shape.instance_type} have"
+    return f"{quota} is {most:g} vCPUs in {region}, and {asked} {cpus}"
 
 
-def _rung(spec: LaneSpec, region: str, shape: Shape, spot: bool, aws: AwsSettings, catalog: AwsCatalog) -> Rung:
+def _rung(
+    spec: LaneSpec, region: str, shape: Shape, spot: bool, aws: AwsSettings, catalog: AwsCatalog, nodes: int
+) -> Rung:
     market, zones = "spot" if spot else "ondemand", _zones(region, shape, aws, catalog)
     prices = {zone: round(catalog.price(shape, zone, spot), 4) for zone in zones or ("",)}
     highest, cheapest_first = max(prices.values()), tuple(sorted(prices, key=prices.__getitem__))
@@ -89,7 +92,7 @@ def _rung(spec: LaneSpec, region: str, shape: Shape, spot: bool, aws: AwsSetting
         disk_price=round(catalog.disk_price(aws.aws_disk_gb) + PUBLIC_ADDRESS_PRICE, 4),
         priced_at=(catalog if is_listed else BUILT_IN).priced_at,
         detail=f"{shape.instance_type} in {', '.join(cheapest_first) or region}{note}",
-        skip=quota_shortfall(region, shape, spot, catalog.quotas) if zones else unsold,
+        skip=quota_shortfall(region, shape, spot, catalog.quotas, nodes) if zones else unsold,
         options={"instanceType": shape.instance_type, "market": market, "region": region}
         | {f"priceIn {zone}": str(price) for zone, price in prices.items() if price != highest},
     )

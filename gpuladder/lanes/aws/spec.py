@@ -35,6 +35,8 @@ class AwsSpec(LaneSpec):
     how_to_set_up = "set `awsProfile`"
     check_names = ("aws-key",)
     has_spot = has_burn_cap = has_own_firewall = True
+    # The ranks of one launch must fit in a tag.
+    most_nodes = 1024
     # Half of spot's two minutes.
     notice_pause_seconds = 60
     is_shown_when_not_set_up = False

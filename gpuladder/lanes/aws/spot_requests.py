@@ -60,7 +60,7 @@ class SpotRequests:
         """Instances of our requests that are not among those `listed` by their tags. They get their request's."""
         requests = {it.instance_id: it for it in self.live(None) if it.instance_id and it.instance_id not in listed}
         found = instances_in(self._account, self._region, {"instance-id": list(requests)}) if requests else []
-        return [it.model_copy(update={"tags": requests[it.instance_id].tags}) for it in found if not it.is_terminated]
+        return [it.with_tags_of_its_request(requests[it.instance_id].tags) for it in found if not it.is_terminated]
 
     def _terminate_replacement(self, instance_id: str) -> None:
         try:

@@ -10,7 +10,7 @@ _REGION_QUOTA = ("VolumeLimitExceeded", "NetworkInterfaceLimitExceeded", "Securi
 _NO_SUCH_IMAGE = ("InvalidAMIID", "SsmInvalidParameter", "SsmParameterNotFound")
 
 
-def start_refusal(error: RefusedError, rung: Rung) -> GpuladderError:
+def start_refusal(error: RefusedError, rung: Rung, count: int = 1) -> GpuladderError:
     shape, spot, region, said = shape_of(rung), is_spot(rung), rung.options["region"], str(error)
 
     def needs_as_much(other: Rung, _zone: str) -> bool:
@@ -19,9 +19,11 @@ def start_refusal(error: RefusedError, rung: Rung) -> GpuladderError:
         return shape_of(other).quota(is_spot(other)) == shape.quota(spot) and shape_of(other).cpus >= shape.cpus
 
     if error.code in (*NO_CAPACITY, "InsufficientFreeAddressesInSubnet"):
-        return TryElsewhereError("no-capacity", f"no {shape.instance_type} in stock ({error.code})")
+        lacking = "no" if count == 1 else f"fewer than {count}"
+        return TryElsewhereError("no-capacity", f"{lacking} {shape.instance_type} in stock ({error.code})")
     if error.code in _VCPU_QUOTA:
-        detail = f"{shape.quota(spot)} has no room for {shape.cpus} more vCPUs in {region}; raise it in Service Quotas"
+        cpus = shape.cpus * count
+        detail = f"{shape.quota(spot)} has no room for {cpus} more vCPUs in {region}; raise it in Service Quotas"
         return TryElsewhereError("quota", detail, rules_out=needs_as_much)
     if error.code in _REGION_QUOTA:
         return TryElsewhereError("quota", said, rules_out=lambda other, _: other.site == rung.site)

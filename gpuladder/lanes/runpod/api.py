@@ -9,10 +9,13 @@ import requests
 
 from gpuladder.core.errors import CloudError, CredentialsError, GpuladderError, OutcomeUnknownError, TryElsewhereError
 from gpuladder.core.gpus import card_named
-from gpuladder.core.records import Machine, Marker, Status, Stock, Volume
+from gpuladder.core.reaper_only import CEILING_OPTION
+from gpuladder.core.records import Machine, Marker, Status, Stock, Volume, node_name
 from gpuladder.lanes.runpod.types import RUNNING_DOLLARS_PER_GB_HOUR, GpuType
 
 MARKER_PREFIX = "GPULADDER_"
+# On the members of a cluster, which RunPod names itself and gives no stop time.
+NAME_VARIABLE, CEILING_VARIABLE = "GPULADDER_GROUP_NAME", "GPULADDER_GROUP_CEILING"
 STOPPED_DOLLARS_PER_GB_HOUR = 0.20 / 730
 
 
@@ -61,7 +64,8 @@ class Transport(Protocol):
     def gpu_types(self, count: int | None = None, min_cuda: str | None = None) -> list[GpuType]:
         """With a count, also the stock of pods that have so many, on hosts that run that CUDA."""
 
-    def pods(self) -> list[Machine]: ...
+    def pods(self) -> list[Machine] | None:
+        """With the members of clusters. None where there may be some that this API does not show as such."""
 
     def pod(self, pod_id: str) -> Machine | None:
         """None also for a pod that the key may not see."""
@@ -185,3 +189,20 @@ def as_machine(
         port=ssh[1] if ssh else None,
         started=int(started.timestamp()) if started else 0,
     )
+
+
+def as_member(pod: Machine, env: dict[str, str], cluster_id: str, rank: int | None, address: str | None) -> Machine:
+    name = env.get(NAME_VARIABLE, pod.name)
+    member = {
+        "name": node_name(name, rank) if rank is not None and NAME_VARIABLE in env else name,
+        "rank": rank,
+        "private_ip": address and address.partition("/")[0],
+        "interconnect": "the cluster's own network",
+        "stop_erases": True,
+        "options": {"cluster": cluster_id, CEILING_OPTION: env.get(CEILING_VARIABLE, "")},
+    }
+    return pod.model_copy(update=member)
+
+
+def cluster_of(pod: Machine) -> str | None:
+    return (pod.options or {}).get("cluster")

@@ -39,7 +39,7 @@ STOCK = (
   community: lowestPrice(input: $community) { stockStatus }
 } }"""
 )
-PODS = "query { myself { id pods { ...pod } } }" + _POD
+PODS = "query { myself { id currentSpendPerHr pods { adjustedCostPerHr ...pod } } }" + _POD
 POD = "query($input: PodFilter!) { pod(input: $input) { ...pod } }" + _POD
 CREATE = (
     "mutation($input: PodFindAndDeployOnDemandInput!) { podFindAndDeployOnDemand(input: $input) { ...pod } }" + _POD
@@ -54,6 +54,8 @@ SETUP = """query($input: PodFilter!) {
 EDIT = "mutation($input: PodEditJobInput!) { podEditJob(input: $input) { id } }"
 TERMINATE = "mutation($input: PodTerminateInput!) { podTerminate(input: $input) }"
 _ENDED: dict[str, Status] = {"EXITED": "stopped", "PAUSED": "stopped", "DEAD": "failed"}
+# Dollars an hour, which is less than two of any GPU cost.
+_CHEAPEST_CLUSTER = 0.2
 
 
 class _Port(Record):
@@ -77,6 +79,8 @@ class _Pod(Record):
     name: str
     desired_status: str
     cost_per_hr: float
+    # With a savings plan.
+    adjusted_cost_per_hr: float | None = None
     gpu_count: int
     volume_in_gb: float | None = None
     container_disk_in_gb: float | None = None
@@ -117,6 +121,7 @@ class _Pod(Record):
 class _User(Record):
     id: str | None = None
     client_balance: float | None = None
+    current_spend_per_hr: float | None = None
     pods: list[_Pod | None] | None = None
 
 
@@ -218,11 +223,16 @@ class GraphQl:
             catalog = self._ask(_Catalog, STOCK, secure=secure, community=community)
         return [gpu.as_gpu_type(has_stock=count is not None) for gpu in catalog.gpu_types if gpu]
 
-    def pods(self) -> list[Machine]:
-        pods = self._myself(PODS).pods
-        if pods is None:
+    def pods(self) -> list[Machine] | None:
+        """RunPod does not say whether this lists a cluster's members. Either way, the account's spending shows them."""
+        user = self._myself(PODS)
+        if (pods := user.pods) is None:
             raise OutcomeUnknownError("RunPod sent no list of pods")
-        return [pod.as_machine() for pod in pods if pod and pod.desired_status != "TERMINATED"]
+        machines = [pod.as_machine() for pod in pods if pod and pod.desired_status != "TERMINATED"]
+        running = [pod for pod in pods if pod and pod.desired_status == "RUNNING"]
+        explained = sum(min(pod.cost_per_hr, pod.adjusted_cost_per_hr or pod.cost_per_hr) for pod in running)
+        is_whole = user.current_spend_per_hr is not None and user.current_spend_per_hr < explained + _CHEAPEST_CLUSTER
+        return machines if is_whole and not any(it.marker and it.marker.nodes for it in machines) else None
 
     def pod(self, pod_id: str) -> Machine | None:
         pod = self._ask(_Found, POD, {"podId": pod_id}).pod

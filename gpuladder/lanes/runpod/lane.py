@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from gpuladder.core.burn import Burn, Cap, ahead_of, cap_of
-from gpuladder.core.caller import Caller
+from gpuladder.core.caller import Caller, poll
 from gpuladder.core.checks import Check
 from gpuladder.core.costs import Bill
 from gpuladder.core.errors import (
@@ -40,10 +40,20 @@ from gpuladder.core.records import (
 from gpuladder.core.volumes import volume_called
 from gpuladder.core.walk import BAD_HOST
 from gpuladder.lanes.catalogs import Fetched
-from gpuladder.lanes.runpod.api import MARKER_PREFIX, NoSuchPodError, PodSpec, Transport, UnknownRefusalError
+from gpuladder.lanes.runpod.api import (
+    CEILING_VARIABLE,
+    MARKER_PREFIX,
+    NAME_VARIABLE,
+    NoSuchPodError,
+    PodSpec,
+    Transport,
+    UnknownRefusalError,
+    cluster_of,
+)
 from gpuladder.lanes.runpod.catalog import read_catalog
 from gpuladder.lanes.runpod.checks import check_balance, check_key
 from gpuladder.lanes.runpod.client import Client, access_from_environment
+from gpuladder.lanes.runpod.clusters import Clusters, note_members
 from gpuladder.lanes.runpod.images import RegistryLogins, require_that_a_pod_can_start, start_script
 from gpuladder.lanes.runpod.lookup import checked_price, listed_gpu, prices_of
 from gpuladder.lanes.runpod.prices import RunPodCatalog
@@ -74,6 +84,7 @@ class RunPodLane(Lane):
         self._access = access_from_environment()
         self._call = Client(self._access, site.access.get("api", "auto"), caller)
         self._timer = StopTimer(self._call.rest, caller)
+        self._clusters = Clusters(self._call.rest, self._call.http, caller)
         self._fetched: tuple[Policy, Fetched[RunPodCatalog]] | None = None
         self._pods_for_quotes: tuple[float, list[Machine]] | None = None
         self._same_account = not site.identity or site.identity.items() >= self._credential().items()
@@ -97,13 +108,18 @@ class RunPodLane(Lane):
         pods = [pod for pod in self._pods() if token in (None, pod.token)]
         if not pods and token:
             self._check_account()
+            if self._site.access.get("hasClusters"):
+                return self._clusters.members_of_lease(token)
         return pods
 
     def describe(self, machine: Machine) -> Machine | None:
         """RunPod answers alike for a deleted pod and for one that the key cannot see, so absence needs a second
         check."""
-        pod = self._call(lambda api: api.pod(machine.id))
-        pod = pod or next((pod for pod in self._pods() if pod.id == machine.id), None)
+        cluster_id = cluster_of(machine)
+        pod = self._call.rest.pod(machine.id) if cluster_id else self._call(lambda api: api.pod(machine.id))
+        if pod is None:
+            listed = self._clusters.members(cluster_id) or [] if cluster_id else self._pods()
+            pod = next((pod for pod in listed if pod.id == machine.id), None)
         if pod is None:
             self._check_account()
         else:
@@ -114,7 +130,9 @@ class RunPodLane(Lane):
         def balance() -> str:
             # The walk itself reports a card that RunPod does not know, if it gets that far.
             catalog = self._catalog(settings).catalog
-            if prices := [price for rung in rungs for price in prices_of(rung, catalog, settings)]:
+            if prices := [
+                price * (rung.nodes or 1) for rung in rungs for price in prices_of(rung.for_nodes(1), catalog, settings)
+            ]:
                 return check_balance(self._call, min(prices), settings.ttl_days)
             return "RunPod has no price for the card"
 
@@ -135,43 +153,79 @@ class RunPodLane(Lane):
         if self._pods_for_quotes is None or self._caller.clock.now() > self._pods_for_quotes[0]:
             self._pods_for_quotes = self._caller.clock.now() + _QUOTE_SECONDS, self._pods()
         burn = Burn.of(self._pods_for_quotes[1], cap_of(settings))
-        burn.admit(price)
-        return rung.model_copy(update={"price": price}), f"burn check passes: {burn.summary(price)}"
+        burn.admit(whole := price * settings.nodes)
+        return rung.model_copy(update={"price": price}), f"burn check passes: {burn.summary(whole)}"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
-        image, login = order.request.image, order.request.source.registry_login if order.request.source else None
-        if image and self._startable != image and "image" not in order.settings.value_of("skipChecks"):
-            require_that_a_pod_can_start(image, login)
-            self._startable = image
+        self._check_image(order)
         with self._burn_lock():
-            try:
-                price = self._price(rung, order.settings)
-                spec = self._spec(rung, order, marker)
-                self._check_account()
-                self._check_burn_cap(price, cap_of(order.settings), self._billing())
-                if image and image.is_private and login:
-                    spec = replace(spec, registry_id=RegistryLogins(self._call.rest, order.token).save(login))
-            except BurnCapError as error:
-                # Another rung may be cheaper.
-                if any(
-                    (other.price or price) < price and not other.skip
-                    for other in order.request.rungs
-                    if other.lane == rung.lane
-                ):
-                    raise TryElsewhereError("burn-cap", str(error)) from None
-                raise
-            except CouldNotAskError as error:
-                # Nothing has been asked for yet, so no outcome is unknown.
-                raise CouldNotAskError(str(error)) from None
-            self._caller.cancellation.raise_if_cancelled()
+            spec, price = self._admitted(rung, order, marker)
             try:
                 pod = self._create(spec).model_copy(update={"marker": marker})
             except TryElsewhereError:
                 self.delete_leftovers(order.token)
                 raise
-            counted = pod.model_copy(update={"cost_per_hour": pod.cost_per_hour or price})
-            self._unlisted.add(counted, self._caller.clock.now() + order.settings.settle_seconds)
+            self._count(pod.model_copy(update={"cost_per_hour": pod.cost_per_hour or price}), order)
         return pod
+
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        """A cluster. Its members' ranks and addresses may come later."""
+        if (image := order.request.image) and image.is_private:
+            reason = "a cluster cannot pull a private `image`"
+            raise TryElsewhereError("skipped", reason, rules_out=lambda it, _: it.lane == rung.lane, lasting=True)
+        self._check_image(order)
+        # An earlier create may have made one whose pods have not come.
+        self._clusters.delete_empty(order.token)
+        seconds = order.settings.boot_minutes * 60
+        with self._burn_lock():
+            spec, price = self._admitted(rung, order, marker)
+            cluster_id = self._clusters.create(spec, len(ranks), order.token)
+            whole = Machine(
+                id=cluster_id, name=spec.name, status="starting", cost_per_hour=price * len(ranks), marker=marker
+            )
+            self._unlisted.add(whole, self._caller.clock.now() + seconds)
+        try:
+            members = self._clusters.await_members(cluster_id, len(ranks), seconds)
+            members = [it.model_copy(update={"cost_per_hour": it.cost_per_hour or price}) for it in members]
+            for member in members:
+                self._count(member, order)
+        finally:
+            self._unlisted.forget(whole)
+        note_members(members)
+        return members
+
+    def _check_image(self, order: Order) -> None:
+        image, login = order.request.image, order.request.source.registry_login if order.request.source else None
+        if image and self._startable != image and "image" not in order.settings.value_of("skipChecks"):
+            require_that_a_pod_can_start(image, login)
+            self._startable = image
+
+    def _admitted(self, rung: Rung, order: Order, marker: Marker) -> tuple[PodSpec, float]:
+        """What to ask for and the price of one pod, once the burn cap has room for every node."""
+        image, login = order.request.image, order.request.source.registry_login if order.request.source else None
+        try:
+            price = self._price(rung, order.settings)
+            spec = self._spec(rung, order, marker)
+            self._check_account()
+            self._check_burn_cap(price * (marker.nodes or 1), cap_of(order.settings), self._billing())
+            if image and image.is_private and login:
+                spec = replace(spec, registry_id=RegistryLogins(self._call.rest, order.token).save(login))
+        except BurnCapError as error:
+            # Another rung may be cheaper.
+            others = (it.for_nodes(1) for it in order.request.rungs if it.lane == rung.lane and not it.skip)
+            if any((other.price or price) < price for other in others):
+                raise TryElsewhereError("burn-cap", str(error)) from None
+            raise
+        except CouldNotAskError as error:
+            # Nothing has been asked for yet, so no outcome is unknown.
+            raise CouldNotAskError(str(error)) from None
+        self._caller.cancellation.raise_if_cancelled()
+        return spec, price
+
+    def _count(self, pod: Machine, order: Order) -> None:
+        self._unlisted.add(pod, self._caller.clock.now() + order.settings.settle_seconds)
 
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
         settings = order.settings
@@ -185,6 +239,7 @@ class RunPodLane(Lane):
                     raise NoLoginError(f"{pod.label} got no public IP address; `cloudType: SECURE` always does")
             return _public_address(pod)
 
+        began = self._caller.clock.now()
         try:
             pod = await_login(
                 self,
@@ -197,12 +252,34 @@ class RunPodLane(Lane):
             ).machine
         except NoLoginError as error:
             raise TryElsewhereError(BAD_HOST, str(error)) from None
-        try:
-            self._check_burn_cap(pod.cost_per_hour or 0, cap_of(settings), ahead_of(pod, self._billing()))
-        except BurnCapError as error:
-            raise TryElsewhereError("burn-cap", str(error)) from None
+        if cluster_of(pod):
+            pod = self._await_place(pod, began + settings.boot_minutes * 60 - self._caller.clock.now())
+        if not pod.rank:
+            self._recheck_burn_cap(pod, cap_of(settings))
         gpu = listed_gpu(rung, self._catalog(settings).catalog)
         return pod.model_copy(update={"gpu_memory_gb": gpu and gpu.memory_gb})
+
+    def _await_place(self, member: Machine, seconds: float) -> Machine:
+        """Its rank and its address in the cluster."""
+        for waited in poll(self._caller, f"the cluster's address of {member.name}", seconds):
+            member = (self.describe(member) if waited else None) or member
+            if member.rank is not None and member.private_ip:
+                return member
+        raise TryElsewhereError(BAD_HOST, f"{member.label} got no rank or no address in its cluster")
+
+    def _recheck_burn_cap(self, pod: Machine, cap: Cap) -> None:
+        """A cluster's head does it for all its members."""
+        cluster_id, nodes = cluster_of(pod), (pod.marker and pod.marker.nodes) or 1
+        others = [it for it in self._billing() if not cluster_id or cluster_of(it) != cluster_id]
+        try:
+            self._check_burn_cap((pod.cost_per_hour or 0) * nodes, cap, ahead_of(pod, others))
+        except BurnCapError as error:
+            raise TryElsewhereError("burn-cap", str(error)) from None
+
+    def login_of_member(self, member: Machine, rung: Rung, order: Order) -> tuple[str, str]:
+        """The members of a cluster share its network volume. watchdog.sh gives each the same folder as this does."""
+        user, workspace = self.login_and_workspace(rung, order)
+        return user, f"{workspace}-{member.id}" if "volume" in rung.options else workspace
 
     def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
         """Pods that share a network volume each have a folder of their own there."""
@@ -213,6 +290,11 @@ class RunPodLane(Lane):
         return _public_address(machine)
 
     def stop(self, machine: Machine) -> None:
+        if cluster_of(machine):
+            raise SettingsError(
+                f"{machine.label} is in a RunPod cluster, which cannot be stopped. It is untouched and still bills. "
+                "Save your work, and end it with `gpuladder terminate`."
+            )
         if machine.stop_erases:
             raise SettingsError(
                 f"{machine.label} is a CPU pod with no `volume`, and a stop would erase all of its files. It is "
@@ -231,37 +313,49 @@ class RunPodLane(Lane):
             ) from None
 
     def resume(self, machine: Machine, claim: Claim, cap: Cap) -> None:
+        _refuse_to_restart_a_member(machine)
         with self._burn_lock(), suppress(NoSuchPodError):
             self._check_burn_cap(claim.cost_per_hour, cap, [pod for pod in self._billing() if pod.id != machine.id])
             self._caller.cancellation.raise_if_cancelled()
             self._start(machine, lambda api: api.resume(machine.id, claim.rung.gpu_count))
 
     def start_without_gpus(self, machine: Machine) -> bool:
-        return self._start(machine, lambda api: api.resume_without_gpus(machine.id))
+        return not cluster_of(machine) and self._start(machine, lambda api: api.resume_without_gpus(machine.id))
 
     def set_stop_time(self, machine: Machine, terms: Terms, ceiling: int) -> int | None:
+        if cluster_of(machine):
+            return None
         wanted = stop_time(terms, ceiling, self.now(), stop_erases=machine.stop_erases)
         is_extended = machine.marker is None or terms.expires > machine.marker.expires
         return self._timer.set(machine, wanted, is_extended=is_extended)
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
+        _refuse_to_restart_a_member(machine)
         script = self._watchdog(start, claim.workspace, claim.rung)
         self._call(lambda api: api.set_variable(machine.id, WATCHDOG_VARIABLE, script))
 
     def delete(self, machine: Machine) -> None:
-        with suppress(NoSuchPodError):
-            self._call(lambda api: api.terminate(machine.id))
+        """A member goes only with its whole cluster."""
+        if cluster_id := cluster_of(machine):
+            self._clusters.delete(cluster_id)
+        else:
+            with suppress(NoSuchPodError):
+                self._call(lambda api: api.terminate(machine.id))
         self._unlisted.forget(machine)
 
     def delete_leftovers(self, token: str) -> None:
         if self._site.access.get("hasImage"):
             RegistryLogins(self._call.rest, token).delete()
+        if self._site.access.get("hasClusters"):
+            self._clusters.delete_empty(token)
 
     def bills(self, since: float) -> list[Bill]:
         try:
-            return self._call.rest.bills(since)
+            of_pods, of_members = self._call.rest.bills(since), self._clusters.bills(since)
         except ForbiddenError:
             return []
+        members = {bill.machine_id for bill in of_members}
+        return [bill for bill in of_pods if bill.machine_id not in members] + of_members
 
     def volumes(self) -> RunPodVolumes:
         return RunPodVolumes(self._call.rest, self._call.http)
@@ -273,7 +367,10 @@ class RunPodLane(Lane):
         return answer
 
     def _pods(self) -> list[Machine]:
-        return self._call(lambda api: api.pods())
+        """With the members of clusters, which only REST tells apart."""
+        pods = None if self._site.access.get("hasClusters") else self._call(lambda api: api.pods())
+        note_members(pods := self._call.rest.pods() if pods is None else pods)
+        return pods
 
     def _billing(self) -> list[Machine]:
         listed = self._pods()
@@ -324,6 +421,8 @@ class RunPodLane(Lane):
             start, env = f'eval "$(echo ${START_VARIABLE} | base64 -d | gzip -d)"', {START_VARIABLE: _packed(script)}
             # The watchdog and a login must have the same, whatever the image says.
             env["HOME"] = "/root"
+        if marker.nodes:
+            env |= {NAME_VARIABLE: order.request.machine_name, CEILING_VARIABLE: str(ceiling)}
         return PodSpec(
             name=order.request.machine_name,
             gpu_id=gpu.id if gpu else rung.options.get("gpuId", ""),
@@ -337,7 +436,7 @@ class RunPodLane(Lane):
             | {key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
             | {
                 "PUBLIC_KEY": order.lease.public_key,
-                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace, rung),
+                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace, rung, bool(marker.nodes)),
             },
             container_disk_gb=int(rung.options.get("diskGb", runpod.container_disk_gb)),
             volume_gb=runpod.volume_gb,
@@ -350,9 +449,10 @@ class RunPodLane(Lane):
             stop_at=stop_time(terms_of(marker, settings), ceiling, marker.claimed, stop_erases=_stop_erases(rung)),
         )
 
-    def _watchdog(self, start: WatchdogStart, workspace: str, rung: Rung) -> str:
+    def _watchdog(self, start: WatchdogStart, workspace: str, rung: Rung, in_cluster: bool = False) -> str:
         on_volume = "yes" if "volume" in rung.options else ""
         disk = {"on_volume": on_volume, "stop_erases": "yes" if _stop_erases(rung) else ""}
+        disk |= {"in_cluster": "yes"} if in_cluster else {}
         return _packed(SPEC.startup_script(start, workspace, api=self._access.base_url, **disk))
 
     def _credential(self) -> dict[str, str]:
@@ -370,6 +470,14 @@ class RunPodLane(Lane):
                 f"(user {recorded.get('user', 'unknown')}, team {recorded.get('team') or 'none'}), so its pod may "
                 "still bill. Export that account's key."
             )
+
+
+def _refuse_to_restart_a_member(pod: Machine) -> None:
+    if cluster_of(pod):
+        raise MachineError(
+            f"{pod.label} is in a RunPod cluster, whose pods cannot be started again. The cluster still bills, until "
+            "`gpuladder terminate` ends it."
+        )
 
 
 def _packed(script: str) -> str:

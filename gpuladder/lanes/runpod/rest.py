@@ -110,10 +110,7 @@ class Rest:
     def bills(self, since: float) -> list[Bill]:
         """By the day, since the reply has a record for every pod of the account in every bucket."""
         query = urlencode({"startTime": rfc3339(since), "bucketSize": "day"})
-        return [
-            Bill(it.pod_id, it.start_time.timestamp(), it.end_time.timestamp(), it.total_amount, it.disk_amount)
-            for it in self.get(replies.Bills, f"/billing/pods?{query}").records
-        ]
+        return [it.as_bill(it.pod_id) for it in self.get(replies.Bills, f"/billing/pods?{query}").records]
 
     def pods(self) -> list[Machine]:
         listed = {
@@ -197,12 +194,7 @@ class Rest:
             wanted["gpu"] = {"id": spec.gpu_id, "count": spec.gpu_count, "minCudaVersion": spec.min_cuda}
             least = {"minVcpuCountPerGpu": spec.cpus, "minRamPerGpu": spec.memory_gb}
             wanted["gpu"] |= {key: math.ceil(total / spec.gpu_count) for key, total in least.items() if total}
-        if volume := spec.network_volume:
-            wanted["mounts"] = {"network": [{"volumeId": volume.id, "path": spec.volume_path}]}
-            wanted["dataCenterIds"] = [volume.data_center]
-        elif not spec.cpu_id:
-            wanted["mounts"] = {"persistent": {"size": spec.volume_gb, "path": spec.volume_path}}
-        pod = self._http.parse(replies.Pod, self._post_pod(wanted, spec.stop_at))
+        pod = self._http.parse(replies.Pod, self._post_pod(wanted | mounts_of(spec), spec.stop_at))
         if cloud == "COMMUNITY":
             self.perhaps_private.add(pod.id)
         return pod.as_machine()
@@ -257,6 +249,14 @@ class Rest:
         refusal = refusal_in("; ".join([problem.detail, *problem.errors]), access)
         unclear = reply.status_code == 400 and isinstance(refusal, UnknownRefusalError)
         raise BadRequestError(str(refusal)) if unclear else refusal
+
+
+def mounts_of(spec: PodSpec) -> dict[str, Any]:
+    """A network volume also fixes the data centre."""
+    if volume := spec.network_volume:
+        mount = {"volumeId": volume.id, "path": spec.volume_path}
+        return {"mounts": {"network": [mount]}, "dataCenterIds": [volume.data_center]}
+    return {} if spec.cpu_id else {"mounts": {"persistent": {"size": spec.volume_gb, "path": spec.volume_path}}}
 
 
 def _spacing(header: str) -> float:

@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
+from gpuladder.core.costs import Bill
 from gpuladder.core.records import Machine, Record, Status, Stock
-from gpuladder.lanes.runpod.api import as_machine, as_stock
+from gpuladder.lanes.runpod.api import as_machine, as_member, as_stock
 from gpuladder.lanes.runpod.types import GpuType
 
 _STATUS: dict[str, Status] = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "failed"}
@@ -36,6 +37,12 @@ class _Mounts(Record):
     network: list[_NetworkMount] | None = None
 
 
+class _Membership(Record):
+    id: str
+    rank: int | None = None
+    ip: str | None = None
+
+
 class Pod(Record):
     id: str
     name: str
@@ -48,10 +55,11 @@ class Pod(Record):
     mounts: _Mounts | None = None
     created_at: datetime | None = None
     started_at: datetime | None = None
+    cluster: _Membership | None = None
 
     def as_machine(self) -> Machine:
         direct = self.ssh.direct if self.ssh else None
-        return as_machine(
+        pod = as_machine(
             pod_id=self.id,
             name=self.name,
             status=_STATUS.get(self.status, "starting"),
@@ -65,6 +73,7 @@ class Pod(Record):
             container_disk_gb=self.disk,
             network_volume=self.mounts.network[0].volume_id if self.mounts and self.mounts.network else None,
         )
+        return as_member(pod, self.env or {}, it.id, it.rank, it.ip) if (it := self.cluster) else pod
 
 
 class Variables(Record):
@@ -149,12 +158,19 @@ class CpuCatalog(Record):
     cpus: list[_CpuType]
 
 
-class _Bill(Record):
-    pod_id: str
+class Charge(Record):
     start_time: datetime
     end_time: datetime
     total_amount: float
     disk_amount: float
+
+    def as_bill(self, pod_id: str, share: float = 1) -> Bill:
+        start, end = self.start_time.timestamp(), self.end_time.timestamp()
+        return Bill(pod_id, start, end, self.total_amount * share, self.disk_amount * share)
+
+
+class _Bill(Charge):
+    pod_id: str
 
 
 class Bills(Record):

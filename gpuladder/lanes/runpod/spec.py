@@ -26,6 +26,7 @@ class RunPodSpec(LaneSpec):
     not_set_up_error = CredentialsError
     check_names = ("runpod-key", "runpod-balance")
     has_burn_cap = has_volumes = is_last_resort = is_container = True
+    most_nodes, groups_need_reaper = 250, True
     variable_families = ("RUNPOD_", "EPM_RUNPOD_")
     skypilot = SkyCloud("runpod", ("volumeGb", "containerDiskGb"), has_only_containers=True)
     watchdog = Path(__file__).with_name("watchdog.sh")
@@ -36,6 +37,7 @@ class RunPodSpec(LaneSpec):
         if not environ.get("RUNPOD_API_KEY", "").strip():
             return []
         access = {"api": RunPodSettings.of(settings).runpod_api} | ({"hasImage": "yes"} if settings.image else {})
+        access |= {"hasClusters": "yes"} if settings.nodes > 1 else {}
         return [Site(key=self.name, lane=self.name, access=access)]
 
     def gpus(self, settings: Policy) -> tuple[Gpus, ...]:
@@ -49,6 +51,15 @@ class RunPodSpec(LaneSpec):
 
     def plan(self, settings: Policy) -> LanePlan:
         return super().plan(settings).model_copy(update={"translated_intent": translated_intent(settings)})
+
+    def why_no_group(self, rung: Rung, settings: Policy) -> str | None:
+        if not rung.gpu_count:
+            return "RunPod has no clusters without GPUs"
+        if "COMMUNITY" in (rung.options.get("cloud"), RunPodSettings.of(settings).cloud_type):
+            return "RunPod has no clusters in its Community Cloud"
+        if settings.cpus or settings.memory_gb:
+            return "a RunPod cluster cannot be asked for `cpus` or `memoryGb`"
+        return super().why_no_group(rung, settings)
 
     def preview_notes(self, settings: Policy, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
         if not settings.gpu and not self.gpus(settings):

@@ -2,6 +2,8 @@
 # The RunPod part of the watchdog. RunPod gives each pod its id, and a key that works on that pod alone.
 : "${api:?}" "${workspace:?}"
 
+[[ -z ${in_cluster-} || -z ${on_volume-} ]] || workspace+=-$RUNPOD_POD_ID
+
 # On a network volume, an earlier pod of this stack may have had the same workspace. Its terms and run are not ours.
 [[ -z ${on_volume-} ]] || (
   cd && mkdir -p -- "$workspace/.gpuladder" && cd -- "$workspace/.gpuladder" || exit
@@ -35,3 +37,15 @@ api_works() { runpod read; }
 end() {
   runpod "$1" || { [[ $1 == terminate ]] && runpod stop; }
 }
+
+# RunPod lets no member of a cluster stop or delete itself. Its watchdog still runs the agent and ends the run at the
+# expiry, and leaves the machine to a client or the reaper.
+# shellcheck disable=SC2034,SC2154
+if [[ -n ${in_cluster-} ]]; then
+  can_stop=''
+  unset -f api_works
+  end() {
+    active=$now postponed_to=$((now + grace))
+    reopen_queue
+  }
+fi

@@ -40,6 +40,8 @@ def test_the_policy_allows_every_call_of_a_whole_life_and_no_other(aws):
     lane.rewrite_startup_script(stopped, claim, order.watchdog_start(claim.marker))
     assert power.resume(lane, claim, cap_of(order.settings), aws.caller).active
     destroy(aws)
+    aws.up(nodes=2)
+    destroy(aws)
     assert aws.held() == {}
 
     calls = aws.calls()[before:]
