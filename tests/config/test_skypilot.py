@@ -1,7 +1,13 @@
 """SkyPilot's task files, as jobs. tests/conformance has SkyPilot's own reading of them."""
 
+import os
+import socket
+import subprocess
+import sys
+
 import pytest
 
+from gpuladder.config.skypilot import barrier
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.job import Job
 from gpuladder.core.reporter import Reporter
@@ -43,7 +49,7 @@ def test_resources_become_settings(read, resources, settings):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("num_nodes: 2", "line 2: `num_nodes`"),
+        *((f"num_nodes: {it}", "line 2: `num_nodes`.*1 to 256") for it in ("0", "257", "two", "1.5", "true", "[2]")),
         ("service: {}", "`service`"),
         ("resources: {ports: 8080}", "`resources.ports`"),
         ("resources: {accelerators: tpu-v2-8}", "`resources.accelerators`.*--gpu"),
@@ -57,6 +63,36 @@ def test_resources_become_settings(read, resources, settings):
 def test_what_cannot_be_honoured_is_refused_by_its_name(read, text, words):
     with pytest.raises(SettingsError, match=words):
         read(f"run: x\n{text}")
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "nodes"),
+    [("num_nodes: 4", {}, 4), ("num_nodes: 4", {"nodes": 1}, 1), ("", {"settings": {"nodes": "2"}}, 2), ("", {}, 1)],
+)
+def test_only_a_task_on_several_nodes_has_more_in_its_command_and_so_another_key(read, line, flags, nodes):
+    (spec,) = read(f"setup: a\nrun: b\n{line}", **flags)
+    assert (spec.job.nodes, "GPULADDER_NODE" in spec.job.run) == (nodes, nodes > 1)
+
+
+def test_no_node_goes_on_to_run_until_the_last_is_set_up_and_the_port_is_then_free():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    env = {"GPULADDER_NODE_IPS": "127.0.0.1\n" * 3, "GPULADDER_RUN_ID": "r", "MASTER_PORT": str(address[1])}
+
+    def start(rank):
+        command = [sys.executable, "-I", barrier.__file__]
+        return subprocess.Popen(command, env=os.environ | env | {"GPULADDER_NODE_RANK": str(rank)})
+
+    nodes = [start(1), start(0)]
+    try:
+        with pytest.raises(subprocess.TimeoutExpired):
+            nodes[0].wait(0.5)
+        nodes.append(start(2))
+        assert [it.wait(60) for it in nodes] == [0, 0, 0]
+    finally:
+        for node in nodes:
+            node.kill()
+    socket.create_server(address).close()
 
 
 def test_flags_lift_a_cloud_and_fill_variables_which_are_substituted(read):

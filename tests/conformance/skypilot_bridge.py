@@ -10,6 +10,7 @@ def meaning(task):
     mounts = dict(task.file_mounts or {})
     buckets = {path: it for path, it in task.storage_mounts.items() if "://" in str(it.source or "://")}
     return {
+        "nodes": task.num_nodes,
         "envs": task.envs,
         "secrets": sorted(task.secrets),
         "scripts": [it for it in (task.setup, task.run) if it and it.strip()],

@@ -40,7 +40,7 @@ name: whole
 ---
 {name: a, resources: {accelerators: "L4:4", use_spot: true, cpus: 8+}, run: one}
 ---
-{name: b, resources: {accelerators: {H100: 2}, disk_size: 1024}, run: two}
+{name: b, num_nodes: 2, resources: {accelerators: {H100: 2}, disk_size: 1024}, run: two}
 """,
 }
 
@@ -86,6 +86,7 @@ def test_a_file_means_to_us_what_it_means_to_skypilot(tmp_path, monkeypatch):
 def assert_alike(spec, theirs):
     job, settings = spec.job, spec.job.as_settings()
     assert job.env == theirs["envs"] | {name: "" for name in theirs["secrets"] if name not in job.secrets}
+    assert job.nodes == theirs["nodes"]
     assert set(job.secrets) <= set(theirs["secrets"])
     assert all(shlex.quote(script) in job.run for script in theirs["scripts"])
     linked = {words[1]: words[2] for words in map(shlex.split, re.findall(r"(?m)^link_to .*", job.run))}

@@ -21,6 +21,7 @@ class Runs(Shelf):
 
     def add(self, name, *, env={}, curves={}, log=b"", outputs={}, command="train", state="succeeded", **fields):  # noqa: B006
         job = Job(name="any", run="train").model_copy(update={"env": env, "run": command})
+        job = job.model_copy(update={"nodes": fields.pop("nodes", None)})
         run = self.finish(self.begin(name, job=job, **fields), outputs, state)
         last = {metric: points[-1][1] for metric, points in curves.items()}
         self.runs.files_of(run).put(layout.metrics(1), to_json(Metrics(curves, last)))

@@ -177,3 +177,17 @@ def test_what_is_empty_says_what_to_type_and_what_fails_never_looks_empty(cloud,
     expect(empty).to_have_count(0)
     server.process.terminate()
     expect(alert).to_contain_text("Start gpuladder ui again")
+
+
+def test_a_node_is_chosen_in_the_log_of_a_run_on_several(runs, server, page):
+    log = b"[node 1] a quiet worker\n" + b"[node 0] a step of the head\n" * 9000
+    page.goto(server.at(f"/runs/{runs.add('pair', nodes=3, log=log)}/log"))
+    expect(page.locator(".facts")).to_contain_text("on 3 nodes")
+    expect(shown := page.locator(".log")).to_contain_text("[node 0] a step")
+    page.get_by_role("combobox", name="Node").select_option("1")
+    expect(shown).to_have_text("a quiet worker\n")
+    page.get_by_role("searchbox").fill("] a ")
+    expect(page.get_by_role("status").filter(has_text="matching")).to_have_text("1 matching line")
+    page.get_by_role("combobox", name="Node").select_option("2")
+    expect(shown).to_contain_text("Node 2 has printed nothing")
+    assert_fits_a_phone(page)
