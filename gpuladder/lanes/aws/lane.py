@@ -1,6 +1,7 @@
 """The AWS lane, in one region."""
 
 import secrets
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,6 +54,8 @@ class AwsLane(Lane):
         self._fleet = account.once("fleet", lambda: Fleet(account))
         self._launcher = account.once("launcher", lambda: Launcher(account))
         self._network = Network(account, self._region)
+        # The nodes of a group end side by side, and would each delete what they have shared.
+        self._tidying = threading.Lock()
         self._spot_requests = SpotRequests(account, self._region)
 
     def verify_account(self) -> dict[str, str]:
@@ -227,7 +230,7 @@ class AwsLane(Lane):
         for _ in poll(self._caller, f"{machine.name} to terminate", DELETE_SECONDS):
             if (instance := self._instance(machine.id)) is None or instance.is_terminated:
                 break
-        with suppress(CloudError, CredentialsError):
+        with self._tidying, suppress(CloudError, CredentialsError):
             if token := machine.token:
                 for group in self._network.groups_of(token):
                     self._network.delete_group(token, group)

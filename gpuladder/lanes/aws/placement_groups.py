@@ -51,7 +51,7 @@ class PlacementGroups:
         try:
             self._account.call(self._region, "DeletePlacementGroup", GroupName=name)
         except CredentialsError:
-            # One that another thread has just deleted has no tag by which the policy could allow this.
+            # One that another command has just deleted has no tag by which the policy could allow this.
             if self._names({"group-name": name}):
                 raise
         except RefusedError as error:

@@ -124,7 +124,7 @@ def test_late_ranks_are_waited_for_and_each_watchdog_has_its_own_folder_and_call
     )
     for node in claim.nodes:
         home = Path(held[node.machine.id]["home"])
-        wait_until((home / ".gpuladder/watchdog").exists)
+        wait_until((home / ".gpuladder/watchdog").exists, lambda: "no watchdog has started")
         assert (home / ".gpuladder/watchdog").read_text().split()[-1] == "ok"
         assert (home / node.workspace / ".gpuladder/pod").read_text().strip() == node.machine.id
     assert [call for call in cloud.box.state()["calls"] if call["caller"] == "pod"] == []
