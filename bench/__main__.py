@@ -10,6 +10,7 @@ from bench import (
     history,
     inputs,
     making,
+    nodes,
     own_hosts,
     page,
     runs,
@@ -70,8 +71,16 @@ PARTS = {
     "push-bucket": inputs.from_a_bucket,
     "push-hub": inputs.from_the_hub,
     "overlap": inputs.beside_an_install,
+    "nodes-start": nodes.starting,
+    "nodes-steps": nodes.training,
+    "nodes-loss": nodes.losses,
+    "nodes-input": nodes.an_input,
+    "nodes-many": nodes.many,
 }
-GROUPS = {"clouds": ("clouds-offers", "dry-aws", "lanes-off", "aws-limits", "vast-limits")}
+GROUPS = {
+    "clouds": ("clouds-offers", "dry-aws", "lanes-off", "aws-limits", "vast-limits"),
+    "nodes": tuple(part for part in PARTS if part.startswith("nodes-")),
+}
 
 asked = [part for word in sys.argv[1:] for part in GROUPS.get(word, [word])]
 if set(asked) - PARTS.keys():

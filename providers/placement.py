@@ -11,6 +11,7 @@ from gpuladder.core.errors import GpuladderError, NoComputeAvailableError
 from gpuladder.core.groups import has_lost_nodes
 from gpuladder.core.names import advice_about
 from gpuladder.core.order import Order
+from gpuladder.core.reaper_only import needs_reaper
 from gpuladder.core.records import Claim, LeaseRecord, Site
 from gpuladder.core.tables import price_and_most
 from gpuladder.core.walk import Walk
@@ -19,7 +20,7 @@ from gpuladder.lanes.ladder import Request
 from gpuladder.lanes.offers import ladder_for
 from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
-from gpuladder.machines.unattended import without_unattended_groups
+from gpuladder.machines.unattended import who_ends, without_unattended_groups
 from providers.gate import before_delete
 from providers.lease import CHECKED_FOR_DUPLICATES, Lease
 from providers.resource import CALLER, LANES, Props, Provider, plain_errors
@@ -67,6 +68,8 @@ def place(props: Props) -> Claim:
     if claim.machine.members:
         joined_by = claim.machine.interconnect or "a network that its lane does not describe"
         CALLER.reporter.say(f"Its {claim.machine.node_count} nodes are joined by: {joined_by}.")
+    if needs_reaper(claim.machine):
+        CALLER.reporter.warn(who_ends(claim, Path.cwd()))
     elif claim.machine.stop_erases:
         CALLER.reporter.warn(
             f"{claim.machine.name} has no disk that outlives a stop or a restart. `volume` gives it one."

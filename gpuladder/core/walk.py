@@ -1,7 +1,7 @@
 """The walk: adopt a machine that is already ours, or else try each rung in turn until one create succeeds."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -368,11 +368,14 @@ class Walk:
                 else:
                     self.caller.reporter.warn(f"{machine.label} is this stack's too, and bills until it is destroyed")
 
-    def _find_ours(self, site: str, asked: float, known: Sequence[str] = ()) -> list[Machine]:
+    def _find_ours(self, site: str, asked: float, known: Collection[str] = ()) -> list[Machine]:
         until = listing_deadline(asked, self.caller.clock.now(), self.order.settings.settle_seconds) if asked else 0
-        found = find_when_listed(
-            self._lane(site), self.order.token, self.caller, until, {*known, *self.order.request.retired}
-        )
+        lane, known = self._lane(site), {*known, *self.order.request.retired}
+        found = find_when_listed(lane, self.order.token, self.caller, until, known)
+        if any(it.members and not it.is_whole for it in found) and (left := until - self.caller.clock.now()) > 0:
+            # Its other nodes may have been made too, and not be listed yet.
+            self.caller.sleep(left)
+            found = find_when_listed(lane, self.order.token, self.caller, 0, known)
         return sorted(found, key=lambda machine: (machine.marker.claimed if machine.marker else 0, machine.id))
 
     def _ruled_out(self, rung: Rung, zone: str) -> TryElsewhereError | None:

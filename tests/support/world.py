@@ -21,7 +21,14 @@ from tests.support.sshd import wait_until
 
 ROOT = Path(__file__).parents[2]
 STACK = "issue-156"
-CREATES = ("podFindAndDeployOnDemand", "createPod", "instances.insert", "RunInstances", "create")
+CREATES = (
+    "podFindAndDeployOnDemand",
+    "createPod",
+    "instances.insert",
+    "instances.bulkInsert",
+    "RunInstances",
+    "create",
+)
 SECOND = 1 / 86400
 ON = {"gcp": {"lanes": "gcp"}, "runpod": {"lanes": "runpod"}}
 
@@ -204,7 +211,7 @@ class World:
     def assert_nothing_left(self):
         state = self.box.state()
         kinds = ("firewalls", "deployKeys", "registryLogins", "securityGroups", "keyPairs", "addresses", "spotRequests")
-        left = {kind: state[kind] for kind in kinds} | {
+        left = {kind: state[kind] for kind in (*kinds, "resourcePolicies", "placementGroups", "clusters")} | {
             "disks": [it for it in state["volumes"] if it.get("lane") == "aws"]
         }
         assert (self.machines(), {kind: found for kind, found in left.items() if found}) == ([], {})
