@@ -26,6 +26,8 @@ OURS = {
     *("instances.stop", "instances.start", "instances.delete", "firewalls.list", "firewalls.delete"),
     *("instances.setMetadata", "projects.get", "regions.get", "zoneOperations.wait", "globalOperations.wait"),
     *("zoneOperations.list", "acceleratorTypes.aggregatedList"),
+    *("instances.bulkInsert", "firewalls.insert", "regionOperations.wait"),
+    *("resourcePolicies.insert", "resourcePolicies.aggregatedList", "resourcePolicies.delete"),
 }
 # Resource Manager's and Cloud Billing's, and not Compute's.
 ELSEWHERE = ("projects.testIamPermissions", "skus.list")
@@ -53,6 +55,17 @@ def test_every_kind_of_vm_is_asked_for_validly(discovery, box, renter, intent, c
 )
 def test_every_newer_kind_of_vm_is_asked_for_validly(discovery, box, renter, gpu, rung):
     renter.rent("gcp", rung, gpu=gpu, spot=True, guard="true")
+    assert discovery.call_faults(calls_to(box, "gcp")) == []
+
+
+@pytest.mark.parametrize(
+    ("gpu", "rung"), [("H100:8", "ondemand_h100_80"), ("B200:8", "spot_b200"), ("none", "spot_cpu")]
+)
+def test_a_group_is_asked_for_validly_and_a_shortfall_is_a_valid_reply(discovery, box, renter, gpu, rung):
+    box.set_scenario({"gcp": {"recordsOnly": True, "capacity": 3}})
+    renter.rent("gcp", rung, gpu=gpu, spot=True, nodes=2).arrive()
+    with pytest.raises(TryElsewhereError, match="out of stock"):
+        renter.rent("gcp", rung, gpu=gpu, spot=True, nodes=2)
     assert discovery.call_faults(calls_to(box, "gcp")) == []
 
 
@@ -96,6 +109,10 @@ def test_every_call_that_our_source_can_make_is_valid(discovery, box, renter, mo
     vm.resume()
     vm.release()
     assert any("firewalls" in site for site in sites.unreached())
+
+    group = renter.rent("gcp", "spot_a100_80", intent="lora", spot=True, nodes=2)
+    group.release()
+    group.lane.delete_leftovers(group.order.token)
 
     # One page holds 500, so ours is on the second.
     rules = [{"name": f"other-{n}"} for n in range(500)] + [{"name": "ours", "targetTags": [network_tag(token)]}]
@@ -164,6 +181,9 @@ def test_the_sandboxs_other_routes_are_googles_too(discovery, box, renter):
     operation = ask("PATCH", "global/firewalls/ssh", {"name": "ssh", "priority": 5})
     ask("GET", f"global/operations/{operation['name']}")
     ask("GET", "global/firewalls/ssh")
+    policy = {"name": "close", "groupPlacementPolicy": {"collocation": "COLLOCATED"}}
+    operation = ask("POST", "regions/us-central1/resourcePolicies", policy)
+    ask("GET", f"regions/us-central1/operations/{operation['name']}")
 
     calls = calls_to(box, "gcp")
     assert [discovery.method_of(call) for call in calls] == [call["operation"] for call in calls]
