@@ -62,7 +62,7 @@ class RunFiles:
         """So many bytes from an offset, or else the end, of the last attempt's log or another's.
 
         `whole_lines` moves the offset on to a line's start. Without `ask_results`, only the local copy is read.
-        With `node` it has whole lines of that node alone, and the offsets are still those of the whole log."""
+        With `node` it has the lines of that node alone, and the offsets are still those of the whole log."""
         from gpuladder.runs.history.log_windows import log_window
 
         with self._opened() as opened:

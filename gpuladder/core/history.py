@@ -55,7 +55,8 @@ class PastRun(Record):
         """Flat. A variable or a metric whose name is taken has `env.` or `metrics.` before it."""
         row: dict[str, Value] = {"runId": self.run_id, "name": self.name, "owner": self.owner, "state": str(self.state)}
         row |= {"gpuType": self.gpu_type, "gpuCount": self.gpu_count, "cost": self.cost, "seconds": self.seconds}
-        row |= {"startedAt": self.started_at, "endedAt": self.ended_at, "nodes": self.nodes}
+        row |= {"startedAt": self.started_at, "endedAt": self.ended_at}
+        row |= {"nodes": self.nodes} if self.nodes > 1 else {}
         row |= {f"env.{name}" if name in row else name: value for name, value in self.env.items()}
         return row | {f"metrics.{name}" if name in row else name: value for name, value in self.metrics.items()}
 
@@ -105,7 +106,10 @@ class RunDetails(PastRun):
 
 def chosen(runs: Sequence[PastRun], where: Sequence[str], sort: str | None) -> list[PastRun]:
     """Newest first, or by `sort`, before which a minus puts the highest first. Runs that lack it come last."""
-    rows = [(run, run.row() if where or sort else {}) for run in sorted(runs, key=lambda it: it.created_at)[::-1]]
+    newest_first = sorted(runs, key=lambda it: it.created_at)[::-1]
+    rows = [(run, run.row() if where or sort else {}) for run in newest_first]
+    for _, row in rows:
+        row.setdefault("nodes", 1)
     known = {name for _, row in rows for name in row}
     for condition in where:
         if not (found := _CONDITION.fullmatch(condition)):

@@ -1,19 +1,17 @@
 """Reads a window of a log, or searches a stretch of it, in a time that does not grow with the log's size."""
 
 import codecs
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.node_log import is_for, pieces_of
+from gpuladder.core.node_log import is_for, pieces_of, without_a_torn_end
 from gpuladder.core.run_files import LogMatch, LogMatches
 
 WINDOW_BYTES, MOST_WINDOW_BYTES = 64 << 10, 4 << 20
 SEARCH_BYTES, MOST_MATCHES, MOST_SEARCH_CHARACTERS = 16 << 20, 200, 200
 # A window moves by at most so much to begin with a line, and a match has at most so much on either side.
 _LINE_BYTES, _AROUND_BYTES = 4096, 200
-_ENDING = re.compile(rb"\r\n?|\n")
 
 
 class LogBytes(NamedTuple):
@@ -39,21 +37,20 @@ def window_of(log: LogBytes, offset: int | None, size: int, *, whole_lines: bool
 
 
 def window_of_node(log: LogBytes, offset: int | None, size: int, node: int) -> tuple[int, int, str]:
-    """As `window_of`, with about `size` bytes of whole lines of that node. It spans at most the largest window."""
+    """As `window_of`, with about `size` bytes of that node's lines. It spans at most the largest window."""
     _check_window(offset, size)
     start = max(0, log.size - MOST_WINDOW_BYTES) if offset is None else offset
     if start >= log.size:
         return start, start, ""
-    first = max(0, start - 1)
-    data = log.read(first, min(start + MOST_WINDOW_BYTES, log.size))
-    skipped = (found.end() if (found := _ENDING.search(data)) else len(data)) if start else 0
-    whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
-    start, end = first + skipped, first + max(whole, skipped)
-    pieces, kept, room = pieces_of(node, data[skipped:whole]), list[bytes](), size
+    # The line that it begins in has its node's name further back.
+    first = max(0, start - WINDOW_BYTES)
+    data = without_a_torn_end(log.read(first, min(start + MOST_WINDOW_BYTES, log.size)))
+    pieces, end = pieces_of(node, data, start - first, is_from_the_top=not first), max(start, first + len(data))
+    kept, room = list[bytes](), size
     for piece_start, piece_end, piece in reversed([*pieces]) if offset is None else pieces:
         kept.append(piece)
         if (room := room - len(piece)) <= 0:
-            start, end = (start + piece_start, end) if offset is None else (start, start + piece_end)
+            start, end = (first + piece_start, end) if offset is None else (start, first + piece_end)
             break
     return start, end, b"".join(kept[::-1] if offset is None else kept).decode(errors="replace")
 

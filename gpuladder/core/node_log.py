@@ -1,5 +1,6 @@
 """One node's part of a run's log. There each line, and each piece that a carriage return ends, names its node."""
 
+import codecs
 import re
 from collections.abc import Iterator
 
@@ -29,19 +30,32 @@ class NodeFilter:
         return b"".join(kept)
 
 
-def pieces_of(node: int, data: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """Each with its start and end in `data`, which begins with a whole piece."""
-    for found in _PIECE.finditer(data):
+def pieces_of(node: int, data: bytes, start: int, *, is_from_the_top: bool) -> Iterator[tuple[int, int, bytes]]:
+    """The node's part from `start` on, each piece with its start and end. One whose name is cut off is left out."""
+    for found in _PIECE.finditer(data, _start_of_piece(data, max(0, start - 1))):
         is_wanted, piece = _as_seen_by(node, found[0])
-        if is_wanted:
-            yield found.start(), found.end(), piece
+        if is_wanted and found.end() > start and (found.start() or is_from_the_top):
+            yield max(start, found.start()), found.end(), piece[start - found.end() :]
+
+
+def without_a_torn_end(data: bytes) -> bytes:
+    """Less a name or a character of which only the beginning has come."""
+    if _BEGINNING_OF_A_NAME.fullmatch(data, last := _start_of_piece(data, len(data))):
+        return data[:last]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    decoder.decode(data[-3:])
+    return data[: len(data) - len(decoder.getstate()[0])]
 
 
 def is_for(node: int, data: bytes, position: int) -> bool:
     """Whether the piece around that position is in the node's part."""
-    start = data.rfind(b"\n", 0, position) + 1
-    named = _NAME.match(data, max(start, data.rfind(b"\r", start, position) + 1))
+    named = _NAME.match(data, _start_of_piece(data, position))
     return not named or int(named[1]) == node
+
+
+def _start_of_piece(data: bytes, position: int) -> int:
+    line = data.rfind(b"\n", 0, position) + 1
+    return max(line, data.rfind(b"\r", line, position) + 1)
 
 
 def _as_seen_by(node: int, piece: bytes) -> tuple[bool, bytes]:

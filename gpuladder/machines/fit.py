@@ -59,7 +59,7 @@ def kept_machine_fits(
         check_machine_fits(machine.claim, settings, now, machine.expires)
     except SettingsError:
         return False
-    is_unchanged = setting_digests(settings) == machine.setting_digests
+    is_unchanged = not _other_settings(machine, settings)
     return is_unchanged and _store_works(machine, settings) and not _distrust(machine, settings, sources)
 
 
@@ -78,7 +78,7 @@ def why_it_does_not_fit(
     machine: KnownMachine, settings: Settings, now: float, sources: Mapping[str, InputSource] = {}
 ) -> str:
     """Of a machine that lingers. It is empty if the machine fits."""
-    claim, digests = machine.claim, setting_digests(settings)
+    claim = machine.claim
     # With no limit of its own, a run is owed half the life that a new machine would have.
     seconds = settings.job.max_hours * 3600 if settings.job.max_hours else settings.ttl_days * DAY / 2
     if reason := _why_nodes_rule_it_out(machine, settings):
@@ -97,12 +97,18 @@ def why_it_does_not_fit(
         return too_dear.reason
     if small := [key for key, size in disk_sizes(settings).items() if size > machine.sizes_gb.get(key, 0)]:
         return f"its `{small[0]}` is smaller"
-    if other := [key for key in digests if key not in _LIFE and digests[key] != machine.setting_digests.get(key)]:
+    if other := [key for key in _other_settings(machine, settings) if key not in _LIFE]:
         return f"it was rented with another `{other[0]}`"
     if machine.expires < now + seconds:
         return "it expires too soon"
     is_its_store = settings.job.results == machine.results and _store_works(machine, settings)
     return "" if is_its_store else "it was rented with other `results`, or those have no conditional writes"
+
+
+def _other_settings(machine: KnownMachine, settings: Settings) -> list[str]:
+    """A note lacks the settings that were added since it was written. Its machine is as their defaults say."""
+    noted, now = machine.setting_digests, setting_digests(settings)
+    return [key for key in now if (key in noted or settings.was_given(key)) and now[key] != noted.get(key)]
 
 
 def _why_nodes_rule_it_out(machine: KnownMachine, settings: Settings) -> str:

@@ -120,6 +120,13 @@ def test_only_a_run_on_one_machine_is_handed_over_and_only_to_one_machine():
     assert not fits(one, nodes=2)
 
 
+def test_a_note_from_before_a_setting_existed_fits_until_that_is_set():
+    machine = noted(claim_for("gcp"))
+    del machine.setting_digests["idleMinutes"]
+    assert kept_machine_fits(machine, settings_for(), NOW)
+    assert "`idleMinutes`" in why_it_does_not_fit(machine, settings_for(idleMinutes=5), NOW)
+
+
 def test_the_quick_sync_leaves_a_group_to_the_one_that_reaches_every_node(desk):
     way = ["sh", "-c", f"touch {desk.root}/tried; exit 255"]
     assert sync_by(Shortcut(way, "a", 0, nodes=2), desk.code, force=False) is None

@@ -29,7 +29,7 @@ def test_help_does_not_load_pulumi():
         (["stop", "156", "--issue", "157"], "Name the machine once", 78),
         (["ssh", "156"], "There is no stack issue-156", 68),
         (["provision", "x", "--nodes", "0"], "`nodes` is '0'", 78),
-        (["offers", "--nodes", "200", "--set", "lanes=runpod"], "No lane sells 200 nodes", 78),
+        (["offers", "--nodes", "256", "--set", "lanes=runpod"], "No lane sells 256 nodes", 78),
         (["keys"], "--push or --verify", 78),
         (["provision", "156", "--gpu-count", "many"], "`gpuCount` is 'many'", 78),
     ],

@@ -35,11 +35,11 @@ def test_a_stream_gives_the_nodes_own_lines_wherever_its_chunks_end(pieces, size
 
 
 @QUICK
-@given(PIECES, st.integers(4, 30))
-def test_windows_that_go_on_from_each_other_give_each_of_its_lines_once(pieces, size):
-    (whole, part), read, end = whole_and_part(pieces, 1), "", 0
+@given(PIECES, st.integers(4, 30), st.integers(1, 99))
+def test_windows_that_go_on_from_each_other_in_a_growing_log_give_each_of_its_characters_once(pieces, size, growth):
+    (whole, part), read, end, grown = whole_and_part(pieces, 1), "", 0, 0
     while end < len(whole):
-        _, end, text = window_of_node(log_of(whole), end, size, 1)
+        _, end, text = window_of_node(log_of(whole[: (grown := grown + growth)]), end, size, 1)
         read += text
     assert read == part
     start, end, tail = window_of_node(log_of(whole), None, size, 1)
@@ -54,6 +54,7 @@ def test_a_quiet_nodes_last_lines_are_found_behind_a_talkative_ones():
 
 def test_windows_get_past_a_line_that_is_longer_than_they_are(monkeypatch):
     monkeypatch.setattr(log_reading, "MOST_WINDOW_BYTES", 20)
+    monkeypatch.setattr(log_reading, "WINDOW_BYTES", 20)
     log, read, end = log_of(b"[node 0] " + b"x" * 90 + b"\n[node 1] mine\n"), "", 0
     for _ in range(10):
         _, end, text = window_of_node(log, end, 20, 1)
