@@ -68,6 +68,20 @@ def on_cluster(cluster):
 
 
 @pytest.fixture(scope="session")
+def running_pair():
+    require(slurm.missing_for_two_nodes)
+    with slurm.TwoNodeCluster() as started:
+        yield started
+
+
+@pytest.fixture
+def pair(running_pair):
+    """A cluster of two nodes."""
+    running_pair.reset()
+    return running_pair
+
+
+@pytest.fixture(scope="session")
 def running_lab():
     require(own_servers.missing)
     with own_servers.Lab() as started:

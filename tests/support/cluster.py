@@ -1,4 +1,4 @@
-"""A real one-node SLURM cluster on loopback, behind an SSH login whose commands can be made to fail."""
+"""A real SLURM cluster on loopback, behind an SSH login whose commands can be made to fail."""
 
 import functools
 import os
@@ -14,9 +14,10 @@ import psutil
 
 from tests.support import sshd
 from tests.support.faults import Faults
-from tests.support.sshd import HOST, REMEDY, Sshd, wait_until, which
+from tests.support.sshd import HOST, REMEDY, Daemon, Sshd, wait_until, which
 
 ACCOUNT = "gpuladder-test"
+SECOND_HOST = "127.0.0.2"
 BANNER = "Welcome! 4242 jobs queued, maintenance on 2027-01-05"
 COMMANDS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "sacct")
 
@@ -196,9 +197,12 @@ class Cluster(Sshd, Faults):
     def _start(self):
         env = self._environment()
         self._slurmctld = self._serve([which("slurmctld"), "-D", "-c", "-i"], self._controller_port, env)
-        self._slurmd = self._serve([which("slurmd"), "-D", "-N", "node1"], self._node_port, env)
+        self._start_nodes(env)
         super()._start()
         wait_until(lambda: self.slurm("sinfo", "-h", "-p", "gpu", "-o", "%T") == "idle\n", self._explain)
+
+    def _start_nodes(self, env):
+        self._slurmd = self._serve([which("slurmd"), "-D", "-N", "node1"], self._node_port, env)
 
     def _state(self, job):
         return next((entry["state"] for entry in self.queue() if entry["id"] == str(job)), None)
@@ -206,3 +210,49 @@ class Cluster(Sshd, Faults):
     def _explain(self):
         logs = (daemon.log.read_text()[-3000:] for daemon in (self._slurmctld, self._slurmd))
         return "\n".join([f"SLURM did not settle. Queue: {self.queue()}", *logs])
+
+
+class SecondSlurmd(Daemon):
+    def _listening(self):
+        """Tests themselves connect to 127.0.0.1 alone."""
+        return (SECOND_HOST, self.port) in [it.laddr for it in psutil.Process(self.pid).net_connections()]
+
+
+class TwoNodeCluster(Cluster):
+    """Its partition `gpu` has a second node like the first, with a slurmd of its own at SECOND_HOST."""
+
+    def reset(self):
+        super().reset()
+        self._second.sweep()
+
+    def job_processes(self):
+        found = super().job_processes()
+        for process in self._second.processes():
+            with suppress(psutil.NoSuchProcess):
+                found += [] if process.name() in ("slurmd", "slurmstepd", "srun") else [process]
+        return found
+
+    def _prepare(self):
+        super()._prepare()
+        conf = (self.root / "slurm.conf").read_text().replace("/spool", "/spool/%n").replace("/slurmd.pid", "/%n.pid")
+        first = next(line for line in conf.splitlines() if line.startswith("NodeName="))
+        second = first.replace("node1", "node2").replace("localhost", "node2").replace(HOST, SECOND_HOST)
+        conf = conf.replace(first, f"{first}\n{second}").replace("=gpu Nodes=node1", "=gpu Nodes=node[1-2]")
+        self._write("slurm.conf", f"{conf}PartitionName=narrow Nodes=node[1-2] MaxNodes=1 MaxTime=2-00:00:00\n")
+        self._write("hosts", f"{HOST} localhost\n{SECOND_HOST} node2\n")
+        for node in ("node1", "node2"):
+            (self.root / "spool" / node).mkdir()
+
+    def _start_nodes(self, env):
+        super()._start_nodes(env)
+        # A slurmd listens on the address of its host's name.
+        env = env | {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "node2"}
+        env["NSS_WRAPPER_HOSTS"] = str(self.root / "hosts")
+        command, log = [which("slurmd"), "-D", "-N", "node2"], self.root / "slurmd-2.log"
+        self._second = SecondSlurmd(command, self.user, self._node_port, log, env, self._may_mount)
+        self._cleanup.callback(self._second.stop)
+        self._second.start()
+
+
+def missing_for_two_nodes():
+    return missing() or (None if find_library("nss_wrapper") else f"Install libnss-wrapper, or {REMEDY}.")

@@ -12,7 +12,7 @@ unset SLURM_TIME_FORMAT "${!SSH_@}"
 
 home=${workspace:?}/.home-$SLURM_JOB_ID
 # Without cgroups, SLURM loses track of what a session has detached.
-trap 'remove_folder "$home"; end_processes "$home" 0; remove_folder "$home"' EXIT
+trap 'remove_folder "$home"; end_processes "$home" 0; remove_folder "$home"; ! declare -F leave_group >/dev/null || leave_group' EXIT
 trap exit TERM
 trap : USR1
 make_own_home "$home" || exit

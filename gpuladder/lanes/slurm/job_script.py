@@ -1,12 +1,14 @@
 """The script of a job, and the ways into that job."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from gpuladder.config.repo import parse_repo
 from gpuladder.config.settings import CommonSettings
 from gpuladder.core.order import Order
 from gpuladder.core.records import Address, Machine, Marker
+from gpuladder.lanes.slurm.members import home_of
 from gpuladder.lanes.slurm.settings import Cluster
 from gpuladder.lanes.slurm.spec import SPEC
 from gpuladder.remote.own_home import own_home_functions
@@ -17,7 +19,7 @@ _NEEDED = ("HOME", "USER", "LOGNAME", "LANG", "PATH", "SLURM_CONF", "SLURM_CONF_
 
 
 def job_script(cluster: Cluster, order: Order, marker: Marker, workspace: str, login_variables: str) -> str:
-    """`login_variables` is what `env -0` prints on the login node."""
+    """`login_variables` is what `env -0` prints on the login node. A group's workspaces are named after `workspace`."""
     login = dict(entry.partition("=")[::2] for entry in login_variables.split("\0"))
     site = {
         "workspace": workspace,
@@ -25,19 +27,19 @@ def job_script(cluster: Cluster, order: Order, marker: Marker, workspace: str, l
         "modules": "\n".join(cluster.modules),
     }
     library = assignments(site) + own_home_functions(order.lease.public_key) + _text("site")
+    start = order.watchdog_start(marker)
     values = {
         "library": library,
         "join": _text("join"),
         "door": _text("door"),
         "install_from": cluster.install_from,
         "needed_urls": "\n".join(_needed_urls(CommonSettings.of(order.settings))),
-        "watchdog": SPEC.startup_script(order.watchdog_start(marker), workspace),
+        "watchdog": SPEC.startup_script(start, workspace),
     }
-    return f"#!/bin/bash\n{assignments(values)}{_text('job')}"
-
-
-def home_of(workspace: str, job: Machine) -> str:
-    return f"{workspace}/.home-{job.id}"
+    if marker.nodes:
+        values |= {name: _text(name) for name in ("job", "member", "worker")}
+        values |= {"folder": workspace, "worker_watchdog": SPEC.startup_script(replace(start, guard=""), workspace)}
+    return f"#!/bin/bash\n{assignments(values)}{_text('group' if marker.nodes else 'job')}"
 
 
 def modules_script(cluster: Cluster, workspace: str) -> str:

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC1091
 # `join job|install COMMAND...` runs the command in the job whose home this file is in. It starts on the login node, and
 # an install stays there if the job has no internet.
-own=${0%/*} home=${0%/.gpuladder/*}
+own_node='' own=${0%/*} home=${0%/.gpuladder/*}
 . "$own/library" || exit
 restore_login_variables
 
@@ -19,4 +19,4 @@ for name in "${!SLURM_@}" "${!SRUN_@}"; do
   [[ $name == SLURM_CONF* ]] || unset "$name"
 done
 exec srun "--jobid=${home##*-}" --overlap --nodes=1 --ntasks=1 --mpi=none --export=ALL --unbuffered --quiet \
-  "--chdir=${workspace:?}" /bin/bash --norc "$own/door" knock "${@:2}"
+  ${own_node:+"--nodelist=$own_node"} "--chdir=${workspace:?}" /bin/bash --norc "$own/door" knock "${@:2}"

@@ -1,4 +1,4 @@
-"""The SLURM lane: a job that holds one node's GPUs for us."""
+"""The SLURM lane: a job that holds the GPUs of one node for us, or of each node of a group."""
 
 import math
 import posixpath
@@ -19,13 +19,15 @@ from gpuladder.core.errors import (
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
 from gpuladder.core.policy import DAY, Policy
-from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart
+from gpuladder.core.records import Address, Claim, Machine, Marker, Rung, Site, WatchdogStart, node_name
 from gpuladder.lanes.engines import require_an_engine
-from gpuladder.lanes.slurm.job_script import address_of, home_of, job_script, modules_script
+from gpuladder.lanes.slurm.job_script import address_of, job_script, modules_script
 from gpuladder.lanes.slurm.limits import Limit, Limits
 from gpuladder.lanes.slurm.login_node import LoginNode
+from gpuladder.lanes.slurm.members import NodeAddresses, home_of, job_id, member_of, members_of, node_count
 from gpuladder.lanes.slurm.queue import FORMAT, comment, parse_queue
 from gpuladder.lanes.slurm.settings import Cluster, SlurmSettings
+from gpuladder.lanes.slurm.shared_calls import SharedCalls
 from gpuladder.lanes.slurm.spec import partition_of
 
 CANNOT_STOP = (
@@ -36,6 +38,7 @@ NOTICE_SECONDS = 300
 _NO_CAPACITY = re.compile(
     r"node configuration is not available|violates accounting/qos policy|limit|not available", re.I
 )
+_ALREADY_ENDED = re.compile(r"invalid job id|already completing or completed", re.I)
 _UNANSWERED = re.compile(r"timed out|unable to contact|temporarily|connect|zero bytes", re.I)
 
 
@@ -44,7 +47,8 @@ class SlurmLane(Lane):
 
     def __init__(self, site: Site, caller: Caller) -> None:
         self._site_key, self._node, self._caller = site.key, LoginNode(site, caller), caller
-        self._limits = Limits(self._node)
+        self._limits, self._addresses = Limits(self._node), NodeAddresses(self._node)
+        self._lookups: SharedCalls[tuple[Machine | None, str]] = SharedCalls()
 
     def verify_account(self) -> dict[str, str]:
         return self._node.login.identity()
@@ -58,31 +62,43 @@ class SlurmLane(Lane):
         def our_jobs() -> list[Machine]:
             return [job for job, _ in self._queue().values() if job and job.marker and token in (None, job.token)]
 
-        return self._node.retry_if_empty(our_jobs, tries=2)
+        jobs = self._node.retry_if_empty(our_jobs, tries=2)
+        return [it for job in jobs for it in (members_of(job, self._addresses.of(job)) if node_count(job) else [job])]
 
     def describe(self, machine: Machine) -> Machine | None:
-        return self._job(machine)[0]
+        job, _ = self._job(machine)
+        return job and self._as_asked(job, machine)
+
+    def _as_asked(self, job: Machine, asked: Machine) -> Machine:
+        """The job, or the member of it that was asked about."""
+        if asked.rank is None:
+            return job
+        addresses = [] if asked.private_ip else self._addresses.of(job)
+        return member_of(job, asked.rank, addresses[asked.rank] if addresses else asked.private_ip)
 
     def checks(self, rungs: Sequence[Rung], settings: Policy) -> list[Check]:
         return [Check("slurm-version", self._limits.check_version, self._site_key)]
 
     def quote(self, rung: Rung, settings: Policy) -> tuple[Rung, str]:
         cluster = _cluster(rung, settings)
+        self._refuse_if_too_large(cluster, rung, settings.nodes)
         return rung, f"partition {cluster.partition}, for up to {self._minutes(cluster, settings) / 1440:.3g} days"
 
     def claim(self, rung: Rung, zone: str, order: Order, marker: Marker) -> Machine:
         cluster, name = _cluster(rung, order.settings), order.request.machine_name
         _, workspace = self.login_and_workspace(rung, order)
+        self._refuse_if_too_large(cluster, rung, marker.nodes or 1)
         require_an_engine(self._node.login, rung, order, cluster_setup=modules_script(cluster, workspace))
         options = {
             "job-name": name,
-            "comment": comment(marker, rung),
+            "comment": comment(marker, rung, workspace if marker.nodes else ""),
             "partition": cluster.partition,
             "account": cluster.account,
             "qos": cluster.qos,
             "constraint": cluster.constraint,
             "reservation": cluster.reservation,
-            "nodes": 1,
+            "nodes": marker.nodes or 1,
+            "wait-all-nodes": marker.nodes and 1,
             "export": "ALL",
             "gres": rung.gpu_count and ":".join(filter(None, ("gpu", rung.options["gres"], str(rung.gpu_count)))),
             "cpus-per-task": rung.cpus,
@@ -99,7 +115,7 @@ class SlurmLane(Lane):
             *(word for option in cluster.sbatch_options for word in shlex.split(option)),
             *(f"--{key}={value}" for key, value in options.items() if value),
             stdin=script,
-            folder=workspace,
+            folder=node_name(workspace, 0) if marker.nodes else workspace,
         )
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;\S+)?$", result.output, re.MULTILINE)):
             return Machine(id=ids[-1], name=name, status="starting", marker=marker)
@@ -109,16 +125,27 @@ class SlurmLane(Lane):
             raise TryElsewhereError("no-capacity", " ".join(result.output.split()))
         raise SettingsError(f"Cluster {cluster.name} refused the job: {result.output}. Check its entry in `clusters`.")
 
+    def claim_nodes(
+        self, rung: Rung, zone: str, order: Order, marker: Marker, ranks: Sequence[int], beside: Sequence[Machine]
+    ) -> list[Machine]:
+        """One job, which SLURM starts whole or not at all."""
+        return members_of(self.claim(rung, zone, order, marker))
+
+    def _refuse_if_too_large(self, cluster: Cluster, rung: Rung, nodes: int) -> None:
+        """SLURM accepts such a job, but never starts it."""
+        if nodes > 1 and (reason := self._limits.why_too_large(cluster, rung, nodes)):
+            raise TryElsewhereError("skipped", reason)
+
     def await_start(self, machine: Machine, rung: Rung, order: Order) -> Machine:
+        """A member counts as started once all of its job's nodes have."""
         cluster, (_, workspace) = _cluster(rung, order.settings), self.login_and_workspace(rung, order)
         seconds, last_reported = cluster.queue_minutes * 60, None
-        started = f"{home_of(workspace, machine)}/.gpuladder/started"
-        for waited in poll(self._caller, f"job {machine.id} in the queue", seconds, every=0.5):
+        for waited in poll(self._caller, f"job {job_id(machine)} in the queue", seconds, every=0.5):
             job, reason = self._job(machine)
             if job is None or not job.active:
                 raise self._why_it_ended(machine, cluster, workspace, reason)
-            if job.status == "running" and self._node.run("test", "-e", started).status == 0:
-                return job
+            if job.status == "running" and self._is_ready(job, workspace):
+                return self._as_asked(job, machine)
             if job.waiting and job.waiting != last_reported and reason != "None":
                 self._caller.reporter.say(f"{rung.name}: Job {job.id} is {job.waiting}.")
             last_reported = job.waiting
@@ -128,20 +155,31 @@ class SlurmLane(Lane):
             "queue-timeout", f"not started in {seconds:.0f} s: {last_reported or 'it runs, but is not ready'}"
         )
 
-    def _why_it_ended(self, job: Machine, cluster: Cluster, workspace: str, reason: str) -> GpuladderError:
-        log = self._node.run("tail", "-n", "5", f"{workspace}/.job-{job.id}.log")
+    def _is_ready(self, job: Machine, workspace: str) -> bool:
+        if node_count(job):
+            return bool(self._addresses.of(job))
+        return self._node.run("test", "-e", f"{home_of(workspace, job)}/.gpuladder/started").status == 0
+
+    def _why_it_ended(self, machine: Machine, cluster: Cluster, workspace: str, reason: str) -> GpuladderError:
+        job, nodes = job_id(machine), node_count(machine)
+        folder = node_name(workspace, 0) if nodes else workspace
+        log = self._node.run_shared("tail", "-n", str(5 * (1 + nodes)), f"{folder}/.job-{job}.log")
         if failed := re.search(r"gpuladder-failed (.*)", log.output):
             return SettingsError(
-                f"Job {job.id} has ended, since {failed[1].strip()}. Fix the `modules` of {cluster.name}."
+                f"Job {job} has ended, since {failed[1].strip()}. Fix the `modules` of {cluster.name}."
             )
         last = "" if log.status else " ".join(log.output.split())[-200:]
-        return TryElsewhereError("no-capacity", f"job {job.id} ended before it was ready ({reason}) {last}".strip())
+        return TryElsewhereError("no-capacity", f"job {job} ended before it was ready ({reason}) {last}".strip())
 
     def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
         cluster = _cluster(rung, order.settings)
         return self._node.login.user(), posixpath.join(
             cluster.scratch, f"{order.request.machine_name}-{order.token[:8]}"
         )
+
+    def login_of_member(self, member: Machine, rung: Rung, order: Order) -> tuple[str, str]:
+        user, workspace = self.login_and_workspace(rung, order)
+        return user, node_name(workspace, member.rank or 0)
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         return address_of(machine, claim.workspace, self._node.address) if machine.status == "running" else None
@@ -159,9 +197,9 @@ class SlurmLane(Lane):
         """A job that has ended never starts again."""
 
     def delete(self, machine: Machine) -> None:
-        """Cancels the job, whether it is pending or running."""
-        result = self._node.run("scancel", machine.id)
-        if result.status:
+        """Cancels the job, whether it is pending or running. For a member, that is the job of all the nodes."""
+        result = self._node.run_shared("scancel", job_id(machine))
+        if result.status and not (node_count(machine) and _ALREADY_ENDED.search(result.output)):
             raise OutcomeUnknownError(f"scancel failed: {result.output[:200]}")
 
     def delete_leftovers(self, token: str) -> None:
@@ -170,6 +208,10 @@ class SlurmLane(Lane):
     def _job(self, machine: Machine) -> tuple[Machine | None, str]:
         """The job and SLURM's reason for its state. The job is None only if SLURM lists it as ended or says that it
         has no such job, and never because one listing lacks it."""
+        if machine.rank is not None:
+            name = machine.name.removesuffix(node_name("", machine.rank))
+            job = machine.model_copy(update={"id": job_id(machine), "name": name, "rank": None})
+            return self._lookups.answer((job.id, job.token), lambda: self._job(job))
         if answer := self._node.retry_if_empty(lambda: self._look_up(machine)):
             return answer
         raise CouldNotAskError(f"SLURM neither lists job {machine.id} nor says that it has ended")

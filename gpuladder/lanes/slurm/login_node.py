@@ -18,6 +18,7 @@ from tenacity import (
 from gpuladder.core.caller import Caller
 from gpuladder.core.errors import CloudError, CouldNotAskError
 from gpuladder.core.records import Address, Site
+from gpuladder.lanes.slurm.shared_calls import SharedCalls
 from gpuladder.remote.openssh import Result
 from gpuladder.remote.shell import script
 from gpuladder.remote.site_login import SiteLogin
@@ -42,10 +43,15 @@ class LoginNode:
         # One login serves the whole run, since clusters limit their rate.
         self.login = SiteLogin(address, site.identity, caller)
         self.address = self.login.address
+        self._shared: SharedCalls[Result] = SharedCalls()
 
     def run(self, *words: str, stdin: str = "", folder: str | None = None) -> Result:
         values = {"command": shlex.join(words), "input": stdin, "folder": folder}
         return self.login.run(script(Path(__file__).with_name("command.sh"), values))
+
+    def run_shared(self, *words: str) -> Result:
+        """For what a group's members all ask at once. One login carries only ten commands at a time."""
+        return self._shared.answer(words, lambda: self.run(*words))
 
     def read(self, parse: Callable[[str], T], *words: str) -> T:
         """For a command that changes nothing, and so can be tried again."""

@@ -27,9 +27,11 @@ _ENDED = frozenset(
 _STATUS: dict[str, Status] = {"RUNNING": "running", "COMPLETING": "stopping"}
 
 
-def comment(marker: Marker, rung: Rung) -> str:
-    """`door` says that the job is entered through join.sh, as the first release's were not."""
-    return _COMMENT + urlencode(marker.fields() | {"card": rung.gpu_type, "gpus": rung.gpu_count, "door": 1})
+def comment(marker: Marker, rung: Rung, folder: str = "") -> str:
+    """`door` says that the job is entered through join.sh, as the first release's were not. `folder` is for a group:
+    its members' workspaces are named after it."""
+    about = {"card": rung.gpu_type, "gpus": rung.gpu_count, "door": 1} | ({"folder": folder} if folder else {})
+    return _COMMENT + urlencode(marker.fields() | about)
 
 
 def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
@@ -59,7 +61,7 @@ def parse_queue(output: str) -> dict[str, tuple[Machine | None, str]]:
             # Ours are never requeued.
             never_ran=state == "PENDING",
             waiting=_waiting(reason, _number(start)) if state == "PENDING" else None,
-            options={"door": fields["door"]} if "door" in fields else None,
+            options={key: fields[key] for key in ("door", "folder") if key in fields} or None,
         )
         jobs[job_id] = (None if state in _ENDED else machine, reason)
     return jobs

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuladder.core.gpus import A100, A100_40, NO_GPU, Gpus, card_named, has_enough_memory, known_card
 from gpuladder.core.intents import general_gpus
-from gpuladder.core.policy import Policy
+from gpuladder.core.policy import MOST_NODES, Policy
 from gpuladder.core.records import Rung, Site
 from gpuladder.core.requirements import misses
 from gpuladder.core.sky_cloud import SkyCloud
@@ -25,6 +25,7 @@ class SlurmSpec(LaneSpec):
     # The first release had a check `host-key`, which a user's `skipChecks` may still name.
     check_names = ("slurm-version", "host-key")
     can_stop, is_cluster = False, True
+    most_nodes = MOST_NODES
     variable_prefix = "SLURM_"
     variable_families, skypilot = ("SLURM_",), SkyCloud("slurm")
     watchdog = Path(__file__).with_name("watchdog.sh")

@@ -7,7 +7,17 @@ import pytest
 
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.expiry import rfc3339
-from gpuladder.lanes.slurm.limits import ASSOCIATION_FIELDS, QOS_FIELDS, parse_config, parse_rows, wall_limit
+from gpuladder.core.records import Rung
+from gpuladder.lanes.slurm.limits import (
+    ASSOCIATION_FIELDS,
+    ASSOCIATION_SIZE_FIELDS,
+    QOS_FIELDS,
+    QOS_SIZE_FIELDS,
+    parse_config,
+    parse_rows,
+    size_miss,
+    wall_limit,
+)
 from gpuladder.lanes.slurm.queue import parse_queue
 from gpuladder.lanes.slurm.settings import Cluster
 from tests.support.fakes import CLUSTER, settings_for
@@ -88,3 +98,21 @@ def test_a_sites_settings_are_read_as_people_write_them_and_read_the_same_again(
 def test_what_would_undo_our_own_options_is_refused(change, fix):
     with pytest.raises(SettingsError, match=fix):
         settings_for({}, clusters=[CLUSTER | change])
+
+
+@pytest.mark.parametrize(
+    ("of_the_qos", "of_a_user", "of_the_account", "reason"),
+    [
+        ("", "", "", None),
+        ("cpu=64,gres/gpu=16,node=4", "", "node=1", None),
+        ("cpu=64,gres/gpu=8", "", "", "QOS normal allows a job gres/gpu=8, and 4 nodes need 16"),
+        ("gres/gpu:a100=1", "gres/gpu:h100=12", "", "QOS normal allows a user gres/gpu:h100=12, and 4 nodes need 16"),
+        ("cpu=64", "", "node=2", "account lab allows a job node=2, and 4 nodes need 4"),
+    ],
+)
+def test_a_groups_size_is_held_to_the_limits_as_one_job(of_the_qos, of_a_user, of_the_account, reason):
+    qos = parse_rows(f"normal||{of_the_qos}|{of_a_user}", QOS_SIZE_FIELDS)
+    associations = parse_rows(f"lab|lab||normal|normal|{of_the_account}", ASSOCIATION_SIZE_FIELDS)
+    node = Rung(name="slurm_uni", lane="slurm", gpu_count=4, cpus=16, options={"gres": "h100"})
+    partition = "QoS=N/A MaxNodes=UNLIMITED TotalNodes=8"
+    assert size_miss(Cluster.model_validate(CLUSTER), node, 4, partition, qos, associations) == reason
