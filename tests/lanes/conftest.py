@@ -106,6 +106,17 @@ def hosts_site(lab, cloud):
 
 
 @pytest.fixture
+def slurm_group_site(pair):
+    return ClusterSite(pair)
+
+
+@pytest.fixture
+def hosts_group_site(hosts_site):
+    hosts_site.settings["hosts"] = "lab, lab-2"
+    return hosts_site
+
+
+@pytest.fixture
 def toy_site():
     sshd.require(sshd.missing)
     with sshd.Sshd() as server:

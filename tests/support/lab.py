@@ -35,6 +35,13 @@ class Login(Sshd, Faults):
         variables = {"GPULADDER_CLAIMS": str(lab.claims), "RIG_BANNER": "Welcome to the lab. 3 users, load 0.42"}
         super().__init__(user=user, variables=variables | options.pop("variables", {}), **options)
         self._lab = lab
+        # On a real network each server would have one of its own. Here each user has.
+        self.private_ip = f"127.0.0.{ACCOUNTS.index(user) + 1}"
+
+    def has_addresses(self, **by_interface):
+        """What `ip address` shows there."""
+        lines = (f"2: {name}    inet {address}/24 scope global {name}" for name, address in by_interface.items())
+        self._write(self.bin / "ip", "#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines), 0o755)
 
     def processes(self):
         """Everything that the user runs there, apart from sshd."""
@@ -65,6 +72,7 @@ class Login(Sshd, Faults):
         install("nvidia-smi", self.bin / "nvidia-smi", MACHINE=self._lab.root)
         self._write(self.home / ".gitconfig", "[user]\n\tname = Somebody Else\n")
         self._add_python()
+        self.has_addresses(eth9=self.private_ip)
 
 
 class Lab:
@@ -122,6 +130,7 @@ class Lab:
                 login._sshd.sweep()
             login.release()
             login._clear_records()
+            login.has_addresses(eth9=login.private_ip)
             for folder in login.folders():
                 subprocess.run(["rm", "-rf", folder], check=True)
         shutil.rmtree(self.claims, ignore_errors=True)

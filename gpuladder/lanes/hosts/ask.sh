@@ -114,6 +114,8 @@ resume() {
     mv "$folder/record.new" "$folder/record" && make_own_home "$folder/home" && start_watchdog
 }
 
+give_back() { release kept; }
+
 rewrite() { printf %s "$start" >"$folder/start.new" && mv "$folder/start.new" "$folder/start"; }
 
 # An alias may mean another computer on another laptop, and its answers would prove nothing.

@@ -1,5 +1,6 @@
 """Runs the commands of ask.sh on one host over SSH, and parses the lines that they print."""
 
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -77,12 +78,13 @@ class Server:
                     self._remembered_failure = self._caller.clock.now() + _REMEMBERED_SECONDS, failure
                 raise failure from None
 
-    def ask(self, verb: str, values: Mapping[str, object], seconds: float = 120) -> Answer:
+    def ask(self, verb: str, values: Mapping[str, object], seconds: float = 120, more: str = "") -> Answer:
+        """`more` defines the verb, if ask.sh does not."""
         self.log_in()
-        return self._ask(verb, values, seconds)
+        return self._ask(verb, values, seconds, more)
 
-    def _ask(self, verb: str, values: Mapping[str, object], seconds: float) -> Answer:
-        host, functions = self.login.address.host, own_home_functions() + shell_file("claims")
+    def _ask(self, verb: str, values: Mapping[str, object], seconds: float, more: str = "") -> Answer:
+        host, functions = self.login.address.host, own_home_functions() + shell_file("claims") + more
         given = {**values, "verb": verb, "functions": functions, "known_computer": self._known_computer}
         result = self.login.run(assignments(given) + shell_file("ask"), seconds)
         lines: dict[str, list[str]] = {}
@@ -95,7 +97,7 @@ class Server:
 
 def _machine(site: Site, claim_id: str, state: str, started: str, record: str, folder: str) -> Machine:
     fields = dict(parse_qsl(record))
-    return Machine.model_validate(
+    machine = Machine.model_validate(
         {
             key: fields[key]
             for key in ("name", "gpuType", "gpuCount", "gpuMemoryGb", "cpus", "memoryGb")
@@ -109,5 +111,21 @@ def _machine(site: Site, claim_id: str, state: str, started: str, record: str, f
             "costPerHour": 0,
             "marker": Marker.read(fields),
             "options": {"folder": folder, "site": fields.get("site", ""), "cache": fields.get("cache", "")},
+        }
+    )
+    return _as_member(machine, fields) if "rank" in fields else machine
+
+
+def _as_member(machine: Machine, fields: Mapping[str, str]) -> Machine:
+    """Its id names its server, by the name under which it was claimed. A zone would be taken for the whole group's."""
+    server = re.sub(r"[^\w.-]+", "_", fields["server"].removeprefix("ssh://"))
+    return machine.model_copy(
+        update={
+            "id": f"{machine.id}.{server}",
+            "zone": "",
+            "rank": int(fields["rank"]),
+            "private_ip": fields["privateIp"],
+            "interconnect": "the servers' own network",
+            "options": (machine.options or {}) | {key: fields[key] for key in ("server", "servers")},
         }
     )

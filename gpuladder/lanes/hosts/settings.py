@@ -1,11 +1,12 @@
 """The settings of the hosts lane."""
 
 import re
+from ipaddress import IPv4Address
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-from gpuladder.core.options import Line
+from gpuladder.core.options import Line, Structured
 from gpuladder.lanes.lane_settings import LaneSettings
 
 MOST_HOSTS = 64
@@ -35,6 +36,17 @@ def _folder(path: str) -> str:
     return path
 
 
+def _address(text: str) -> str:
+    try:
+        address = IPv4Address(text)
+    except ValueError:
+        raise ValueError("give an IPv4 address, such as 10.0.0.1") from None
+    if address.is_unspecified or address.is_multicast:
+        raise ValueError("give the address of that one host")
+    return text
+
+
+PrivateAddress = Annotated[str, AfterValidator(_address)]
 Destination = Annotated[str, StringConstraints(max_length=200), AfterValidator(_destination)]
 Folder = Annotated[Line, AfterValidator(_folder)]
 
@@ -49,6 +61,9 @@ class HostsSettings(LaneSettings):
     hosts_folder: Folder = Field("~", description="where on a host a machine's own folder is made")
     hosts_cache: Folder | None = Field(
         None, description="a folder on each host that keeps repositories and downloads; unset, nothing is kept"
+    )
+    hosts_addresses: Annotated[dict[Destination, PrivateAddress], Structured] = Field(
+        {}, description="for `nodes`: where the others reach each host, `{gpu1: 10.0.0.1}`; unset, its private address"
     )
     hosts_busy_mb: int = Field(
         64, ge=0, description="a card with more memory in use is taken; raise it for one that drives a display"
