@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment, private_folder, private_folders
 from gpuladder.agent.code import describe_code
-from gpuladder.agent.folder import RunFolder, replace_file
+from gpuladder.agent.folder import SUPERSEDED, RunFolder, replace_file, try_lock
 from gpuladder.agent.log import masks_for
 from gpuladder.agent.queue import Entry, Queue, wake_pipe
 from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, declined, to_json
@@ -19,6 +19,7 @@ from gpuladder.store.errors import StoreError
 from gpuladder.store.objects import Store
 
 IS_ENDING, NO_LONGER_LINGERS = "it is ending", "it no longer lingers"
+_EARLIER_ENDS_SECONDS = 300
 
 
 class RefusedError(Exception):
@@ -32,6 +33,8 @@ def admit(queue: Queue, folder: RunFolder, job: Assignment) -> None:
         return None
     if job.store:
         _prove_writable(Store(job.store, job.store_prefix, silent_seconds=20), job.attempt)
+    if job.node:
+        _end_the_earlier_attempt(queue, folder, job)
     with queue.locked():
         if _is_known(folder, job):
             return None
@@ -112,7 +115,30 @@ def _is_known(folder: RunFolder, job: Assignment) -> bool:
     """A run that was declined may come back through `pulumi up`, which holds the stack's lock."""
     known = folder.record()
     is_back = known and known.reason == EndReason.DECLINED and job.is_bootstrapped
+    if known and job.node and job.node.rank and (given := Assignment.read(job.run_id)):
+        # A worker may have gone on to a retry of which the client has never heard, since the head was lost.
+        return min(given.attempt, known.attempt) >= job.attempt and not is_back
     return bool(known and known.attempt >= job.attempt and not is_back)
+
+
+def _end_the_earlier_attempt(queue: Queue, folder: RunFolder, job: Assignment) -> None:
+    """A node that has outlived another may not know yet that their attempt is lost."""
+    deadline = time.monotonic() + _EARLIER_ENDS_SECONDS
+    while True:
+        with queue.locked():
+            if (record := folder.record()) is None or _is_known(folder, job):
+                return
+            is_queued = any(it.run_id == job.run_id for it in queue.entries())
+            if lock := try_lock(folder.path):
+                lock.close()
+                if record.final or not is_queued:
+                    return
+            if not (folder.path / SUPERSEDED).exists():
+                folder.write(SUPERSEDED, b"yes")
+                queue.wake_agent()
+        if time.monotonic() > deadline:
+            raise RefusedError(f"attempt {record.attempt} of the run has not ended there yet")
+        time.sleep(0.05)
 
 
 def _entry_for(job: Assignment) -> Entry:

@@ -43,6 +43,10 @@ class NodePart:
     # The run's own, in OpenSSH's format. It is each node's host key too.
     ssh_key: str = field(repr=False)
     ssh_public_key: str
+    # A node that has said nothing for so long is lost.
+    silence_seconds: float = 20
+    # For how long a checkpoint waits for a node that has not written its part.
+    save_patience_seconds: float = 120
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,9 @@ class CarriedStore:
         keys = (str(path.relative_to(self._path)) for path in files)
         return [key for key in keys if not key.startswith(f"{layout.CARRIED_FROM}/")]
 
+    def path_of(self, key: str) -> Path:
+        return self._path / key
+
     def open(self, key: str) -> IO[bytes]:
         return (self._path / key).open("rb")
 

@@ -7,6 +7,7 @@ import secrets
 import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder
 from gpuladder.agent.outputs import OUTSIDE, Outputs, described, is_below
 from gpuladder.agent.processes import ProcessTree
-from gpuladder.core.run_record import Manifest, SavedFile, from_document, to_json
+from gpuladder.core.run_record import Manifest, RunState, SavedFile, from_document, to_json
 from gpuladder.store import layout
 from gpuladder.store.objects import NotInStoreError, Store, StoreError
 from gpuladder.store.workers import for_each
@@ -36,6 +37,7 @@ class OutputsSoFar:
         self._sent: dict[str, tuple[tuple[int, ...], SavedFile, str]] = {}
         self._indexed: set[str] = set()
         self._were_open: Collection[str] = ()
+        self._rank, self._saving = _rank_of(job), threading.Lock()
 
     def follow_checkpoints(self, folder: RunFolder, stop: threading.Event) -> None:
         followed = None
@@ -48,6 +50,10 @@ class OutputsSoFar:
                     stop.wait(min(_RETRY_SECONDS, self._job.checkpoint_seconds))
 
     def save(self, stop: threading.Event) -> None:
+        with self._saving:
+            self._save(stop)
+
+    def _save(self, stop: threading.Event) -> None:
         files = {name: it for name, it in self._outputs().files.items() if not is_below(name, self._job.checkpoints)}
         appending = self._tree.files_being_written(Path(self._job.checkout), files)
         # One that was open the last time too is a log, and no half-written model.
@@ -59,12 +65,13 @@ class OutputsSoFar:
         for_each(takewhile(lambda _: not stop.is_set(), due), lambda name: self._send(name, name in logs), _AT_ONCE)
         if (keys := {key for _, _, key in self._sent.values()}) != self._indexed and not stop.is_set():
             index = [{"file": file, "key": key} for _, file, key in self._sent.values()]
-            self._store.put(layout.so_far_index(self._attempt), to_json(index))
+            self._store.put(layout.so_far_index(self._attempt, self._rank), to_json(index))
             for_each(self._indexed - keys, self._store.discard, _AT_ONCE)
             self._indexed = keys
 
     def _send(self, name: str, is_log: bool) -> None:
-        key = f"{layout.so_far(self._attempt)}/{secrets.token_hex(12)}"
+        whose = f"{layout.OF_A_WORKER}{self._rank}-" if self._rank else ""
+        key = f"{layout.so_far(self._attempt)}/{whose}{secrets.token_hex(12)}"
         with suppress(FileNotFoundError, PermissionError), Path(self._job.checkout, name).open("rb") as file:
             before = os.fstat(file.fileno())
             sha256 = self._store.put_file(key, file, before.st_size)
@@ -79,15 +86,34 @@ def _version(info: os.stat_result) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns
 
 
+def _rank_of(job: Assignment) -> int:
+    return job.node.rank if job.node else 0
+
+
 def saved_outputs(store: Store, last_attempt: int, checkpoints: Collection[str]) -> dict[SavedFile, str]:
     """The newest version of each output that the attempts up to this one have saved, with its key in the store.
 
     A checkpoint's files are left out: those are only of use as one whole save."""
+    ranks = {rank for attempt in range(1, last_attempt + 1) for rank in layout.workers_with_outputs(store, attempt)}
+    found: dict[str, tuple[SavedFile, str]] = {}
+    for rank in (0, *sorted(ranks)):
+        for file, key in _saved_by(rank, store, last_attempt, checkpoints).items():
+            if found.setdefault(file.path, (file, key))[0].sha256 != file.sha256:
+                own = replace(file, path=layout.of_a_node(rank, file.path))
+                found[own.path] = own, key
+    return dict(found.values())
+
+
+def _saved_by(rank: int, store: Store, last_attempt: int, checkpoints: Collection[str]) -> dict[SavedFile, str]:
     newest: dict[str, tuple[SavedFile, str]] = {}
     for attempt in range(1, last_attempt + 1):
-        if written := store.get(layout.manifest(attempt)):
-            newest |= {it.path: (it, key) for it, key in layout.output_keys(Manifest.from_json(written)).items()}
-        elif written := store.get(layout.so_far_index(attempt)):
+        manifest = Manifest.from_json(written) if (written := store.get(layout.manifest(attempt))) else None
+        if manifest and not rank:
+            newest |= {it.path: (it, key) for it, key in layout.output_keys(manifest).items()}
+        elif manifest and manifest.files and manifest.record.state != RunState.LOST:
+            # The head has gathered them.
+            newest = {}
+        elif written := store.get(layout.so_far_index(attempt, rank)):
             newest |= {
                 it["file"]["path"]: (from_document(SavedFile, it["file"]), it["key"]) for it in json.loads(written)
             }
@@ -126,6 +152,6 @@ def put_back(
             with suppress(OSError):
                 draft.unlink()
 
-    earlier = saved_outputs(store, last_attempt, job.checkpoints)
+    earlier = _saved_by(_rank_of(job), store, last_attempt, job.checkpoints)
     for_each([item for item in earlier.items() if item[0].path not in written_here], fetch, _AT_ONCE)
     return notes

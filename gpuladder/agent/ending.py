@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,10 +14,13 @@ from gpuladder.agent.log import masked
 from gpuladder.agent.preparing import NotPreparedError
 from gpuladder.agent.processes import inherited_variables, session_script
 from gpuladder.agent.saving import Saver, persist
-from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, notify_variables
+from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, declined, notify_variables
 from gpuladder.store.objects import Store
 
 NOTIFY_SECONDS = 60
+OUT_OF_MEMORY = "it was killed, as happens when memory runs out"
+KEEPER_KILLED = "the command's parent process was killed"
+LOG_IS_INCOMPLETE = "the disk was full, so part of the log is missing"
 ENDED_FOR = {
     EndReason.CANCEL: (RunState.CANCELLED, ""),
     EndReason.MAX_HOURS: (RunState.TIMED_OUT, "it reached `maxHours`"),
@@ -28,12 +32,20 @@ ENDED_FOR = {
 }
 
 
-def end_before_the_command(folder: RunFolder, job: Assignment, cause: NotPreparedError) -> None:
+def end_before_the_command(
+    folder: RunFolder,
+    job: Assignment,
+    cause: NotPreparedError,
+    before_final: Callable[[AttemptRecord], object] = lambda _: None,
+) -> None:
     """All that there is to save is what the failed step has said, as the log."""
     if cause.reason == EndReason.DECLINED:
+        before_final(declined(job.run_id, job.attempt, str(cause), time.time()))
         decline(folder, job.attempt, str(cause))
         return
     state, detail = ENDED_FOR.get(cause.reason, (RunState.FAILED, masked(str(cause), job.masks)))
+    if cause.reason == EndReason.MACHINE_LOST:
+        detail = str(cause) or detail
     if cause.reason == EndReason.INPUT_FAILED and job.started_at:
         # A run that has failed would give up the checkpoints of its earlier attempts.
         state = RunState.LOST
@@ -47,6 +59,7 @@ def end_before_the_command(folder: RunFolder, job: Assignment, cause: NotPrepare
         saver = Saver(job, folder, store := Store(job.store, job.store_prefix), job.attempt)
         error = persist(store, lambda: saver.save_manifest(record), job.patience_seconds, lambda _: None)
     final = replace(record, saving=False, saved=bool(job.store) and not error, store_error=error)
+    before_final(final)
     if state != RunState.LOST:
         notify(folder, job, final)
     folder.update(saving=False, saved=final.saved, store_error=error)

@@ -22,6 +22,12 @@ _LOCK_POLL_SECONDS = 0.005
 
 # In a run's folder until what its command has written is in its mounted buckets.
 UNWRITTEN_MOUNTS = "unwritten-mounts"
+# In the head's until it has the other nodes' outputs.
+UNGATHERED = "ungathered"
+# In a node's once a later attempt has been submitted to it.
+SUPERSEDED = "superseded"
+# A folder in it, for what a node knows of the attempt that it was last given.
+OF_THE_NODES = "of-the-nodes"
 
 
 class RunFolder:
@@ -37,8 +43,9 @@ class RunFolder:
     def prepare_for_attempt(self) -> None:
         """Forgets what was asked of an earlier attempt, or given to it."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for name in (EndReason.EXPIRY, EndReason.NOTICE, "gpus", "prepared"):
+        for name in (EndReason.EXPIRY, EndReason.NOTICE, "gpus", "prepared", SUPERSEDED):
             (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / OF_THE_NODES, ignore_errors=True)
 
     def take(self, working_folder: str, gpu_positions: list[int]) -> None:
         self.write("gpus", json.dumps(gpu_positions).encode())
@@ -73,8 +80,10 @@ class RunFolder:
         written = self.read("record.json")
         return from_document(AttemptRecord, json.loads(written)) if written else None
 
-    def fail_if_mounts_are_unwritten(self) -> None:
+    def fail_if_work_is_left(self) -> None:
         """For a run that no supervisor will finish."""
+        if self.read(UNGATHERED) and self.known_record().state == RunState.SUCCEEDED:
+            self.update(state=RunState.LOST, detail="the other nodes' outputs were not gathered")
         if self.read(UNWRITTEN_MOUNTS) and self.known_record().state == RunState.SUCCEEDED:
             self.update(state=RunState.FAILED, detail="its mounted buckets were not written back")
 

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
@@ -44,8 +44,11 @@ class NotPreparedError(Exception):
 
 
 class Preparer:
-    def __init__(self, folder: RunFolder, job: Assignment, checkout: Path) -> None:
+    def __init__(
+        self, folder: RunFolder, job: Assignment, checkout: Path, interrupted: Callable[[], EndReason | None]
+    ) -> None:
         """`job.checkout` is the working folder, and `checkout` the machine's own."""
+        self._interrupted = interrupted
         self._folder, self._job, self._steps, self._checkout = folder, job, job.preparation, checkout
         self._working = WorkingFolder(folder.workspace, Path(job.checkout).name)
         # The step `credentials` deletes this.
@@ -106,7 +109,7 @@ class Preparer:
     def _wait_for_inputs(self, fetching: Fetching) -> None:
         report_at = time.monotonic() + _FIRST_REPORT_SECONDS
         while not fetching.wait(_POLL_SECONDS):
-            if reason := self._folder.requested():
+            if reason := self._interrupted():
                 raise NotPreparedError(reason, "")
             if (now := time.monotonic()) > report_at:
                 report_at, moved = now + _REPORT_SECONDS, (fetching.done_bytes, fetching.total_bytes)
@@ -189,7 +192,7 @@ class Preparer:
     def _wait_for(self, process: "subprocess.Popen[bytes]") -> None:
         exited = in_background(process.wait)
         while not wait([exited], _POLL_SECONDS).done:
-            if reason := self._folder.requested():
+            if reason := self._interrupted():
                 end_session(process.pid)
                 raise NotPreparedError(reason, "")
 

@@ -44,9 +44,10 @@ class ProcessTree:
     def __init__(self, folder: RunFolder, attempt: int) -> None:
         self._folder, self._identity, self._status = folder, f"attempt-{attempt}.keeper", f"attempt-{attempt}.exit"
 
-    def start(self, job: Assignment, attempt: int, pipe: Path) -> None:
+    def start(self, job: Assignment, text: str, pipe: Path) -> None:
+        """`text` is from `command_script`."""
         marker, script, idle = secrets.token_hex(16), private_folder(job.run_id) / "command", Path(f"{pipe}.idle")
-        script.write_bytes(os.fsencode(_command_script(job, attempt)))
+        script.write_bytes(os.fsencode(text))
         if not idle.is_fifo():
             os.mkfifo(idle, 0o600)
         self._folder.write(self._status, b" " * 7)
@@ -130,16 +131,17 @@ def _is_childless(process: Process) -> bool:
     return False
 
 
-def _command_script(job: Assignment, attempt: int) -> str:
+def command_script(job: Assignment, attempt: int, command: str, variables: Mapping[str, str], last: str) -> str:
+    """Runs a shell line in the job's image and folder. `last` comes just before it."""
     # Git carries no empty folder, so the one that `run` was typed in may not be there.
     place = shlex.quote(f"./{job.subfolder}")
     first = f"set -eo pipefail\n[[ -d {place} ]] || mkdir -p {place}\ncd {place}\n"
     enter = f'[[ ${_MARKER_IN_THE_IMAGE} ]] || GPULADDER_SESSION=run exec ~/.gpuladder/in-image bash --norc "$0"\n'
-    variables = {"GPULADDER_ATTEMPT": str(sum(job.earlier_runs.values()) + attempt)}
+    variables = {**variables, "GPULADDER_ATTEMPT": str(sum(job.earlier_runs.values()) + attempt)}
     if job.machine_gpus and not job.gpus:
         # A job that asks for no GPU must give the same result on a machine that has some.
         first += f"export {_VISIBLE}=\n"
-    return enter * job.is_in_an_image + session_script(job, job.command, variables, first)
+    return enter * job.is_in_an_image + session_script(job, command, variables, first + last)
 
 
 def session_script(job: Assignment, command: str, variables: Mapping[str, str], first: str = "") -> str:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment, private_folder
-from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.folder import OF_THE_NODES, RunFolder
 from gpuladder.agent.outputs import (
     CREDENTIAL_NAMES,
     IN_HOME,
@@ -36,7 +36,7 @@ _DOWNLOADS = ("huggingface", "torch", "pip", "uv", "triton", "wandb", "vllm")
 _LEAST_HIDDEN_BYTES = 1 << 20
 _MOST_LISTED = 10
 _WANTED, _START, _VERSIONS, _END = "wanted.json", "start.json", "start.versions", "end.json"
-_LEFT_OUT = "left-out.json"
+_LEFT_OUT, _GATHERED = "left-out.json", f"{OF_THE_NODES}/gathered.json"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,18 @@ class Start:
     tick: int | None = None
     unreadable: list[str] = field(default_factory=list)
     checkpoints: dict[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass
+class Gathered:
+    """What has come of bringing the other nodes' outputs to the head."""
+
+    # Files that are outputs, even where no pattern matches them.
+    extra: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    # The ranks that hold no only copy any more.
+    whole_nodes: list[int] = field(default_factory=list)
 
 
 class RunOutputs:
@@ -115,8 +127,19 @@ class RunOutputs:
         """What the command has written there is safe elsewhere."""
         self._folder.write(_LEFT_OUT, to_json([*json.loads(self._folder.read(_LEFT_OUT) or "[]"), path]))
 
+    def note_gathered(self, gathered: Gathered) -> None:
+        self._folder.write(_GATHERED, to_json(gathered))
+
+    def gathered(self) -> Gathered:
+        return from_document(Gathered, json.loads(self._folder.read(_GATHERED) or "{}"))
+
     def now(self) -> Outputs:
         return self.written() if self._wanted.default_outputs else self._collector().collect(self._wanted.outputs)
+
+    def fresh_patterns(self) -> list[str]:
+        """Those that match a file which this run has written."""
+        changed = self._collector().collect(self._wanted.outputs).changed_ns
+        return [pattern for pattern, at in changed.items() if at >= (self.start.tick or 0)]
 
     def written(self) -> Outputs:
         """What the command has written or changed in the checkout, less environments, caches and secrets."""
@@ -143,6 +166,7 @@ class RunOutputs:
         found, roots, others = self.now(), self._wanted.checkpoints, Outputs()
         named = set() if self._wanted.default_outputs else set(found.files)
         is_kept = False
+        self._add_what_was_gathered(found)
         # A folder that holds only what the repository has in it, such as a .gitkeep, may be the wrong one too.
         is_stale = any(changed < (self.start.tick or 0) for changed in found.changed_ns.values())
         if found.missing or (is_stale and record.state != RunState.LOST):
@@ -188,14 +212,24 @@ class RunOutputs:
         """The outputs that no pattern stands for."""
         end = json.loads(self._folder.read(_END) or "{}")
         if self._wanted.default_outputs and not end.get("whole"):
-            return self.written()
-        return self._collector().files_among(end.get("unnamed", ()))
+            return self._add_what_was_gathered(self.written())
+        return self._add_what_was_gathered(self._collector().files_among(end.get("unnamed", ())))
 
     def others(self) -> Outputs:
         """What the command wrote while an output was missing."""
         if end := self._folder.read(_END):
             return self._collector().files_among(json.loads(end)["others"])
         return self._collector().files_among([*self.written().files, *self._written_outside(())])
+
+    def _add_what_was_gathered(self, found: Outputs) -> Outputs:
+        gathered = self.gathered()
+        if gathered.extra:
+            extra = self._collector().files_among(gathered.extra)
+            found.files |= extra.files
+            found.problems += extra.problems
+        found.notes += gathered.notes
+        found.problems += gathered.problems
+        return found
 
     def _collector(self) -> Collector:
         return Collector(self._folder.workspace, self._checkout, self._folder)

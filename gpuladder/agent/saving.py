@@ -13,7 +13,7 @@ from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.log import masked
 from gpuladder.agent.outputs import Outputs, described
-from gpuladder.core.run_record import AttemptRecord, Manifest, SavedFile, to_json, with_hashes
+from gpuladder.core.run_record import AttemptRecord, Manifest, RunState, SavedFile, to_json, with_hashes
 from gpuladder.store import layout
 from gpuladder.store.content import ContentWriter
 from gpuladder.store.objects import Store, StoreError
@@ -112,9 +112,16 @@ class Saver:
         )
         self._store.put(layout.manifest(self._attempt), to_json(manifest))
         if job.checkpoints:
-            so_far = layout.so_far(self._attempt)
-            self._store.discard(layout.so_far_index(self._attempt))
-            for_each(self._store.children(so_far), lambda name: self._store.discard(f"{so_far}/{name}"), _AT_ONCE)
+            self._discard_outputs_so_far(record)
+
+    def _discard_outputs_so_far(self, record: AttemptRecord) -> None:
+        """The workers' are in the manifest only where the head has gathered them all."""
+        store, so_far = self._store, layout.so_far(self._attempt)
+        has_workers = self._job.node and record.state != RunState.LOST and not record.silent_nodes
+        for rank in (0, *(layout.workers_with_outputs(store, self._attempt) if has_workers else ())):
+            store.discard(layout.so_far_index(self._attempt, rank))
+        names = [name for name in store.children(so_far) if has_workers or not name.startswith(layout.OF_A_WORKER)]
+        for_each(names, lambda name: store.discard(f"{so_far}/{name}"), _AT_ONCE)
 
 
 def _send(path: Path, name: str, write: Callable[[IO[bytes], int], str]) -> SavedFile:

@@ -115,7 +115,7 @@ class Scheduler:
     def _start(self, folder: RunFolder) -> None:
         self._starts[folder.run_id] += 1
         if self._starts[folder.run_id] > _MOST_STARTS:
-            folder.fail_if_mounts_are_unwritten()
+            folder.fail_if_work_is_left()
             record, detail = folder.known_record(), "its supervisor kept failing; see .gpuladder/supervisor.log there"
             folder.update(state=record.state if record.ended else RunState.FAILED, saving=False, detail=detail)
         elif pid := os.fork():

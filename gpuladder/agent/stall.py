@@ -4,7 +4,7 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gpuladder.agent.processes import ProcessTree, our_gpus
 
@@ -18,14 +18,20 @@ def watch_for_stall(
     seconds: float, written: Callable[[], object], tree: ProcessTree, stop: threading.Event, stalled: threading.Event
 ) -> None:
     """Sets `stalled`, unless `stop` is set first. `written` gives a value that changes whenever the command writes."""
+    if any(stall_looks(seconds, written, tree, stop)):
+        stalled.set()
+
+
+def stall_looks(
+    seconds: float, written: Callable[[], object], tree: ProcessTree, stop: threading.Event
+) -> Iterator[bool]:
+    """Now and then until `stop` is set, whether all has been quiet for so long."""
     since, was_written, cpu = time.monotonic(), written(), tree.cpu_seconds()
     while not stop.wait(min(seconds / _LOOKS, _LONGEST_PAUSE_SECONDS)):
         is_written, used = written(), tree.cpu_seconds()
         if is_written != was_written or abs(used - cpu) > seconds * _BUSY_SHARE or _gpu_is_busy():
             since, was_written, cpu = time.monotonic(), is_written, used
-        elif time.monotonic() - since >= seconds:
-            stalled.set()
-            return
+        yield time.monotonic() - since >= seconds
 
 
 def _gpu_is_busy() -> bool:

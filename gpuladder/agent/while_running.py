@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment
@@ -15,7 +16,7 @@ from gpuladder.store.objects import Store
 
 # A checkpoint that has not changed for this long is taken to be complete.
 QUIET_SECONDS = 5
-_LEAST_QUIET_SECONDS = 0.05
+LEAST_QUIET_SECONDS = 0.05
 _LOG_SECONDS = 30
 # Of a log that grows faster, the machine's disk has the rest until the command ends.
 _LOG_PART_BYTES = 16 << 20
@@ -25,13 +26,25 @@ _LOG_OPEN_SECONDS = 60
 _TRIES_ON_CREDIT = 3
 
 
+class OpenFiles:
+    def __init__(self, job: Assignment, tree: ProcessTree) -> None:
+        self._job, self._tree, self._open_since = job, tree, dict[str, float]()
+
+    def among(self, seen: Snapshot) -> tuple[set[str], set[str]]:
+        """Those that are being written, and those that are logs."""
+        appending, now = self._tree.files_being_written(Path(self._job.checkout), seen), time.monotonic()
+        self._open_since = {name: self._open_since.get(name, now) for name in appending}
+        limit = max(_LOG_OPEN_SECONDS, self._job.checkpoint_seconds)
+        logs = {name for name, since in self._open_since.items() if appending[name] or now - since > limit}
+        return appending.keys() - logs, logs
+
+
 class PeriodicSaves:
     def __init__(
         self, job: Assignment, attempt: int, folder: RunFolder, store: Store, tree: ProcessTree, stop: threading.Event
     ) -> None:
         self._job, self._attempt, self._folder, self._store, self._tree = job, attempt, folder, store, tree
-        self._stop = stop
-        self._open_since: dict[str, float] = {}
+        self._stop, self._open_files = stop, OpenFiles(job, tree)
         self._began, self._spent_before = time.monotonic(), self._spent()
 
     def report(self) -> None:
@@ -57,16 +70,27 @@ class PeriodicSaves:
         self._repeat(once, min(_LOG_SECONDS, self._job.checkpoint_seconds), first=0)
 
     def save_checkpoints(self, checkpoints: Checkpoints) -> None:
+        self.repeat_saves(partial(self._save_when_quiet, checkpoints))
+
+    def repeat_saves(self, save: Callable[[Callable[[], None]], None]) -> None:
+        """`save` is given what to call whenever the command's writes have made it begin again."""
         interval = self._job.checkpoint_seconds
-        has_saved = False
+        has_saved, cut_short, spent = False, 0, 0.0
+
+        def on_cut_short() -> None:
+            nonlocal cut_short, spent
+            cut_short += self._spent() > spent
+            if cut_short >= _TRIES_ON_CREDIT:
+                self._wait_for_budget()
+            spent = self._spent()
 
         def once() -> None:
-            nonlocal has_saved
+            nonlocal has_saved, cut_short, spent
             # A save that the store broke off goes on at once. What it has sent is not sent again.
             if has_saved:
                 self._wait_for_budget()
-            has_saved = False
-            self._save_when_quiet(checkpoints)
+            has_saved, cut_short, spent = False, 0, self._spent()
+            save(on_cut_short)
             has_saved = True
 
         self._repeat(once, interval, first=interval)
@@ -100,22 +124,20 @@ class PeriodicSaves:
                 if not self._stop.is_set():
                     self._folder.update(store_error=str(error))
 
-    def _save_when_quiet(self, checkpoints: Checkpoints) -> None:
+    def _save_when_quiet(self, checkpoints: Checkpoints, on_cut_short: Callable[[], None]) -> None:
         """Nothing tells when a command has finished writing a checkpoint, so this waits for a pause in its writes.
 
         For a command that never pauses that long, ever shorter pauses will do, so the longest are found first."""
         quiet = min(QUIET_SECONDS, self._job.checkpoint_seconds)
-        cut_short = 0
         while not self._stop.is_set():
             before = checkpoints.snapshot()
-            was_open = self._open_files(before)[0]
+            was_open = self._open_files.among(before)[0]
             self._stop.wait(quiet)
             seen = checkpoints.snapshot()
-            half_written, growing = self._open_files(seen)
+            half_written, growing = self._open_files.among(seen)
             # A writer that is killed closes its file too, a moment before anything tells that it has died.
             if self._stop.is_set() or half_written or was_open or self._tree.exit_status() is not None:
                 continue
-            spent = self._spent()
             try:
                 if without(before, growing) != without(seen, growing):
                     raise ChangedError
@@ -123,15 +145,5 @@ class PeriodicSaves:
                     self._folder.update(checkpoint_at=time.time())
                 return
             except ChangedError:
-                quiet = max(_LEAST_QUIET_SECONDS, quiet * 0.8)
-                cut_short += self._spent() > spent
-                if cut_short >= _TRIES_ON_CREDIT:
-                    self._wait_for_budget()
-
-    def _open_files(self, seen: Snapshot) -> tuple[set[str], set[str]]:
-        """Those that are being written, and those that are logs."""
-        appending, now = self._tree.files_being_written(Path(self._job.checkout), seen), time.monotonic()
-        self._open_since = {name: self._open_since.get(name, now) for name in appending}
-        limit = max(_LOG_OPEN_SECONDS, self._job.checkpoint_seconds)
-        logs = {name for name, since in self._open_since.items() if appending[name] or now - since > limit}
-        return appending.keys() - logs, logs
+                quiet = max(LEAST_QUIET_SECONDS, quiet * 0.8)
+                on_cut_short()

@@ -16,7 +16,7 @@ from gpuladder.remote.remote_run import RemoteRun
 from gpuladder.store import layout
 
 _PAUSE_SECONDS = 0.5
-_CARRIED = (f"{layout.BLOCKS}/*", "attempt-*/so-far/*", f"{layout.CHECKPOINTS}/*.json", "attempt-*/so-far.json")
+_CARRIED = (f"{layout.BLOCKS}/*", "attempt-*/so-far/*", f"{layout.CHECKPOINTS}/*.json", "attempt-*/so-far*.json")
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from gpuladder.core.reporter import Reporter
 from gpuladder.core.run_record import SavedFile
 from gpuladder.local.results_folder import ResultsFolder
 from gpuladder.remote.remote_run import Described, RemoteRun
+from gpuladder.store import layout
 from gpuladder.store.checkpoints import Checkpoints
 from gpuladder.store.objects import NotInStoreError, Store
 from gpuladder.store.workers import for_each
@@ -57,6 +58,9 @@ def from_checkpoint(
 ) -> list[SavedFile]:
     """The files of the last whole checkpoint, less those that `besides` has by the same name."""
     scratch, taken = folder.own / "checkpoint", {file.path for file in besides}
+    # On several nodes, files that differ between them lie there.
+    if not any(root.partition("/")[0] in (layout.NODES, ".") for root in roots):
+        roots = [*roots, layout.NODES]
     try:
         Checkpoints(store, scratch, roots, scratch / ".saving", lambda *_: False).restore()
         names = [

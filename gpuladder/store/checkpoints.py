@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
@@ -105,17 +106,9 @@ class Checkpoints:
         with self._saving:
             if seen == self._last or not any(stat.S_ISREG(version.mode) for version in seen.values()):
                 return False
-            earlier = {name: read_index(self._store, name) for name in saves_in(self._store)}
-            self._sent |= {block for entries in earlier.values() for entry in entries for block in entry.blocks}
-            entries: list[Entry] = []
-            try:
-                for_each(self._new_blocks(seen, growing, entries), self._send, _AT_ONCE)
-            finally:
-                shutil.rmtree(self._scratch, ignore_errors=True)
-            number = max((int(name.partition(".")[0]) for name in earlier), default=0) + 1
-            self._store.put(f"{layout.CHECKPOINTS}/{number:08}.json", to_json(entries))
+            earlier = self._read_indexes()
+            self._commit(self._send_blocks(seen, growing), earlier)
             self._last = seen
-            self._prune({f"{number:08}.json": entries} | earlier)
             return True
 
     def restore(self) -> bool:
@@ -123,7 +116,7 @@ class Checkpoints:
         damage = None
         for name in saves_in(self._store) if self._roots else ():
             try:
-                self._restore(read_index(self._store, name))
+                self._restore(read_index(self._store, name), self._store)
             except (DamagedError, NotInStoreError) as error:
                 damage = error
             else:
@@ -132,6 +125,25 @@ class Checkpoints:
         if damage:
             raise DamagedError(str(damage))
         return False
+
+    def _read_indexes(self) -> dict[str, list[Entry]]:
+        """Newest first. Their blocks need not be sent again."""
+        earlier = {name: read_index(self._store, name) for name in saves_in(self._store)}
+        self._sent |= {block for entries in earlier.values() for entry in entries for block in entry.blocks}
+        return earlier
+
+    def _send_blocks(self, seen: Snapshot, growing: Collection[str]) -> list[Entry]:
+        entries: list[Entry] = []
+        try:
+            for_each(self._new_blocks(seen, growing, entries), self._send, _AT_ONCE)
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        return entries
+
+    def _commit(self, entries: list[Entry], earlier: dict[str, list[Entry]]) -> None:
+        number = max((int(name.partition(".")[0]) for name in earlier), default=0) + 1
+        self._store.put(f"{layout.CHECKPOINTS}/{number:08}.json", to_json(entries))
+        self._prune({f"{number:08}.json": entries} | earlier)
 
     def _new_blocks(
         self, seen: Snapshot, growing: Collection[str], entries: list[Entry]
@@ -192,7 +204,7 @@ class Checkpoints:
         unused, self._sent = self._sent - needed, needed
         for_each(unused, lambda block: self._store.discard(f"{layout.BLOCKS}/{block}"), _AT_ONCE)
 
-    def _restore(self, entries: list[Entry]) -> None:
+    def _restore(self, entries: list[Entry], store: Store) -> None:
         """All of it is fetched and verified, beside its place, before anything is replaced."""
         targets = {root: (self._checkout / root).resolve() for root in self._roots}
         drafts = {root: path.with_name(f".{path.name}.restoring") for root, path in targets.items()}
@@ -210,9 +222,10 @@ class Checkpoints:
             if stat.S_ISDIR(entry.mode):
                 path.mkdir(parents=True, exist_ok=True)
             elif not entry.link:
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch()
         pieces = ((path, index, block) for path, entry in files for index, block in enumerate(entry.blocks))
-        for_each(pieces, self._fetch, _AT_ONCE)
+        for_each(pieces, partial(_fetch, store), _AT_ONCE)
         # Never through a link, which an index that is not ours could have lead anywhere.
         for path, entry in places:
             if entry.link and path.parent.resolve() == path.parent:
@@ -228,11 +241,12 @@ class Checkpoints:
             if drafts[root].exists():
                 drafts[root].rename(target)
 
-    def _fetch(self, piece: tuple[Path, int, str]) -> None:
-        path, index, block = piece
-        with path.open("r+b") as file:
-            file.seek(index * BLOCK_BYTES)
-            file.write(read_block(self._store, block))
+
+def _fetch(store: Store, piece: tuple[Path, int, str]) -> None:
+    path, index, block = piece
+    with path.open("r+b") as file:
+        file.seek(index * BLOCK_BYTES)
+        file.write(read_block(store, block))
 
 
 def saves_in(store: Store) -> list[str]:

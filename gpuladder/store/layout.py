@@ -28,6 +28,9 @@ PRUNES, PRUNED_RUNS, ROUNDS = "/pruned", "/pruned/runs", "/pruned/rounds"
 # After the name of a prune, or of one of its rounds.
 BEGUN, OVER = ".begun", ".done"
 CARRIED_FROM = "earlier"
+# Among the outputs so far, the names of a worker's begin with this and its rank.
+OF_A_WORKER = "node-"
+NODES = "nodes"
 # A larger file of an input lies in pieces of this size, so that its upload can go on after a break.
 PIECE_BYTES = 16 << 20
 
@@ -106,13 +109,25 @@ def output_by_name(attempt: int, path: str) -> str:
     return f"attempt-{attempt}/outputs/{path}"
 
 
+def of_a_node(rank: int, path: str) -> str:
+    """Among outputs and in a checkpoint: for a node's file that differs from another node's of the same path."""
+    return f"{NODES}/{rank}/{path}"
+
+
 def so_far(attempt: int) -> str:
     """The outputs of a command that still runs, as they were at its last checkpoint."""
     return f"attempt-{attempt}/so-far"
 
 
-def so_far_index(attempt: int) -> str:
-    return f"attempt-{attempt}/so-far.json"
+def so_far_index(attempt: int, rank: int = 0) -> str:
+    """Each worker of a run on several nodes has its own."""
+    return f"attempt-{attempt}/so-far{f'-{OF_A_WORKER}{rank}' if rank else ''}.json"
+
+
+def workers_with_outputs(store: Store, attempt: int) -> list[int]:
+    """The ranks that have such an index."""
+    found = (re.fullmatch(rf"so-far-{OF_A_WORKER}(\d+)\.json", name) for name in store.children(f"attempt-{attempt}"))
+    return sorted(int(it[1]) for it in found if it)
 
 
 def latest_record(store: Store) -> AttemptRecord | None:

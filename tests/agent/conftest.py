@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agent.nodes_rig import Nodes
 from tests.support.machine import Machine
 
 
@@ -8,4 +9,11 @@ def machine(tmp_path):
     made = Machine(tmp_path)
     yield made
     made.remote.close()
+    made.power_off()
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    made = Nodes(tmp_path)
+    yield made
     made.power_off()

@@ -49,6 +49,9 @@ class InputCache:
                 raise OSError("the list of an input's files arrived damaged")
         Path(draft).replace(self._lists / listing)
 
+    def listing_of(self, pin: PinnedInput) -> bytes:
+        return (self._lists / pin.listing).read_bytes()
+
     def files(self, pin: PinnedInput) -> Iterator[ListedFile]:
         return self._files_of(self._lists / pin.listing)
 
