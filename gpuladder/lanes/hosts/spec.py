@@ -25,6 +25,7 @@ class HostsSpec(LaneSpec):
     how_to_set_up = "set `hosts`"
     can_stop = False
     most_nodes = MOST_HOSTS
+    keys_without_effect = ("hostsAddresses",)
     is_shown_when_not_set_up = False
     sites_come_and_go = True
     skypilot = SkyCloud("ssh")
