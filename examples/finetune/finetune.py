@@ -1,7 +1,7 @@
 """Fine-tunes the model in base/ on tokens.json, and writes what it has learnt to model/: `finetune.py LR STEPS`.
 
 It knows nothing of gpuladder. It saves to checkpoints/ now and then and on TERM, and goes on from the newest save that
-it finds there, with the same losses as if it had never stopped.
+it finds there, with the same losses as if it had never stopped. Under `accelerate launch` it trains on several nodes.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -38,16 +39,21 @@ class SaveOnTerm(TrainerCallback):
         self.asked_to_stop = True
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        if self.asked_to_stop:
+        # TERM reaches the ranks at different moments, and they must all stop at the same step.
+        asked = torch.tensor(int(self.asked_to_stop), device=args.device)
+        if args.world_size > 1:
+            torch.distributed.all_reduce(asked)
+        if asked:
             control.should_save = control.should_training_stop = True
 
 
 class PrintLoss(TrainerCallback):
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        print(f"training on {args.device} from step {state.global_step}", flush=True)
+        rank = f"rank {args.process_index} of {args.world_size}: " * (args.world_size > 1)
+        print(f"{rank}training on {args.device} from step {state.global_step}", flush=True)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any) -> None:
-        if "loss" in (logs := given["logs"]):
+        if state.is_world_process_zero and "loss" in (logs := given["logs"]):
             print(f"step {state.global_step} of {state.max_steps}: loss {logs['loss']:.4f}", flush=True)
 
 
@@ -84,6 +90,9 @@ def main(learning_rate: float, steps: int) -> None:
             disable_tqdm=True,
             dataloader_pin_memory=False,
             report_to="none",
+            # Without it, ranks that have no GPU would each train alone.
+            use_cpu=not torch.accelerator.is_available(),
+            ddp_find_unused_parameters=False,
         ),
         train_dataset=[{"input_ids": tokens} for tokens in json.loads(TOKENS.read_text())],
         data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
@@ -97,8 +106,9 @@ def main(learning_rate: float, steps: int) -> None:
         sys.exit(128 + signal.SIGTERM)
 
     trainer.save_model(str(OUTPUT))
-    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    (OUTPUT / "losses.json").write_text(json.dumps(losses))
+    if trainer.is_world_process_zero():
+        losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+        (OUTPUT / "losses.json").write_text(json.dumps(losses))
 
 
 if __name__ == "__main__":
