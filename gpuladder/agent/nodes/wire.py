@@ -73,7 +73,7 @@ class Server(socketserver.ThreadingTCPServer):
         ip = job.node.ips[self.rank]
         self.address_family = socket.AF_INET6 if ":" in ip else socket.AF_INET
         super().__init__((ip, job.node.first_port), _Handler)
-        threading.Thread(target=self.serve_forever, args=[_IDLE_SECONDS], daemon=True).start()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, *_: object) -> None:
         """A connection that breaks is tried again by whoever made it."""
