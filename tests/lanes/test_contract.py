@@ -81,20 +81,20 @@ def test_a_spec_loads_no_api_client():
     )
 
 
-def calls_left_out(lane, spec):
+def calls_left_out(lane):
     """A lane inherits every method of `Lane`. One that has no default there would silently return None."""
     (declared,) = ast.parse(inspect.getsource(Lane)).body
     methods = [node for node in declared.body if isinstance(node, ast.FunctionDef)]
     required = [method.name for method in methods if not isinstance(method.body[-1], ast.Return)]
-    if spec.most_nodes == 1:
-        required.remove("claim_nodes")
+    # Not every site has groups. test_group_contract.py calls it on those that do.
+    required.remove("claim_nodes")
     return [name for name in required if inspect.getattr_static(lane, name) is getattr(Lane, name)]
 
 
 @every_lane
 def test_it_has_every_call_and_answers_for_every_intent_without_renting(spec, renter):
     lane = renter.lane
-    assert calls_left_out(spec.open(renter.order().request.sites[0], renter.site.caller), spec) == []
+    assert calls_left_out(spec.open(renter.order().request.sites[0], renter.site.caller)) == []
     assert lane.host_key_settle_seconds >= 0
     for intent in Settings().all_intents:
         request = renter.order(intent=intent).request

@@ -11,7 +11,11 @@ from tests.lanes.test_contract import Renter
 from tests.support.fakes import OTHER_TOKEN, TOKEN
 
 SPECS = {name: spec for name, spec in all_specs().items() if spec.most_nodes > 1}
-every_lane = pytest.mark.parametrize("spec", SPECS.values(), ids=SPECS)
+# These start real servers, or moto.
+SLOW = ("aws", "slurm", "hosts")
+every_lane = pytest.mark.parametrize(
+    "spec", [pytest.param(spec, id=name, marks=[pytest.mark.slow] * (name in SLOW)) for name, spec in SPECS.items()]
+)
 
 
 class GroupRenter(Renter):
