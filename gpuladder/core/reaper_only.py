@@ -1,4 +1,4 @@
-"""A machine that can neither stop nor end itself, such as a RunPod cluster. Only a client or the reaper ends it."""
+"""A machine that can neither stop nor end itself, as some clouds' clusters are. Only a client or the reaper ends it."""
 
 from gpuladder.core.policy import DAY
 from gpuladder.core.records import Machine

@@ -134,6 +134,7 @@ def _pass_over_sites_that_are_off(found: Inventory, lanes: Lanes) -> None:
 
 def _ask_about_unlisted_machines(found: Inventory, lanes: Lanes) -> None:
     """A machine missing from a listing may still exist: the listing may lag, or be another account's."""
+    found.entries = [entry for entry in found.entries if not _lacks_a_member(entry)]
     listed = {entry.machine.id for entry in found.entries}
     # A stack with no claim may still have a machine. One question shows whether its account is the one that answers.
     unclaimed = {
@@ -162,6 +163,12 @@ def _ask_about_unlisted_machines(found: Inventory, lanes: Lanes) -> None:
             ask(state.claim.site, partial(describe, state))
     for site, token in unclaimed.values():
         ask(site, methodcaller("find", token))
+
+
+def _lacks_a_member(entry: Entry) -> bool:
+    """Such as one on a server that is off. Its group is then asked about as if it had not been listed."""
+    claim = entry.state.claim if entry.state else None
+    return bool(claim and claim.machine.id == entry.machine.id and len(entry.machine.nodes) < len(claim.machine.nodes))
 
 
 def _by_token(states: list[StackState]) -> dict[str, StackState]:
