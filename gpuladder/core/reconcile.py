@@ -141,6 +141,7 @@ def _next_attempt(run: RunHistory, now: float, *, same_machine: bool) -> Verdict
         claim=run.claim,
         died_at_boot=not (run.current_attempt_accepted or run.is_guest),
         dollars=round(run.machine_cost(now), 4),
+        idle_seconds=max(0, now - run.billed_until(now)) if run.claim.machine.members else None,
     )
     following = _off_its_host(following) if run.is_guest else following.replace(claim=None, presence=None)
     silent = [it.id for it in run.claim.machine.nodes if record and it.rank in record.silent_nodes]

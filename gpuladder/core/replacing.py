@@ -13,6 +13,8 @@ from gpuladder.core.ownership import release
 from gpuladder.core.records import Found, Machine, Marker, Rung, Site
 
 _PAUSE_SECONDS = 20
+# Of what is left of `maxCost`, the most that may go to nodes that only wait.
+_SHARE_OF_A_BUDGET = 0.1
 
 
 @dataclass
@@ -35,9 +37,25 @@ class Replacement:
     def lost_ranks(self) -> list[int]:
         return sorted(set(range(self.group.node_count)) - {it.rank for it in self.survivors})
 
+    @property
+    def _price(self) -> float:
+        return (self.group.cost_per_hour or 0) + self.group.running_disk_cost_per_hour
+
+    def order_for_a_new_group(self, waited_seconds: float) -> Order:
+        """What the survivors have cost meanwhile is taken from `maxCost`."""
+        request, budget = self.order.request, self.order.settings.max_cost
+        if not budget:
+            return self.order
+        left = max(budget - self._price * waited_seconds / 3600, budget * _SHARE_OF_A_BUDGET)
+        return replace(
+            self.order, request=request.model_copy(update={"settings": request.settings.replace(max_cost=left)})
+        )
+
     def tries(self) -> Iterator[None]:
         """Yields before each create, for `replaceMinutes` and while there is a node left to keep."""
-        seconds = self.order.settings.replace_minutes * 60
+        seconds, budget = self.order.settings.replace_minutes * 60, self.order.settings.max_cost
+        if budget and self._price:
+            seconds = min(seconds, _SHARE_OF_A_BUDGET * budget / self._price * 3600)
         if not (self.lane.replaces_nodes and self.survivors and self.lost_ranks and seconds):
             return
         self.caller.reporter.say(
@@ -57,7 +75,9 @@ class Replacement:
         assert old is not None
         request = self.order.request.model_copy(update={"life_start": old.life_start})
         marker = replace(self.order, request=request).marker(rung, max(now, old.claimed + 1))
-        return marker.model_copy(update={"group": old.group})
+        # The others have gone on billing, so `maxCost` pays for no more than it did.
+        paid = {"expires": old.expires, "cutoff": old.cutoff} if old.cutoff and old.expires < marker.expires else {}
+        return marker.model_copy(update={"group": old.group} | paid)
 
     def create(self, rung: Rung, marker: Marker) -> Machine:
         one, zone = rung.for_nodes(1), self.group.zone

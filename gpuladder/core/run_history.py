@@ -21,6 +21,8 @@ class LostMachine(Record):
     dollars: float
     # A preempted one may still exist, with a person's work on it.
     claim: Claim | None = None
+    # Of a group: from the attempt's end until that was noticed. Its other nodes have billed for some of that.
+    idle_seconds: float | None = None
 
 
 class InMake(Record):

@@ -182,7 +182,7 @@ class Walk:
         assert group.marker is not None
         if settings_error := self.order.request.settings_error:
             raise SettingsError(settings_error)
-        lane, marker = self._lane(site), group.marker
+        lane, marker, began = self._lane(site), group.marker, self.caller.clock.now()
         replacement = Replacement(self._site(site), lane, group, self.order, self.caller, self._holds_no_work)
         if rung := next((r for r in _rungs_like(group, rungs) if r.name == marker.rung and not r.skip), None):
             for _ in replacement.tries():
@@ -203,6 +203,7 @@ class Walk:
                 still_bills=True,
                 advice=advice_about(marker.stack, " {up} tries again, and {destroy} ends them."),
             )
+        self.order = replacement.order_for_a_new_group(self.caller.clock.now() - began)
         replacement.give_up()
         return None
 

@@ -4,7 +4,7 @@ from pydantic.alias_generators import to_snake
 
 from gpuladder.core.policy import DAY
 from gpuladder.core.reporter import Reporter
-from gpuladder.core.run_history import RunHistory
+from gpuladder.core.run_history import LostMachine, RunHistory
 from gpuladder.lanes.settings import Settings
 from gpuladder.runs.assigning import FIXED_KEYS
 
@@ -31,7 +31,7 @@ def for_a_later_attempt(run: RunHistory, settings: Settings, *, keeps_expiry: bo
     if keeps_expiry and run.expires and run.life_start:
         settings = settings.replace(ttl_days=(run.expires - run.life_start) / DAY)
     if run.job and run.job.max_cost and not run.claim:
-        spent = sum(it.dollars + ((it.claim and it.claim.rung.input_cost) or 0) for it in run.lost)
+        spent = sum(_spent_on(it, settings) for it in run.lost)
         settings = settings.replace(max_cost=max(run.job.max_cost - spent, _NOTHING))
     if run.claim or not (run.record and run.record.commit and run.any_attempt_started):
         return settings
@@ -42,3 +42,11 @@ def for_a_later_attempt(run: RunHistory, settings: Settings, *, keeps_expiry: bo
     # was sent none, so none was kept. A guest's host may have been given another repository's.
     base = {"ref": commit} if settings.job.snapshot and not run.sealed_by else {}
     return settings.replace(skip_checks=tuple({*settings.skip_checks, "repository"}), **base)
+
+
+def _spent_on(lost: LostMachine, settings: Settings) -> float:
+    if lost.claim is None:
+        return lost.dollars
+    # The survivors of a group stop themselves after the grace.
+    idle_hours = min(lost.idle_seconds or 0, settings.grace_minutes * 60) / 3600
+    return lost.dollars + (lost.claim.rung.input_cost or 0) + idle_hours * lost.claim.price_with_disk

@@ -1,7 +1,7 @@
 """The gate's decisions, over one stack and its clouds in memory."""
 
 import hashlib
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import pytest
@@ -15,6 +15,7 @@ from gpuladder.core.ownership import delete_on_all_sites
 from gpuladder.core.records import Terms
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.saved_state import SavedState, StateFingerprint
+from tests.support.fake_groups import GroupWorld
 from tests.support.fakes import DAY, GCP, NOW, RUNPOD, TOKEN, World, order_for
 
 EXPIRES = NOW + 3 * DAY
@@ -452,4 +453,24 @@ def test_the_reaper_fetches_results_only_from_a_machine_that_cannot_wait_stopped
     stack.lane.add(stack.lane.machines["m1"].model_copy(update={"stop_erases": stop_erases}))
     stack.gate().check()
     stack.gate().reap()
+    assert stack.left() == left
+
+
+@pytest.mark.parametrize(
+    ("can_stop", "guard", "can_save_work", "left"),
+    [
+        (True, "fails", False, {"m1": "stopped", "m3": "stopped"}),
+        (False, "passes", True, {}),
+        (False, "fails", True, {"m1": "running", "m3": "running"}),
+        (False, "", False, {"m1": "running", "m3": "running"}),
+    ],
+)
+def test_what_is_left_of_a_group_is_stopped_or_else_deleted_through_the_gate(can_stop, guard, can_save_work, left):
+    stack = Stack(guard)
+    stack.world, stack.can_save_work = GroupWorld(), can_save_work
+    claim, stack.world.cloud.can_stop = stack.world.up(), can_stop
+    stack.change(claim=claim, logged_in_to=claim.machine.id)
+    del stack.world.cloud.machines["m2"]
+    with pytest.raises(GuardError, match="still bills") if "running" in left.values() else nullcontext():
+        stack.gate().end_lost_group(claim)
     assert stack.left() == left

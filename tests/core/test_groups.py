@@ -156,6 +156,25 @@ def test_survivors_wait_for_replace_minutes_and_are_then_stopped_for_a_new_group
     )
 
 
+def test_the_wait_for_a_replacement_counts_against_max_cost():
+    price = GroupWorld().up().price_with_disk
+
+    def after_a_loss(refusals):
+        world = GroupWorld(maxCost=price, replaceMinutes=600)
+        old = world.up()
+        del world.cloud.machines["m3"]
+        world.lose(old)
+        began, world.cloud.script["claim"] = world.caller.clock.now(), ["no-capacity"] * refusals
+        new = world.up()
+        return old, new, new.marker.claimed - began
+
+    old, replaced, _ = after_a_loss(3)
+    assert (ids(replaced)[0], replaced.marker.cutoff) == ("m1", old.marker.cutoff)
+    _, anew, waited = after_a_loss(31)
+    assert ("m1" in ids(anew), 500 < waited < 620) == (False, True)
+    assert anew.marker.cutoff - anew.marker.claimed < 0.91 * 3600
+
+
 def test_a_replacement_that_does_not_start_is_deleted_alone():
     world = GroupWorld()
     old = world.up()
