@@ -91,3 +91,53 @@ def test_the_reaper_keeps_a_guarded_cluster_past_its_expiry_and_deletes_it_at_th
     world.until(lambda: time.time() > ceiling)
     assert actions(world.cli("reap", "--json").ok()) == {"issue-156": "destroyed"}
     assert_no_cluster(world)
+
+
+def test_term_during_the_renting_leaves_no_cluster(world):
+    world.scenario(runpod={"bootSeconds": 3})
+    world.configure(**ON["runpod"])
+    running = world.start("gpuladder", *RUN, "--", "sleep 900", real=True)
+    world.until(world.machines)
+    running.terminate()
+    world.finish(running).failed("ending its cluster", code=130)
+    assert status(world)["state"] == "cancelled"
+    assert_no_cluster(world)
+
+
+def lose_a_worker(world, flags, *options):
+    first_attempt = f"if [ $GPULADDER_ATTEMPT = 1 ]; then {flags.sets('up')}$GPULADDER_NODE_RANK; sleep 900; fi"
+    running = world.start("gpuladder", *RUN, *options, "--", f"{first_attempt}; {WRITE}")
+    flags.until("up0"), flags.until("up1")
+    return running, world.machines()[1]
+
+
+def test_on_aws_only_the_lost_node_is_replaced(world, flags):
+    world.scenario(aws={"policy": POLICY})
+    world.configure(**ON_AWS, **shared_folder(world))
+    running, worker = lose_a_worker(world, flags)
+    world.vanish(worker)
+    world.finish(running).ok()
+    assert [call["body"]["MaxCount"] for call in world.calls("RunInstances")] == [2, 1]
+    assert (pulled(world), held(world.box)) == (BOTH, {})
+
+
+def test_a_cluster_that_has_lost_a_node_is_deleted_before_the_next_is_rented(world, flags):
+    world.configure(**ON["runpod"], **shared_folder(world))
+    running, worker = lose_a_worker(world, flags)
+    world.behind_our_back(worker, "fail")
+    world.finish(running).ok()
+    calls = [call["operation"] for call in world.calls("createCluster", "deleteCluster") if call["status"] < 300]
+    assert (calls, pulled(world)) == (["createCluster", "deleteCluster"] * 2, BOTH)
+    assert_no_cluster(world)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_the_reaper_ends_a_cluster_whose_run_is_lost_for_good(world, flags, rank):
+    world.configure(**ON["runpod"], recoveries=0)
+    get_a_timer(world)
+    running, _ = lose_a_worker(world, flags, "--detach")
+    world.finish(running).ok()
+    world.behind_our_back(world.machines()[rank], "fail")
+    world.until(lambda: world.cli("reap").ok() and not world.machines())
+    assert status(world)["state"] == "lost"
+    assert_no_cluster(world)

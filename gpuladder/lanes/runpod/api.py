@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import requests
 
@@ -55,6 +55,12 @@ class PodSpec:
         return json.dumps({"entrypoint": ["bash", "-c"], "cmd": [self.start_command]})
 
 
+class Listing(NamedTuple):
+    pods: list[Machine]
+    # False where the account may have clusters whose members this API does not show as such.
+    is_whole: bool = True
+
+
 class Transport(Protocol):
     def account(self) -> str | None:
         """The user's id, where the API tells it."""
@@ -64,8 +70,7 @@ class Transport(Protocol):
     def gpu_types(self, count: int | None = None, min_cuda: str | None = None) -> list[GpuType]:
         """With a count, also the stock of pods that have so many, on hosts that run that CUDA."""
 
-    def pods(self) -> list[Machine] | None:
-        """With the members of clusters. None where there may be some that this API does not show as such."""
+    def pods(self) -> Listing: ...
 
     def pod(self, pod_id: str) -> Machine | None:
         """None also for a pod that the key may not see."""

@@ -10,6 +10,7 @@ from gpuladder.core.records import Machine, Record, Status
 from gpuladder.lanes.runpod.api import (
     FIX_KEY,
     Access,
+    Listing,
     NoSuchPodError,
     PodSpec,
     RetiredError,
@@ -223,7 +224,7 @@ class GraphQl:
             catalog = self._ask(_Catalog, STOCK, secure=secure, community=community)
         return [gpu.as_gpu_type(has_stock=count is not None) for gpu in catalog.gpu_types if gpu]
 
-    def pods(self) -> list[Machine] | None:
+    def pods(self) -> Listing:
         """RunPod does not say whether this lists a cluster's members. Either way, the account's spending shows them."""
         user = self._myself(PODS)
         if (pods := user.pods) is None:
@@ -232,7 +233,7 @@ class GraphQl:
         running = [pod for pod in pods if pod and pod.desired_status == "RUNNING"]
         explained = sum(min(pod.cost_per_hr, pod.adjusted_cost_per_hr or pod.cost_per_hr) for pod in running)
         is_whole = user.current_spend_per_hr is not None and user.current_spend_per_hr < explained + _CHEAPEST_CLUSTER
-        return machines if is_whole and not any(it.marker and it.marker.nodes for it in machines) else None
+        return Listing(machines, is_whole and not any(it.marker and it.marker.nodes for it in machines))
 
     def pod(self, pod_id: str) -> Machine | None:
         pod = self._ask(_Found, POD, {"podId": pod_id}).pod

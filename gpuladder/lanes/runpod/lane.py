@@ -368,8 +368,13 @@ class RunPodLane(Lane):
 
     def _pods(self) -> list[Machine]:
         """With the members of clusters, which only REST tells apart."""
-        pods = None if self._site.access.get("hasClusters") else self._call(lambda api: api.pods())
-        note_members(pods := self._call.rest.pods() if pods is None else pods)
+        rest = self._call.rest
+        pods, is_whole = rest.pods() if self._site.access.get("hasClusters") else self._call(lambda api: api.pods())
+        try:
+            pods = pods if is_whole else rest.pods().pods
+        except ForbiddenError as error:
+            self._caller.reporter.warn(f"Any clusters of the RunPod account are not counted: {error}")
+        note_members(pods)
         return pods
 
     def _billing(self) -> list[Machine]:

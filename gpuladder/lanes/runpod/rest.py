@@ -16,6 +16,7 @@ from gpuladder.lanes.runpod import rest_replies as replies
 from gpuladder.lanes.runpod.api import (
     FIX_KEY,
     Access,
+    Listing,
     NoSuchPodError,
     PodSpec,
     UnknownRefusalError,
@@ -112,11 +113,11 @@ class Rest:
         query = urlencode({"startTime": rfc3339(since), "bucketSize": "day"})
         return [it.as_bill(it.pod_id) for it in self.get(replies.Bills, f"/billing/pods?{query}").records]
 
-    def pods(self) -> list[Machine]:
+    def pods(self) -> Listing:
         listed = {
             pod.id: pod for page in self.pages(replies.Pods, "/pods", includeClusterPods="true") for pod in page.pods
         }
-        return [pod.as_machine() for pod in listed.values() if pod.status != "TERMINATED"]
+        return Listing([pod.as_machine() for pod in listed.values() if pod.status != "TERMINATED"])
 
     def pages(self, model: type[P], path: str, **query: str) -> Iterator[P]:
         for _ in range(_MAX_PAGES):

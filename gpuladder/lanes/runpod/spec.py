@@ -14,6 +14,11 @@ from gpuladder.core.sky_cloud import SkyCloud
 from gpuladder.lanes.runpod.settings import RunPodSettings, translated_intent
 from gpuladder.lanes.spec import LaneSpec
 
+_NEEDS_A_TIMER = (
+    "A RunPod cluster cannot end itself. Unless this is an attached `gpuladder run`, its rungs are tried only while "
+    "`gpuladder timer status` says that the timer works."
+)
+
 
 class RunPodSpec(LaneSpec):
     name, title, noun = "runpod", "RunPod", "pod"
@@ -64,9 +69,12 @@ class RunPodSpec(LaneSpec):
     def preview_notes(self, settings: Policy, rungs: Sequence[Rung], attempts_used: Callable[[], int]) -> list[Event]:
         if not settings.gpu and not self.gpus(settings):
             return [Warned(text=f"There is no fallback to RunPod: {rungs[0].skip}.")]
+        notes: list[Event] = []
         if translated := translated_intent(settings):
-            return [Progress(text=f"On RunPod, {settings.intent} is translated to {translated}.")]
-        return []
+            notes.append(Progress(text=f"On RunPod, {settings.intent} is translated to {translated}."))
+        if any(rung.nodes and not rung.skip for rung in rungs):
+            notes.append(Progress(text=_NEEDS_A_TIMER))
+        return notes
 
     def describe_intent(self, settings: Policy) -> dict[str, str | None]:
         return {}

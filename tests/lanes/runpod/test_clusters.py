@@ -50,6 +50,12 @@ def test_an_account_with_no_cluster_is_asked_nothing_about_clusters(cloud):
     assert {call["operation"] for call in cloud.calls() if "/v2/" in call["path"]} == {"listPodBilling"}
 
 
+def test_a_key_that_may_not_list_pods_over_rest_still_finds_its_own_beside_a_cluster(cloud):
+    cloud.scenario("runpod", pods=[THEIRS], scopes=["pods:write"])
+    pod = cloud.rent("runpod", runpodApi="graphql")
+    assert [it.id for it in cloud.lane("runpod").find(None)] == [pod.id]
+
+
 def test_the_burn_cap_counts_every_node_and_other_peoples_clusters(cloud):
     with pytest.raises(BurnCapError):
         cloud.rent("runpod", burnCap=0.9, **TWO)
