@@ -15,6 +15,12 @@ def needs_reaper(machine: Machine) -> bool:
     return CEILING_OPTION in (machine.options or {})
 
 
+def is_beyond_reach(machine: Machine) -> bool:
+    """Whether it is such a machine, and it or its head is down. Nothing starts that again, so its disk is lost."""
+    head = machine.node(0)
+    return needs_reaper(machine) and not (head and head.status in ("starting", "running"))
+
+
 def last_moment(machine: Machine, expires: int) -> int | None:
     """When it is deleted whatever it holds. As in the watchdog, an extension past the ceiling still leaves a day."""
     ceiling = (machine.options or {}).get(CEILING_OPTION, "")

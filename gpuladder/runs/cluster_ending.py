@@ -5,15 +5,15 @@ from pathlib import Path
 
 from gpuladder.core.errors import GpuladderError, GuardError, LockedError, reported_class
 from gpuladder.core.names import short_name
-from gpuladder.core.reaper_only import needs_reaper
+from gpuladder.core.reaper_only import is_beyond_reach, needs_reaper
 from gpuladder.core.reconcile import NextStep
-from gpuladder.core.records import Machine
+from gpuladder.core.records import Found
 from gpuladder.core.reports import ReapedStack
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import EndReason
 from gpuladder.engine.state import StackState
 from gpuladder.machines.context import Context
-from gpuladder.machines.gated_stack import gate_of
+from gpuladder.machines.gated_stack import GatedStack, gate_of
 from gpuladder.runs.finding import require_run
 from gpuladder.runs.open_run import OpenRun
 
@@ -68,14 +68,14 @@ def cancel_and_end(context: Context, run_id: str, to: Path | None) -> bool:
     return True
 
 
-def _cluster_of(context: Context, state: StackState) -> Machine | None:
+def _cluster_of(context: Context, state: StackState) -> Found | None:
     """It asks no cloud about a stack that is known to have another kind of machine."""
     if not state.lease or (state.claim and not state.claim.machine.members):
         return None
     if not state.claim and not any(site.access.get("hasClusters") for site in state.lease.sites):
         return None
     machines, lookup_error = gate_of(context, state.stack).machines(state)
-    cluster = next((found.machine for found in machines if needs_reaper(found.machine)), None)
+    cluster = next((found for found in machines if needs_reaper(found.machine)), None)
     if lookup_error and not cluster:
         raise lookup_error
     return cluster
@@ -90,13 +90,15 @@ def _is_over(context: Context, state: StackState, run: RunHistory) -> bool:
     return context.clock.now() >= run.current.ended_at + max(run.linger_seconds, pulling)
 
 
-def _end(context: Context, state: StackState, cluster: Machine, reason: EndReason) -> None:
-    """A cluster's pod is never started again. So once its head is down, there is nothing that waiting could save."""
-    is_readable = bool((head := cluster.node(0)) and head.status in ("starting", "running"))
+def _end(context: Context, state: StackState, cluster: Found, reason: EndReason) -> None:
+    """Once its head is down, waiting could neither save the results nor run the guard."""
+    is_readable = not is_beyond_reach(cluster.machine)
     if state.run:
         context.runs.remember(context, state)
     if is_readable:
         context.runs.save_results(context, state, reason, True)
+    elif state.had_login and state.claimed().machine.id == cluster.machine.id:
+        GatedStack(context, state.stack).save_work(state, cluster, unattended=reason == EndReason.EXPIRY)
     # Another command may have begun a run there meanwhile.
     now = context.backend.plain_state(state.stack)
     if (now.run and (now.run.id, now.run.keep)) != (state.run and (state.run.id, state.run.keep)):
