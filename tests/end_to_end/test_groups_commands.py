@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.desk import Desk
 from tests.support.making import did, write
-from tests.support.runs import shared_folder
+from tests.support.runs import shared_folder, use
 from tests.support.world import ON
 
 pytestmark = [pytest.mark.slow, pytest.mark.chaos]
@@ -80,4 +80,42 @@ def test_a_kept_group_is_worked_on_node_by_node_and_runs_on_all(world):
     again = desk.cli("rerun", failed["runId"], "--name", "other", "--dry-run", "--json").ok().json()
     assert {it["nodes"] for it in again["rungs"]} == {2}
     desk.cli("terminate", "pair", "--yes").ok()
+    world.assert_nothing_left()
+
+
+def test_a_group_whose_state_is_lost_is_deleted_whole_by_its_id(world):
+    world.configure_team(**ON["gcp"], **L4)
+    world.cli("provision", "pair", "--nodes", "2", "--no-bootstrap").ok()
+    world.pulumi("stack", "rm", "--force", "--yes", stack="pair").ok()
+    (orphan,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (orphan["orphan"], orphan["nodes"]) == (True, 2)
+    world.cli("reap", "--delete", orphan["machineId"], "--yes").ok()
+    world.assert_nothing_left()
+
+
+@pytest.mark.parametrize("has_a_mount", [False, True])
+def test_a_make_goes_on_after_a_node_is_lost_with_nobody_attached(world, flags, bucket, has_a_mount):
+    desk = Desk(world, **ON["gcp"], **use(world, bucket))
+    with (world.project / ".env").open("a") as file:
+        file.write(f"AWS_ENDPOINT_URL={bucket.endpoint}\n")
+    bucket.store.put("kept/old", b"old\n")
+    mount = f'file_mounts: {{~/store: {{source: "{bucket.url.partition("?")[0]}/kept", mode: MOUNT}}}}'
+    (desk.code / "task.yaml").write_text(f"""
+name: pair
+num_nodes: 2
+resources: {{accelerators: L4}}
+{mount * has_a_mount}
+run: |
+  echo $SKYPILOT_NODE_RANK >>{flags.path("ran")}; {flags.waits_for("go")}; echo done >rank$SKYPILOT_NODE_RANK
+""")
+    desk.cli("make", "--file", "task.yaml", "--detach").ok()
+    world.until(lambda: len(flags.lines("ran")) == 2)
+    head, worker = sorted(world.machines(), key=lambda it: it["name"])
+    world.vanish(worker)
+    world.until(lambda: desk.cli("reap").ok() and len(flags.lines("ran")) == 4, 150)
+    running = [it["id"] for it in world.machines() if it["status"] == "RUNNING"]
+    assert (len(running), head["id"] in running) == (2, not has_a_mount)
+    flags.set("go")
+    desk.cli("wait").ok()
+    assert desk.result("pair/rank0") == desk.result("pair/rank1") == "done\n"
     world.assert_nothing_left()
