@@ -18,6 +18,7 @@ from gpuladder.core.lane import Lane, LastWords
 from gpuladder.core.locks import Lock, StackLockedError
 from gpuladder.core.names import bare_stack
 from gpuladder.core.ownership import release
+from gpuladder.core.reaper_only import is_beyond_reach
 from gpuladder.core.records import Claim, Found, LeaseRecord, Machine, Site
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import EndReason
@@ -292,7 +293,7 @@ class Gate:
     def _guard_failure(self, state: SavedState, machines: list[Found]) -> str | None:
         claimed = state.claim.machine.id if state.claim else None
         used = [f.machine for f in machines if f.machine.id == claimed or not self.stack.never_handed_over(f.machine)]
-        if not used or not self.has_guard(state):
+        if all(map(is_beyond_reach, used)) or not self.has_guard(state):
             return None
         if preempted := [machine.label for machine in used if state.run and machine.id in state.run.retired]:
             return f"The guard cannot run on {preempted[0]}, which was preempted and is stopped."

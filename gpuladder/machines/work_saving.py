@@ -11,6 +11,7 @@ from gpuladder.core.errors import AbandonedError, CouldNotAskError, GpuladderErr
 from gpuladder.core.groups import on_each
 from gpuladder.core.names import DEFAULT_PREFIX, short_name
 from gpuladder.core.policy import DAY
+from gpuladder.core.reaper_only import is_beyond_reach
 from gpuladder.core.records import Address, Claim, Machine
 from gpuladder.engine.state import StackState
 from gpuladder.local.ssh_config import remembered_key
@@ -198,6 +199,8 @@ class GroupWorkSaver:
         lane, retired = self._context.lanes(self._claim.site), self._state.run.retired if self._state.run else ()
 
         def may_hold_work(member: Machine) -> bool:
+            if is_beyond_reach(member):
+                return False
             if member in group.nodes and member.id not in retired and (member.active or group.id not in retired):
                 return True
             return not member.active and bool(lane.last_words(member).has_work)

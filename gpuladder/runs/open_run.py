@@ -180,6 +180,8 @@ class OpenRun:
             self.learn(declined(self.run.id, self.run.attempt, "it had ended", self.lanes.caller.clock.now()))
         if machine_state == "gone" and not live and self.run.finished and self.run.is_saved:
             self.run = self.run.replace(machine_has_ended=True)
+        # Whatever is left of a group that has lost its head, nothing of the run can be had from it.
+        live = None if machine_state == "gone" else live
         self.learn(None)
         verdict = self._reconcile(machine_state, live)
         needs_stack = verdict.step.starts_an_attempt or machine_state in ("none", "gone")

@@ -29,6 +29,7 @@ from gpuladder.machines.context import Context
 from gpuladder.machines.run_secrets import RunSecrets
 from gpuladder.machines.stores import results_access
 from gpuladder.runs.assigning import check_new_run, expiry_warning, key_of, new_history
+from gpuladder.runs.carrying import carry_home
 from gpuladder.runs.finding import latest_run, run_in, runs_of
 from gpuladder.runs.history.keeping import keep_recipe
 from gpuladder.runs.images import with_pinned_image
@@ -246,6 +247,8 @@ class Planner:
     ) -> UpPlan:
         """With no `local` settings and no `new` ones, those that the run was given are used, with its .env."""
         run = observed.run.replace(keep=observed.run.keep or bool(local and local.job.keep))
+        if observed.step == NextStep.RECOVER and not self._is_preview:
+            _keep_the_heads_checkpoint(opened, observed)
         if not opened.is_in_state:
             run = self._moved_here(run)
         if new:
@@ -436,6 +439,14 @@ class Planner:
     def _state(self) -> StackState:
         listed = self._context.backend.find(self._stack)
         return self._context.backend.plain_state(listed) if listed else StackState(self._stack)
+
+
+def _keep_the_heads_checkpoint(opened: OpenRun, observed: RunObservation) -> None:
+    """With no `results`, a head that has outlived its workers may have the only copy, and may be about to go."""
+    run, head = observed.seen, observed.live.node(0) if observed.live and observed.live.members else None
+    if head and head.status == "running" and run.checkpoints and not (run.results or observed.lookup_error):
+        with opened.machine(replace(observed, machine_state="running")) as remote:
+            carry_home(remote, opened.files_here.folder)
 
 
 def _with_sources(inputs: Inputs, sources: Mapping[str, InputSource]) -> Inputs:

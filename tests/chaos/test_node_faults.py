@@ -32,7 +32,7 @@ def first_attempt_waits(flags, line=":"):
 
 
 def detach(world, flags, line, **settings):
-    world.configure(nodes=2, gpu="none", outputs="out", **ON["gcp"] | shared_folder(world) | settings)
+    world.configure(nodes=2, outputs="out", **ON["gcp"] | shared_folder(world) | settings)
     world.cli("run", "156", "--detach", "--", line).ok()
     for rank in range(2):
         flags.until(f"up-{rank}")
@@ -113,7 +113,7 @@ def test_with_nobody_attached_the_survivor_ends_its_own_billing(world, flags):
     world.vanish(node(world, 0))
     world.until(lambda: [it["status"] for it in world.machines()] == ["stopped"])
     world.cli("wait", "156").failed("lost")
-    world.cli("terminate", "156").ok()
+    world.cli("terminate", "156", "--yes").ok()
     world.assert_nothing_left()
 
 
@@ -158,6 +158,20 @@ def test_with_no_results_the_client_carries_every_nodes_checkpoint_and_sends_an_
     world.vanish(node(world, 0))
     assert re.search(r"Starting attempt 2", world.finish(run).ok().text)
     assert pulled(world) == {"out/of-0": "input 0 1\n", "out/of-1": "input 0 1\n"}
+    world.assert_nothing_left()
+
+
+def test_a_checkpoint_that_only_the_head_has_reaches_a_whole_new_group(world, flags):
+    line = f"{first_attempt_waits(flags, f'mkdir -p ck; echo {RANK} >ck/rank-{RANK}')}; mkdir out; cat ck/* >out/all"
+    detach(world, flags, line, results=None, checkpoints="ck", checkpointMinutes=0.005, replaceMinutes=0)
+    world.until(lambda: status(world)["checkpointAt"])
+    world.vanish(node(world, 1))
+    price = world.outputs()["costPerHour"]
+    world.cli("wait", "156").ok()
+    assert pulled(world) == {"out/all": "0\n1\n"}
+    cost = world.cli("cost", "--json").ok().json()
+    assert cost["total"] == pytest.approx(cost["rows"][0]["hours"] * price / 2, rel=0.15)
+    assert cost["rows"][0]["hours"] * 3600 > 2 * 20
     world.assert_nothing_left()
 
 
