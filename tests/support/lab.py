@@ -14,7 +14,7 @@ from sandbox.scripts import install
 from tests.support import sshd
 from tests.support.cluster import ACCOUNT
 from tests.support.faults import Faults
-from tests.support.sshd import REMEDY, Sshd
+from tests.support.sshd import REMEDY, RIG, Sshd
 
 ACCOUNTS = (ACCOUNT, f"{ACCOUNT}-2")
 UUID = "GPU-00000000-0000-0000-0000-{:012}".format
@@ -97,6 +97,14 @@ class Lab:
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    def installer_for_both(self):
+        """The URL of a uv installer. That in `settings` is the first user's, which the second cannot read."""
+        uv, installer = self.root / "uv", self.root / "install-uv.sh"
+        if not uv.exists():
+            shutil.copy(self.ada.root / "uv", uv)
+            installer.write_text((RIG / "install-uv.sh").read_text().replace("@UV@", str(uv)))
+        return installer.as_uri()
 
     def show(self, count=8, name="NVIDIA H100 80GB HBM3", mib=81559):
         (self.root / "gpus").write_text(f"{count},{name},{mib},0\n")
