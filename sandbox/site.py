@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from sandbox.calls import Call
 from sandbox.credentials import GITHUB_TOKEN, ROTATED_GITHUB_TOKEN
-from sandbox.machines.network import PrivateNetwork
+from sandbox.network.private import PrivateNetwork
 from sandbox.sections import Lane, SharedSections
 
 L = TypeVar("L", bound=Lane)

@@ -16,9 +16,9 @@ import asyncssh
 
 from sandbox.machines import image
 from sandbox.machines.boot import Boot
-from sandbox.machines.network import Admits, Port
 from sandbox.machines.session import Launch, Session, attach
 from sandbox.machines.sshd import LOOPBACK, Sshd
+from sandbox.network.private import Admits, Port
 from sandbox.processes import MACHINE_MARKER, SANDBOX_MARKER
 from sandbox.site import Site
 

@@ -146,7 +146,7 @@ class _Connection(asyncssh.SSHServer):
         except (OSError, OverflowError) as error:
             end.close()
             raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
-        return SSHForwarder((await loop.create_connection(SSHForwarder, sock=end))[1])
+        return _Tunnel((await loop.create_connection(SSHForwarder, sock=end))[1])
 
     def unix_connection_requested(self, dest_path: str) -> bool:
         home = self._sshd.sftp_home
@@ -159,6 +159,14 @@ class _Connection(asyncssh.SSHServer):
         home = self._sshd.sftp_home
         sftp = partial(_HomeFiles, home=home, start=self._sshd.sftp_start) if home else None
         return channel, asyncssh.SSHServerProcess(self._sshd.run, sftp, 3, False)
+
+
+class _Tunnel(SSHForwarder):
+    def eof_received(self) -> bool:
+        """sshd closes a channel once both sides have finished, and asyncssh leaves it open if the client was last."""
+        if not (is_open := super().eof_received()):
+            asyncio.get_running_loop().call_soon(self.close)
+        return is_open
 
 
 class _HomeFiles(asyncssh.SFTPServer):

@@ -10,7 +10,7 @@ from functools import cached_property
 from ipaddress import IPv4Address
 from typing import TypeVar
 
-from sandbox.machines.bridge import SUBNET, Bridge, Link, can_make_links
+from sandbox.network.bridge import SUBNET, Bridge, Link, can_make_links
 
 T = TypeVar("T")
 # Whether the machine at that private address may open connections to this one.

@@ -7,8 +7,8 @@ from functools import cache
 from ipaddress import IPv4Address, IPv4Network
 from itertools import count
 
-from sandbox.machines.namespace import Namespace
-from sandbox.machines.relay import Relay
+from sandbox.network.namespace import Namespace
+from sandbox.network.relay import Relay
 
 SUBNET = IPv4Network("10.128.0.0/16")
 _numbers = count()

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox.machines.namespace import Namespace
+from sandbox.network.namespace import Namespace
 
 _LOOPBACK = "127.0.0.1"
 # From <linux/in.h>.
