@@ -70,6 +70,21 @@ def test_a_slow_nodes_part_of_a_save_that_is_written_over_the_last_is_waited_for
 
 
 @chaos
+def test_a_node_that_saves_with_the_others_is_waited_for_past_the_patience(nodes):
+    nodes.make(2).part = {"save_patience_seconds": 1}
+    nodes.start(f"echo started; {FOR_EVER}", **OFTEN)
+    for step in "12":
+        for machine, name in zip(nodes.all, "ab", strict=True):
+            write(machine, **{name: step})
+        nodes.until_saved({"ck/a": step.encode(), "ck/b": step.encode()})
+    write(nodes[0], a="3")
+    wait_until(lambda: "no checkpoint is being saved, since node 1" in nodes.log(1), lambda: nodes.log(1))
+    assert nodes.checkpoint() == {"ck/a": b"2", "ck/b": b"2"}
+    write(nodes[1], b="3")
+    nodes.until_saved({"ck/a": b"3", "ck/b": b"3"})
+
+
+@chaos
 def test_a_head_that_saves_alone_and_often_gets_checkpoints_and_its_deletions_hold(nodes):
     nodes.make(2).part = {"save_patience_seconds": 6, "silence_seconds": 2}
     saving = "mkdir -p ck; for n in $(seq $1 99999); do echo $n >ck/step-$n; rm -f ck/step-$((n-1)); sleep 0.3; done"

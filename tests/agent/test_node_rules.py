@@ -15,7 +15,7 @@ from gpuladder.agent.assignment import Assignment, NodePart
 from gpuladder.agent.nodes import merged_log
 from gpuladder.agent.nodes.merged_log import MergedLog
 from gpuladder.agent.nodes.messages import Progress
-from gpuladder.agent.nodes.same_save import Lags, Writes, why_not_one_save
+from gpuladder.agent.nodes.same_save import Lags, SavingTogether, Writes, why_not_one_save
 from gpuladder.agent.nodes.union import Part, union, view_of
 from gpuladder.agent.nodes.verdict import judge
 from gpuladder.agent.nodes.wire import Peer, RefusedError, Server, UnreachableError
@@ -78,6 +78,34 @@ def test_a_head_that_alone_writes_over_its_save_all_the_time_is_not_held_back_fo
     lags, ages = Lags(), [{"model.pt": 0.1}, {}]
     whys = [why_not_one_save([*map(Writes, ages, lags.seconds(ages, [now, 0], now))], 120) for now in (0, 9, 11)]
     assert whys == [BEHIND, BEHIND, ""]
+
+
+@pytest.mark.parametrize(
+    ("saves", "then", "is_waited_for"),
+    [
+        (["a b", "a b"], "a", True),
+        (["a1 b1", "a2 b2"], "a3", True),
+        (["a b", "alog", "a b", "alog"], "a", True),
+        (["a b", "a b"], "a b", False),
+        (["a b", "a b"], "abest", False),
+        (["a bargs"], "a", False),
+        (["a bargs", "a"], "a", False),
+        (["aargs bargs", "aargs bargs"], "a", False),
+    ],
+)
+def test_a_node_that_has_twice_had_a_part_in_a_save_is_waited_for_past_the_patience(saves, then, is_waited_for):
+    """The head's names begin with a, and the worker's with b."""
+    together, written_at = SavingTogether(), {}
+
+    def ages(names, at, now):
+        written_at.update(dict.fromkeys(names.split(), at))
+        return [{name: now - it for name, it in written_at.items() if name[0] == node} for node in "ab"]
+
+    for minute, names in enumerate(saves):
+        together.note_save(ages(names, minute * 60, minute * 60 + 5), minute * 60 + 5)
+    seen = ages(then, 600, 9000)
+    nodes = [Writes(own, 8400, is_due=is_due) for own, is_due in zip(seen, together.due(seen, 9000), strict=True)]
+    assert why_not_one_save(nodes, 120) == (BEHIND if is_waited_for else "")
 
 
 def file(path, content):

@@ -1,5 +1,6 @@
 """Whether what the nodes have on their disks is one save. Nothing tells that, so it is read from names and times."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ class Writes:
     behind_seconds: float = 0
     # Whether it is known to have written all that it meant to.
     is_finished: bool = False
+    # Whether earlier saves show that it has a part in what the others have just written, and that part is missing.
+    is_due: bool = False
 
     @property
     def age(self) -> float | None:
@@ -81,10 +84,10 @@ def _laggards(nodes: Sequence[Writes], patience: float, ended_ago: float) -> Ite
     for rank, node in enumerate(nodes):
         age, waited = node.age, node.behind_seconds - ended_ago
         if age is None:
-            is_behind = not node.is_finished and waited < patience * (1 if is_sharded else _LIKELY_HEAD_ALONE)
+            is_behind = waited < patience * (1 if is_sharded else _LIKELY_HEAD_ALONE)
         else:
-            is_behind = not node.is_finished and age - newest > max(0, newest - ended_ago) and waited < patience
-        if is_behind:
+            is_behind = node.is_due or (age - newest > max(0, newest - ended_ago) and waited < patience)
+        if is_behind and not node.is_finished:
             yield f"node {rank} has not written its part of the newest save"
 
 
@@ -106,3 +109,35 @@ class Lags:
                 self._since.setdefault(rank, (version, now - (newest if own else oldest)))
             lags.append(now - self._since[rank][1] if rank in self._since else 0)
         return lags
+
+
+class SavingTogether:
+    """Learns which nodes write together. One that has twice written beside a file is waited for, however long it takes.
+
+    Once is not enough, since nodes also write things at the start that they never write again."""
+
+    def __init__(self) -> None:
+        # By rank and name, less its numbers: the nodes that wrote in each of the last two saves in which it changed.
+        self._writers: dict[tuple[int, str], tuple[set[int], set[int]]] = {}
+        self._saved_at = -math.inf
+
+    def note_save(self, ages: Sequence[Mapping[str, float]], now: float) -> None:
+        new = self._written_since_the_save(ages, now)
+        writers = {rank for rank, _ in new}
+        for file in new:
+            self._writers[file] = self._writers[file][1] if file in self._writers else set(), writers
+        self._saved_at = now
+
+    def due(self, ages: Sequence[Mapping[str, float]], now: float) -> list[bool]:
+        new = self._written_since_the_save(ages, now)
+        expected = {rank for file in new & self._writers.keys() for rank in set.intersection(*self._writers[file])}
+        missing = expected - {rank for rank, _ in new}
+        return [rank in missing for rank in range(len(ages))]
+
+    def _written_since_the_save(self, ages: Sequence[Mapping[str, float]], now: float) -> set[tuple[int, str]]:
+        return {
+            (rank, re.sub(r"\d+", "", name))
+            for rank, own in enumerate(ages)
+            for name, age in own.items()
+            if now - age > self._saved_at
+        }

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from gpuladder.agent.nodes.checkpoints import NodeCheckpoints
 from gpuladder.agent.nodes.group import Group
 from gpuladder.agent.nodes.messages import Progress
-from gpuladder.agent.nodes.same_save import Lags, Writes, looks_sharded, why_not_one_save
+from gpuladder.agent.nodes.same_save import Lags, SavingTogether, Writes, looks_sharded, why_not_one_save
 from gpuladder.agent.nodes.union import Part, union
 from gpuladder.agent.nodes.wire import Message, RefusedError, UnreachableError
 from gpuladder.agent.supervisor import is_on_purpose
@@ -26,6 +26,7 @@ class GroupSaves:
     def __init__(self, group: Group, checkpoints: NodeCheckpoints) -> None:
         self._group, self._node, self._checkpoints = group, group.node, checkpoints
         self._patience, self._lags = group.node.part.save_patience_seconds, Lags()
+        self._together, self._looked_at = SavingTogether(), 0.0
         self._saving, self._saved = threading.Lock(), list[str]()
         self._refused_since: float | None = None
         self._has_warned = False
@@ -72,12 +73,15 @@ class GroupSaves:
         return False
 
     def _look(self) -> list[Message]:
-        return list(self._group.ask_all("look").values())
+        seen = list(self._group.ask_all("look").values())
+        self._looked_at = time.monotonic()
+        return seen
 
     def _writes(self, seen: Sequence[Message], finished: Sequence[bool] = ()) -> list[Writes]:
         ages = [look["ages"] for look in seen]
-        lags = self._lags.seconds(ages, [look["writes"] for look in seen], time.monotonic())
-        return list(map(Writes, ages, lags, finished or [False] * len(seen)))
+        lags = self._lags.seconds(ages, [look["writes"] for look in seen], self._looked_at)
+        due = self._together.due(ages, self._looked_at)
+        return list(map(Writes, ages, lags, finished or [False] * len(seen), due))
 
     def _is_refused(self, why: str) -> bool:
         """The user must learn it if the run goes without checkpoints."""
@@ -106,6 +110,7 @@ class GroupSaves:
                 return False
             self._checkpoints.commit(entries, {block for got in replies for block in got["blocks"]})
             self._saved = marks
+            self._together.note_save([look["ages"] for look in seen], self._looked_at)
             return True
 
 
