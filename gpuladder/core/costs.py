@@ -56,7 +56,7 @@ class CostRecord(Record):
         record = cls(
             machine=key_of(machine),
             machine_id=machine.id,
-            name=machine.name,
+            name=machine.name_of_the_whole,
             owner=machine.marker.owner,
             lane=site.lane,
             site=site.key,

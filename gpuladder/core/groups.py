@@ -1,6 +1,5 @@
 """A group: the members of a run on several nodes, as the one machine that the rules see."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -29,7 +28,7 @@ def group_of(members: Iterable[Machine], known: Machine | None = None) -> Machin
 
     return Machine(
         id=known.id if known else f"group-{marker.token[:6]}-{marker.claimed}",
-        name=known.name if known else re.sub(r"-node\d+$", "", (head or newest).name),
+        name=known.name if known else (head or newest).name_of_the_whole,
         status=_status(ordered, head),
         zone=newest.zone,
         gpu_type=newest.gpu_type,

@@ -227,6 +227,11 @@ class Machine(Record):
     # Set on a group, which the rules take for one machine: those of its members that exist. core/groups.py makes it.
     members: "tuple[Machine, ...] | None" = None
 
+    @property
+    def name_of_the_whole(self) -> str:
+        """For a member, its group's."""
+        return self.name if self.rank is None else self.name.removesuffix(node_name("", self.rank))
+
     def node(self, rank: int) -> "Machine | None":
         """The member that has this rank now. A machine that is no group is its own head."""
         if self.members is None:

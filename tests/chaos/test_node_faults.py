@@ -170,8 +170,9 @@ def test_a_checkpoint_that_only_the_head_has_reaches_a_whole_new_group(world, fl
     world.cli("wait", "156").ok()
     assert pulled(world) == {"out/all": "0\n1\n"}
     cost = world.cli("cost", "--json").ok().json()
-    assert cost["total"] == pytest.approx(cost["rows"][0]["hours"] * price / 2, rel=0.15)
-    assert cost["rows"][0]["hours"] * 3600 > 2 * 20
+    first, second = sorted(cost["rows"], key=lambda row: row["key"] != "epm-issue-156")
+    assert (first["dollars"], second["dollars"] > 0) == (pytest.approx(first["hours"] * price / 2, rel=0.15), True)
+    assert first["hours"] * 3600 > 20
     world.assert_nothing_left()
 
 
