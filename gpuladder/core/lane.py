@@ -68,7 +68,7 @@ class Lane(Protocol):
 
         `find` and `describe` then give each as a machine with the marker, its rank and its private address. Every other
         method takes one member, and is called for several at once. Only for a lane whose spec has `most_nodes`."""
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} rents no groups")
 
     def login_of_member(self, member: Machine, rung: Rung, order: Order) -> tuple[str, str]:
         """For a lane on which the members of a group differ in their login name or workspace."""

@@ -33,7 +33,7 @@ def table_in(text):
 def test_a_named_machine_is_the_cheapest_that_will_do_and_its_cost_outlives_it(world):
     flags = ["--gpu", "40gb+", "--max-price", "$2", "--order", "cheapest", "--ttl-days", "1"]
     first, *_ = world.cli("offers", *flags, "--json").ok().json()["offers"]
-    assert list(first)[:5] == ["lane", "rung", "gpuType", "gpuCount", "gpuMemoryGb"]
+    assert list(first)[:6] == ["lane", "rung", "gpuType", "gpuCount", "nodes", "gpuMemoryGb"]
     assert [first[key] for key in ("gpuType", "pricePerHour", "stock", "skipped")] == ["L40S", 0.8242, "high", None]
     assert not list(world.project.glob("Pulumi.*.yaml"))
 

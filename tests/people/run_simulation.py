@@ -389,7 +389,7 @@ def install(monkeypatch):
 
     runs = {
         name: f"gpuladder.runs.{name}"
-        for name in ("planner", "handing_over", "finding", "open_run", "pulling", "renting")
+        for name in ("planner", "handing_over", "finding", "open_run", "pulling", "renting", "starting")
     }
     patches = {
         ("gpuladder.runs.status",): {"gpu_use_on": lambda _: ()},
@@ -427,8 +427,8 @@ def install(monkeypatch):
             "pinned_address": lambda lane, claim, *_: ADDRESS.model_copy(update={"host": claim.machine.id})
         },
         (runs["open_run"], runs["handing_over"]): {"remembered_key": lambda _: "private"},
-        (runs["open_run"], runs["pulling"], "providers.run"): {"Host": run_cloud.Host},
-        (runs["open_run"], runs["pulling"], runs["handing_over"], "gpuladder.remote.remote_run"): {
+        (runs["open_run"], runs["pulling"], runs["starting"], "providers.run"): {"Host": run_cloud.Host},
+        (runs["open_run"], runs["pulling"], runs["handing_over"], runs["starting"], "gpuladder.remote.remote_run"): {
             "RemoteRun": run_cloud.RemoteRun
         },
         ("gpuladder.store.opening",): {"Store": run_cloud.store_at},

@@ -438,7 +438,7 @@ class WorkStore:
     def of_machine(self, machine_id):
         return self._world.saved_work.get(machine_id, SavedWork(machine_id=machine_id))
 
-    def add(self, machine_id, archive, size, now):
+    def add(self, machine_id, archive, size, now, node=None):
         self.write(SavedWork(machine_id=machine_id, archive=str(size)))
 
     def write(self, work):
@@ -523,6 +523,7 @@ def install(monkeypatch):
         ("gpuladder.machines.owned_stack", "gpuladder.machines.gated_stack"): {"PulumiRunner": PulumiRunner},
         ("gpuladder.machines.owned_stack",): {"inputs_for": nothing, "leave_shortcut_to": nothing},
         ("gpuladder.machines.ending",): {"engine_version": nothing},
+        ("gpuladder.machines.reap",): {"ProjectTimer": lambda _: SimpleNamespace(has_started_us=False)},
         ("gpuladder.machines.lifecycle",): {"read_payload": nothing},
         ("gpuladder.machines.gated_stack",): {"run_guard": run_guard},
         ("gpuladder.machines.work_saving",): {
@@ -558,7 +559,8 @@ def install(monkeypatch):
         },
         ("providers.lease",): {"new_key": lambda: ("private", "public"), "public_half": lambda _: "public"},
         ("providers.placement",): {"ledger_for": lambda *_: MemoryLedger(8)},
-        ("providers.machine",): {"reach": cloud.reach, "try_login": cloud.try_login},
+        ("providers.machine",): {"try_login": cloud.try_login},
+        ("gpuladder.remote.login",): {"reach": cloud.reach},
         ("providers.deadline",): {"write_terms": cloud.write_terms},
         ("gpuladder.local.ssh_config",): {"forget": nothing, "remembered_key": lambda _: "private"},
         ("gpuladder.local.journal",): {"state_path": nothing, "locked": lambda *_: nullcontext()},

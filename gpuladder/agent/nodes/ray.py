@@ -34,6 +34,7 @@ def command_of(job: Assignment) -> str:
         "client_port": client_port,
         "dashboard_port": dashboard_port,
         "gpus": job.gpus,
+        "cpus": _allotted_cpus() or "",
         "folder": _folder(job),
         "token": _digest("ray token", node.secret) if node else secrets.token_hex(32),
         "seconds": JOIN_SECONDS,
@@ -46,6 +47,12 @@ def clean_up(job: Assignment) -> None:
     """Once the command's processes have ended. Ray leaves its logs and what it has spilled."""
     if job.cluster == "ray":
         shutil.rmtree(_folder(job), ignore_errors=True)
+
+
+def _allotted_cpus() -> int | None:
+    """Where a scheduler has bound us to some of the cores. Ray reads a container's limits itself, but not that."""
+    cores = len(os.sched_getaffinity(0))
+    return cores if cores != os.cpu_count() else None
 
 
 def _folder(job: Assignment) -> Path:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 def wait_for_the_workers(address: tuple[str, int], greeting: bytes, workers: int) -> None:
     with ExitStack() as closing:
-        arrived = []
+        arrived: list[socket.socket] = []
         with socket.create_server(address, backlog=workers) as server:
             while len(arrived) < workers:
                 peer = closing.enter_context(server.accept()[0])

@@ -137,7 +137,7 @@ class Launcher:
             tokens.put_back(wanted.zone, None)
             instances = [it for it in instances if not it.is_terminated]
             if any(it.id not in wanted.order.request.retired for it in grouped(it.as_machine() for it in instances)):
-                if {it.rank for it in instances} != (set(wanted.ranks) or {None}):
+                if {it.rank for it in instances} - {None} != set(wanted.ranks):
                     raise OutcomeUnknownError("an earlier launch has made other nodes than those that are wanted now")
                 return instances
         return self._send(request, wanted, tokens, None)

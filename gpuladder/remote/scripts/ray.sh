@@ -59,7 +59,7 @@ export RAY_ADDRESS=$gpuladder_head:$gpuladder_port RAY_USAGE_STATS_ENABLED=${RAY
 gpuladder_options=(
   "--node-ip-address=$gpuladder_ip" "--num-gpus=$gpuladder_gpus" "--temp-dir=$gpuladder_folder"
   --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
-  ${SLURM_CPUS_ON_NODE:+"--num-cpus=$SLURM_CPUS_ON_NODE"}
+  ${gpuladder_cpus:+"--num-cpus=$gpuladder_cpus"}
 )
 ((gpuladder_rank == 0)) || gpuladder_be_a_worker "${gpuladder_options[@]}"
 gpuladder_start_the_head "${gpuladder_options[@]}"

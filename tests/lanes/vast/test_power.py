@@ -12,6 +12,7 @@ from gpuladder.core.ownership import release
 from gpuladder.core.records import Terms
 from gpuladder.core.still_billing import still_bills
 from gpuladder.lanes.vast.api import Api
+from gpuladder.lanes.vast.lane import VastLane
 from gpuladder.lanes.vast.replies import Charge, Instance
 from tests.support.vast import host
 
@@ -34,11 +35,11 @@ def test_a_start_that_cannot_be_cancelled_is_reported(vast, monkeypatch):
     claim, lane = vast.claim(), vast.lane()
     stopped = power.stop(lane, claim, vast.caller)
 
-    def lose_the_connection(_):
+    def lose_the_connection(*_):
         vast.scenario({"operation": "setState", "answer": "drop"})
         raise CouldNotAskError("lost")
 
-    monkeypatch.setattr(lane, "_start", lose_the_connection)
+    monkeypatch.setattr(VastLane, "_start", lose_the_connection)
     with pytest.raises(MachineError, match="may start and bill later"):
         lane.resume(stopped, claim, CAP)
 
