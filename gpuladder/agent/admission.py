@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment, private_folder, private_folders
 from gpuladder.agent.code import describe_code
-from gpuladder.agent.folder import SUPERSEDED, RunFolder, replace_file, try_lock
+from gpuladder.agent.folder import SUPERSEDED, RunFolder, read_if_there, replace_file, try_lock
 from gpuladder.agent.log import masks_for
 from gpuladder.agent.queue import Entry, Queue, wake_pipe
 from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, declined, to_json
@@ -197,7 +197,7 @@ def _reason_to_decline(queue: Queue, job: Assignment, others: list[Entry], has_r
 
 
 def _masks(job: Assignment) -> list[str]:
-    hidden = (os.fsdecode(path.read_bytes()) for path in (Path.home() / ".gpuladder").glob("masks-*"))
+    hidden = (os.fsdecode(read_if_there(path)) for path in (Path.home() / ".gpuladder").glob("masks-*"))
     return [*job.masks, *(line for text in hidden for line in text.split("\n")), *masks_for(job.secrets.values())]
 
 

@@ -150,7 +150,14 @@ def test_a_run_is_pulled_and_released_also_after_it_has_given_its_cards_back(wor
 @slow
 def test_a_run_goes_on_after_a_reboot_and_the_reaper_ends_an_expired_claim(world, lab, on_lab):
     world.configure(**on_lab)
-    world.cli("run", "156", "--keep", "--detach", "--", "[[ $GPULADDER_ATTEMPT == 2 ]] || sleep 600").ok()
+    line = "[[ $GPULADDER_ATTEMPT == 2 ]] || sleep 600; [[ $HF_TOKEN && $OWN ]] && git fetch"
+    world.cli("run", "156", "--keep", "--detach", "--secret", "OWN=the-runs-own", "--", line).ok()
+    secrets = ("hf_sandbox_sample_token", "the-runs-own", world.env["GITHUB_TOKEN"])
+
+    def found_in(folder):
+        return [it for it in secrets if not subprocess.run(["grep", "-rqF", "-D", "skip", it, folder]).returncode]
+
+    assert (found_in(lab.memory), found_in(lab.ada.root)) == ([*secrets], [])
     with lab.off():
         pass
     status = world.cli("wait", "156", "--json").ok().json()

@@ -32,7 +32,8 @@ class Login(Sshd, Faults):
     commands = ("greet", "cards", "look", "claim", "release")
 
     def __init__(self, lab, user, **options):
-        variables = {"GPULADDER_CLAIMS": str(lab.claims), "RIG_BANNER": "Welcome to the lab. 3 users, load 0.42"}
+        variables = {"GPULADDER_CLAIMS": str(lab.claims), "GPULADDER_MEMORY": str(lab.memory)}
+        variables["RIG_BANNER"] = "Welcome to the lab. 3 users, load 0.42"
         super().__init__(user=user, variables=variables | options.pop("variables", {}), **options)
         self._lab = lab
         # On a real network each server would have one of its own. Here each user has.
@@ -85,7 +86,9 @@ class Lab:
         with ExitStack() as self._cleanup:
             self.root = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("", "lab-", "/tmp")))
             self.root.chmod(0o1777)
-            self.claims = self.root / "claims"
+            self.claims, self.memory = self.root / "claims", self.root / "memory"
+            self.memory.mkdir()
+            self.memory.chmod(0o1777)
             self.show()
             self.ada, self.bob = self.logins = [
                 self._cleanup.enter_context(Login(self, user, **self._options)) for user in ACCOUNTS
@@ -128,9 +131,13 @@ class Lab:
 
     @contextmanager
     def off(self):
-        """Every process ends, and the disks stay."""
+        """Every process ends, the memory is emptied, and the disks stay."""
         with self.ada.login_down(), self.bob.login_down():
+            self.empty_the_memory()
             yield
+
+    def empty_the_memory(self):
+        subprocess.run(["find", self.memory, "-mindepth", "1", "-delete"], check=True)
 
     def reset(self):
         for login in self.logins:
@@ -142,6 +149,7 @@ class Lab:
             for folder in login.folders():
                 subprocess.run(["rm", "-rf", folder], check=True)
         shutil.rmtree(self.claims, ignore_errors=True)
+        self.empty_the_memory()
         for path in self.root.glob("gpu-*"):
             path.unlink()
         self.show()

@@ -10,3 +10,8 @@ SSH_PORT, MASTER_PORT, RAY_PORT, RAY_CLIENT_PORT, RAY_DASHBOARD_PORT = range(1, 
 
 def ssh_folder(job: Assignment) -> Path:
     return private_folder(job.run_id) / "ssh"
+
+
+def ssh_programs(job: Assignment) -> Path:
+    """Apart from the keys, whose folder may be in memory that runs no programs."""
+    return Path.home() / ".gpuladder" / "ssh-programs" / job.run_id

@@ -18,7 +18,7 @@ from pathlib import Path
 from gpuladder.agent import processes
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder, read_if_there
-from gpuladder.agent.nodes.launch_places import SSH_PORT, ssh_folder
+from gpuladder.agent.nodes.launch_places import SSH_PORT, ssh_folder, ssh_programs
 from gpuladder.agent.scripts import script
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -64,7 +64,8 @@ class NodeSsh:
             _wait_until(lambda: not self.members(), grace_seconds)
         _wait_until(lambda: not _signal(self.members(), signal.SIGKILL), _KILL_SECONDS)
         _wait_until(lambda: not _signal([it] if (it := self._server()) else [], signal.SIGKILL), _KILL_SECONDS)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in (self._folder, ssh_programs(self._job)):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _known(self) -> dict[str, str | int]:
         return dict(json.loads(read_if_there(self._folder / "server.json") or "{}"))
@@ -76,7 +77,7 @@ class NodeSsh:
 
     def _write_client_files(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        (self._folder / "bin").mkdir(exist_ok=True)
+        (programs := ssh_programs(self._job)).mkdir(parents=True, exist_ok=True)
         key = self._write("key", self._node.ssh_key.strip() + "\n")
         known_hosts = self._write("known_hosts", f"{_HOST_ALIAS} {self._node.ssh_public_key.strip()}\n")
         users = zip(self._node.ips, self._node.users, strict=True)
@@ -89,7 +90,7 @@ class NodeSsh:
         )
         wrapper = script("node_ssh", {"gpuladder_ips": " ".join(self._node.ips), "gpuladder_config": config})
         for name in ("ssh", "scp", "sftp"):
-            self._write(f"bin/{name}", "#!/usr/bin/env bash\n" + os.fsdecode(wrapper), 0o700)
+            self._write(programs / name, "#!/usr/bin/env bash\n" + os.fsdecode(wrapper), 0o700)
 
     def _start_server(self) -> str:
         sshd = shutil.which("sshd", path=os.environ.get("PATH", os.defpath) + ":/usr/sbin:/usr/local/sbin")
@@ -138,7 +139,7 @@ class NodeSsh:
             f"ForceCommand exec {shlex.quote(shutil.which('bash') or 'bash')} --norc ~/enter\n"
         )
 
-    def _write(self, name: str, text: str, mode: int = 0o600) -> Path:
+    def _write(self, name: str | Path, text: str, mode: int = 0o600) -> Path:
         """In one step, since a session may be reading it."""
         path = self._folder / name
         draft = path.with_name(f"{path.name}.draft")

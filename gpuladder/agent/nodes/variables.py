@@ -5,7 +5,7 @@ import socket
 
 from gpuladder.agent.assignment import Assignment, NodePart, private_folder
 from gpuladder.agent.folder import RunFolder, replace_file
-from gpuladder.agent.nodes.launch_places import MASTER_PORT, ssh_folder
+from gpuladder.agent.nodes.launch_places import MASTER_PORT, ssh_programs
 from gpuladder.agent.nodes.network import private_interface
 
 _LOOPBACK = "127.0.0.1"
@@ -60,7 +60,7 @@ def _for_a_node(job: Assignment, node: NodePart) -> str:
         words["GLOO_SOCKET_IFNAME"] = shlex.quote(interface)
     return (
         "".join(_default(name, word) for name, word in words.items())
-        + f'export PATH={shlex.quote(str(ssh_folder(job) / "bin"))}:"$PATH"\n'
+        + f'export PATH={shlex.quote(str(ssh_programs(job)))}:"$PATH"\n'
     )
 
 

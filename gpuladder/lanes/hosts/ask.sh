@@ -19,6 +19,7 @@ cards() {
   for program in git flock setsid timeout cksum tar; do
     command -v "$program" >/dev/null || echo "lacks $program"
   done
+  [[ -d $memory && -w $memory ]] || echo "lacks a $memory that you can write to, for secrets"
   command -v uv >/dev/null || command -v curl >/dev/null || echo 'lacks uv, or curl to install it with'
   if ! command -v nvidia-smi >/dev/null; then
     echo 'card-error it lacks nvidia-smi'
@@ -104,14 +105,13 @@ make_folder() {
 }
 
 resume() {
-  local chosen record
+  local chosen
   . "$folder/library" || return
   choose_cards || return 0
   chosen=$cards
   read_claim "$claims/${folder##*-}" && [[ $state == kept ]] || return 0
   cards=$chosen
-  read -r _ record <"$folder/record" && printf '%(%s)T %s\n' -1 "$record" >"$folder/record.new" &&
-    mv "$folder/record.new" "$folder/record" && make_own_home "$folder/home" && start_watchdog
+  note_a_new_boot && make_own_home "$folder/home" && start_watchdog
 }
 
 give_back() { release kept; }

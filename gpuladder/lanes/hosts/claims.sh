@@ -8,6 +8,7 @@
 # A claim holds its cards while its watchdog lives, and in any case until UNTIL, so across a reboot too. After that it
 # is passed over: nobody has to remove another user's file, or end another user's process.
 claims=${GPULADDER_CLAIMS:-/var/tmp/gpuladder-claims}
+memory=${GPULADDER_MEMORY:-/dev/shm}
 
 # The kernel frees the lock when its holder dies, however it dies.
 lock() {
@@ -99,9 +100,36 @@ write_indexes() {
 
 # The rest is for the user's own machine in $folder. All but `release` need the lock, and its claim read.
 
+# Its secrets lie in memory, so that they do not outlive a reboot. After one, another user may have taken that name.
+has_secrets_folder() {
+  secrets_folder=$(readlink "$folder/home/.gpuladder/secrets") && [[ -d $secrets_folder && ! -L $secrets_folder && -O $secrets_folder ]]
+}
+
+# A machine that has lost its secrets counts as restarted, so that its bootstrap and its agent bring them again.
+make_secrets_folder() {
+  local secrets_folder ours=$folder/home/.gpuladder
+  has_secrets_folder && return
+  if [[ -n $secrets_folder ]]; then echo lost >"$ours/credentials-digest" && note_a_new_boot || return; fi
+  secrets_folder=$(mktemp -u -p "$memory" "${folder##*/}.XXXXXXXX") && ln -sfn "$secrets_folder" "$ours/secrets" &&
+    ln -sfn secrets/runs "$ours/runs" && mkdir -m 700 "$secrets_folder" "$secrets_folder/runs"
+}
+
+note_a_new_boot() {
+  local started record now
+  printf -v now '%(%s)T' -1
+  read -r started record <"$folder/record" && echo "$((now > started ? now : started + 1)) $record" >"$folder/record.new" &&
+    mv "$folder/record.new" "$folder/record"
+}
+
+remove_home() {
+  local secrets_folder
+  ! has_secrets_folder || remove_folder "$secrets_folder"
+  remove_folder "$folder/home"
+}
+
 start_watchdog() {
   local pids other
-  write_indexes && echo "$cards" >"$folder/cards" || return
+  make_secrets_folder && write_indexes && echo "$cards" >"$folder/cards" || return
   # A supervisor that has outlived its watchdog would keep the next one's from starting.
   find_processes "$folder/home"
   for other in "${pids[@]}"; do
@@ -141,7 +169,7 @@ tend() {
     state=kept cards='' && write_claim
   fi
   if [[ $state == kept && -e $folder/home ]] && find_processes "$folder/home" && ((${#pids[@]} == 0)); then
-    remove_folder "$folder/home"
+    remove_home
   fi
 }
 
@@ -154,7 +182,7 @@ release() {
   if [[ $1 == ending ]]; then state=ending && write_claim; fi
   unlock
   end_processes "$folder/home" 5
-  cd / && remove_folder "$folder/home"
+  cd / && remove_home
   lock || return
   [[ $state == ending ]] || ! read_claim "$claims/${folder##*-}" || [[ $state == ending ]] || state=kept
   cards='' && write_claim

@@ -10,6 +10,8 @@ end() {
 # Tells the other users of an extension. It also writes the claim again if somebody has cleared it away.
 each_turn() {
   local state until pid born cards at due=$((expires + grace))
+  # logind may empty a user's shared memory at a logout.
+  [[ ! -L $folder/home/.gpuladder/secrets ]] || has_secrets_folder || { lock && make_secrets_folder; unlock; }
   if ! read_claim "$claims/${folder##*-}" || [[ $until != "$due" || $pid != "$$" ]]; then
     lock || return
     read_claim "$claims/${folder##*-}" || state=held pid=0

@@ -7,10 +7,18 @@ cd ~/.gpuladder || exit
 # The agent's note of what this step was last given.
 rm -f credentials-digest
 
+# A borrowed server has this folder, which is in memory. The home then has links to what is there.
+[[ -L secrets ]] && place=secrets/ || place=
+
+link() { [[ -z $place ]] || ln -sfn "$place$1" "$1"; }
+
 put() {
-  printf %s "$2" >"$1.new"
-  mv "$1.new" "$1"
+  printf %s "$2" >"$place$1.new"
+  mv "$place$1.new" "$place$1"
+  link "$1"
 }
+
+drop() { rm -f "$1" "$place$1"; }
 
 # A clone that has no .env, or no token, must not wipe what the machine was given before.
 if [[ -n $has_env || ! -e env ]]; then
@@ -19,14 +27,14 @@ if [[ -n $has_env || ! -e env ]]; then
   put exports "$exports"
 fi
 # For the watchdog, before the machine expires.
-if [[ -n ${notify-} ]]; then put notify "$(printf 'export GPULADDER_RUN_NAME=%q\neval -- %q' "${name-}" "$notify")"; else rm -f notify; fi
+if [[ -n ${notify-} ]]; then put notify "$(printf 'export GPULADDER_RUN_NAME=%q\neval -- %q' "${name-}" "$notify")"; else drop notify; fi
 [[ -z $git_name ]] || git config --global user.name "$git_name"
 [[ -z $git_email ]] || git config --global user.email "$git_email"
 # A network workspace shows its files as someone else's: the checkout, its submodules and uv's clones alike.
 [[ -O $GPULADDER_WORKSPACE/.gpuladder ]] || git config --global --replace-all safe.directory '*'
 
 if [[ $auth != token ]]; then
-  rm -f git-credential
+  drop git-credential
 elif [[ -n $token && -n $origin ]]; then
   # The token is for this host alone, so a helper that was set for another must go.
   for helper in $(git config --global --name-only --get-regexp '^credential\..*\.helper$' gpuladder/git-credential); do
@@ -47,8 +55,11 @@ done
 if [[ $auth == deploy-key ]]; then
   # GitHub takes a key for one repository only.
   if [[ ! -e deploy_key.pub || $(<deploy_key.pub) != *" $GPULADDER_CHECKOUT" ]]; then
-    rm -f deploy_key deploy_key.pub
-    ssh-keygen -q -t ed25519 -N '' -C "$GPULADDER_CHECKOUT" -f deploy_key
+    drop deploy_key
+    drop deploy_key.pub
+    ssh-keygen -q -t ed25519 -N '' -C "$GPULADDER_CHECKOUT" -f "${place}deploy_key"
+    link deploy_key
+    link deploy_key.pub
   fi
   put masks-git "$(grep -v -- ----- deploy_key)"$'\n'
   cut -d" " -f1,2 deploy_key.pub >"$RESULT"

@@ -15,6 +15,7 @@ add_folder() {
 }
 add_folder "$workspace"
 add_folder "$cache"
+[[ ! -L ~/.gpuladder/secrets ]] || add_folder "$(readlink ~/.gpuladder/secrets)"
 for link in "$workspace"/.gpuladder/inputs/*.root; do [[ ! -L $link ]] || add_folder "$(readlink -- "$link")"; done
 
 # Through a file, since a process list shows arguments. The rest of the image's variables are its own.

@@ -72,11 +72,12 @@ take_terms() {
   grace=${BASH_REMATCH[2]} idle=${BASH_REMATCH[3]} guard=${BASH_REMATCH[4]} guard_seconds=$limit
 }
 
-# It is given a session's variables, but is not counted as one.
+# It is given a session's variables, but is not counted as one. It fails where a reboot has taken the .env.
 guard_passes() {
   [[ $guard == - ]] && return 0
   base64 -d <<<"$guard" | as_login timeout -k 5 "$guard_seconds" bash --norc -c '
     export GPULADDER_SESSION=guard
+    [[ -e $HOME/.gpuladder/exports || ! -L $HOME/.gpuladder/exports ]] || exit
     set -- "$(cat)" && . "$HOME/.gpuladder/session.sh" && cd "$GPULADDER_CHECKOUT" || exit
     set -eo pipefail
     eval "$1"

@@ -251,7 +251,7 @@ main() {
   name_queued_runs
   survey
   for name in "${SECRET_FILES[@]}"; do
-    [[ ! -s ~/.gpuladder/$name ]] || secret_sizes[$HOME/.gpuladder/$name]=$(stat -c %s ~/.gpuladder/"$name")
+    [[ ! -s ~/.gpuladder/$name ]] || secret_sizes[$HOME/.gpuladder/$name]=$(stat -Lc %s ~/.gpuladder/"$name")
   done
   for part in "${repositories[@]}"; do
     [[ $part == ./*/* ]] || ! grep -qs '^\[gpuladder\]' "$part/.git/config" || checkout=$part

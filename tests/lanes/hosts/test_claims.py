@@ -147,8 +147,23 @@ def test_a_claim_outlives_a_reboot_and_its_owners_next_look_starts_its_watchdog(
     with lab.off():
         pass
     assert (bob.claim(), lab.ada.processes()) == (None, [])
-    assert ada.lane.describe(machine) == machine
+    live = ada.lane.describe(machine)
+    assert (live.started > machine.started, live.model_copy(update={"started": machine.started})) == (True, machine)
     assert lab.watchdog(machine.id).is_running()
+
+
+@slow
+@pytest.mark.parametrize("kind", ["folder", "link"])
+def test_what_takes_the_name_of_its_secrets_after_a_reboot_is_neither_used_nor_deleted(lab, ada, kind):
+    machine, own = ada.claim(), lab.ada.root / "tmp"
+    (earlier,) = lab.memory.iterdir()
+    with lab.off():
+        earlier.mkdir() if kind == "folder" else earlier.symlink_to(own)
+    ada.lane.describe(machine)
+    (folder,) = lab.ada.folders()
+    assert (folder / "home/.gpuladder/secrets").readlink() != earlier
+    ada.release(machine)
+    assert ([*lab.memory.iterdir()], own.exists()) == ([earlier], True)
 
 
 @slow
