@@ -28,7 +28,7 @@ class DeployKeyProvider(Provider):
 
     @plain_errors
     def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
-        CALLER.reporter.say("The machine's deploy key has gone from the repository. Registering it again.")
+        CALLER.reporter.detail("The machine's deploy key has gone from the repository. Registering it again.")
         return UpdateResult(self.create(news).outs)
 
     @plain_errors

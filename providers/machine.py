@@ -83,7 +83,7 @@ class MachineProvider(Provider):
                 CALLER.cancellation.raise_if_cancelled()
                 release(LANES(claim.site), claim.machine, claim.marker.token, CALLER)
             elif LANES(claim.site).describe(claim.machine):
-                CALLER.reporter.say(f"{claim.machine.label} is kept, since `up` never deletes a machine")
+                CALLER.reporter.detail(f"{claim.machine.label} is kept, since `up` never deletes a machine")
                 return
         ssh_config.forget(claim.marker.token, claim.machine.id)
 

@@ -13,11 +13,12 @@ from gpuladder.core.names import advice_about
 from gpuladder.core.order import Order
 from gpuladder.core.reaper_only import needs_reaper
 from gpuladder.core.records import Claim, LeaseRecord, Site
-from gpuladder.core.tables import price_and_most
+from gpuladder.core.tables import hardware_of, price_and_most
 from gpuladder.core.walk import Walk
 from gpuladder.engine.provider_process import require_unchanged_state
 from gpuladder.lanes.ladder import Request
 from gpuladder.lanes.offers import ladder_for
+from gpuladder.lanes.registry import spec_of
 from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
 from gpuladder.machines.unattended import who_ends, without_unattended_groups
@@ -62,9 +63,11 @@ def place(props: Props) -> Claim:
             error.advice = advice_about(lease.stack, f"{earlier}\n{billing if sites else 'Nothing is billing.'}")
             error.machine, error.still_bills = request.machine_name, bool(sites)
             raise
-    life = claim.marker.expires - claim.marker.claimed
-    if claim.price_with_disk:
-        CALLER.reporter.say(f"{claim.machine.name} bills {price_and_most(claim.price_with_disk, life, claim.rung)}.")
+    life, price = claim.marker.expires - claim.marker.claimed, claim.price_with_disk
+    cost = f"bills {price_and_most(price, life, claim.rung)}" if price else "is free"
+    CALLER.reporter.say(
+        f"Got {hardware_of(claim.rung)} from {spec_of(claim.site.lane).title}: {claim.machine.name} {cost}."
+    )
     if claim.machine.members:
         joined_by = claim.machine.interconnect or "a network that its lane does not describe"
         CALLER.reporter.say(f"Its {claim.machine.node_count} nodes are joined by: {joined_by}.")

@@ -122,7 +122,7 @@ def _start(props: Props) -> AttemptRecord:
         started = start_attempt(start, props["privateKey"], props["seconds"], CALLER)
         if started.reason == EndReason.INPUT_FAILED:
             raise MachineError(started.detail)
-    CALLER.reporter.say(
+    CALLER.reporter.detail(
         f"Started the run {started.run_id} on {name}{started.commit and f', at {started.commit[:12]}'}."
     )
     return started

@@ -45,7 +45,7 @@ class SyncProvider(Provider):
                 changes = send(start, [part.path for part in parts], write, short_name(props["stack"]), for_a_run=True)
             except (CouldNotAskError, MachineError) as error:
                 raise BootstrapError(f"{error} The machine still bills.") from None
-        CALLER.reporter.say(changes.text("The machine"))
+        CALLER.reporter.detail(changes.text("The machine"))
         return CreateResult("sync", {"request": props["request"]})
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:

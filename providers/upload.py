@@ -47,7 +47,7 @@ class UploadProvider(Provider):
                         kept.write(archive, *earlier, CALLER.reporter)
                 commit, branch = earlier
                 size = archive.seek(0, os.SEEK_END)
-                CALLER.reporter.say(f"uploading {commit[:12]} ({size / 1e6:.1f} MB)")
+                CALLER.reporter.detail(f"uploading {commit[:12]} ({size / 1e6:.1f} MB)")
                 archive.seek(0)
                 try:
                     # ssh reads through the same descriptor, and so moves its offset.

@@ -86,7 +86,7 @@ class Project:
         parse_settings(defaults, {}, "anyone")
         caller, path = caller_here(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, caller.reporter)
-        caller.reporter.say(f"Wrote {', '.join(written) or 'nothing new'} in {path}.")
+        caller.reporter.say(f"Wrote {', '.join(written) or 'nothing new'} in {path.resolve()}.")
         write_starting_file([*([Path(code)] if code else []), path], caller.reporter)
         before = remembered_project()
         remember_project(path)

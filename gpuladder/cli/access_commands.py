@@ -57,7 +57,7 @@ def ssh(
     # With --issue, the command's first word has been taken for NAME.
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
     stack = stack_name(name, issue, suffix)
-    project = open_project(output(events_on_stderr=True))
+    project = open_project(output())
     sys.exit(project.stack(stack).ssh(*words, forwards=forwards or (), terminal=terminal, node=node))
 
 

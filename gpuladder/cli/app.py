@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 import gpuladder
+from gpuladder.cli.command_group import SHARED_FLAGS, CommandGroup
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.names import begins_a_run_id, parse_name
+from gpuladder.local.projects import checkout_around
 
 if TYPE_CHECKING:
     from gpuladder import Family, Project, Run, Stack
@@ -24,7 +26,8 @@ def _print_version(asked: bool) -> None:
 
 
 app = typer.Typer(
-    help="From a command to verified results, on a GPU. NAME is any word, such as tokenise, or an issue's number.",
+    cls=CommandGroup,
+    help="From a command to verified results, on the cheapest GPU to be had.",
     no_args_is_help=True,
     # Plain text reads the same in a pipe and at any width, and can be kept ready for start.py.
     rich_markup_mode=None,
@@ -46,7 +49,7 @@ def _options(
 Name = Annotated[str | None, typer.Argument(metavar="NAME", hidden=True)]
 Issue = Annotated[str | None, typer.Option("--issue", metavar="N", help="Instead of NAME: 156 is issue-156.")]
 Suffix = Annotated[str | None, typer.Option("--name-suffix", metavar="WORD", help="For a second machine on one issue.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and progress on stderr.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")]
 All = Annotated[bool, typer.Option("--all", help="On NAME and all of its sweep: NAME-1, NAME-2 and so on.")]
@@ -80,7 +83,7 @@ Command = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", hidde
 def output(as_json: bool = False, **options: bool) -> "Output":
     from gpuladder.cli.output import Output
 
-    return Output(as_json, **options)
+    return Output(as_json, SHARED_FLAGS.verbose, **options)
 
 
 def stack_name(name: str | None, issue: str | None, suffix: str | None) -> str:
@@ -127,9 +130,7 @@ def assignments(flag: str, given: list[str] | None) -> dict[str, str]:
 
 def open_project(out: "Output", *, may_create: bool = False) -> "Project":
     """`may_create` is for the commands that somebody types first. They make a project only from a git checkout."""
-    here = Path.cwd() if may_create else None
-    create = bool(here and any((folder / ".git").exists() for folder in (here, *here.parents)))
-    return gpuladder.Project.open(on_event=out.on_event, create=create)
+    return gpuladder.Project.open(on_event=out.on_event, create=bool(may_create and checkout_around(Path.cwd())))
 
 
 def on_project(call: Callable[["Project"], "Record"], out: "Output", *, may_create: bool = False) -> None:

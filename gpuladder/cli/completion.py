@@ -1,9 +1,20 @@
-"""Completes commands, flags and the names of stacks, for the scripts that `--install-completion` installs."""
+"""Completes commands, flags, jobs, runs and machines, for the scripts that `--install-completion` installs."""
 
 import os
 import re
+from itertools import pairwise
 
 from gpuladder.cli.reference import help_texts
+
+# As typing.TYPE_CHECKING, whose module is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+
+_TAKE_RUNS = ("status", "logs", "wait", "cancel", "pull", "show", "diff", "rerun")
+_MOST_IDS = 50
+# What is offered goes through the shell.
+_PLAIN = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)
 
 
 def complete(shell: str) -> int:
@@ -34,21 +45,56 @@ def choices(before: list[str], wants_flag: bool) -> list[str]:
         return []
     if wants_flag:
         return list(takes_value)
-    if commands := texts[command].partition("\nCommands:")[2]:
-        return re.findall(r"(?m)^  (\S+)", commands)
+    if "COMMAND [ARGS]" in texts[command].partition("\n")[0]:
+        return re.findall(r"(?m)^  ([a-z][a-z-]*)  ", texts[command])
     given = [
         word
         for earlier, word in zip(["", *rest], rest, strict=False)
         if word[0] != "-" and not takes_value.get(earlier)
     ]
-    return _stack_names() if "--issue" in takes_value and not given else []
+    if command == "make":
+        file = next((word for flag, word in pairwise(rest) if flag in ("--file", "-f")), None)
+        return [job for job in _job_names(file) if job not in given]
+    if len(given) > (command == "diff") or not ("--issue" in takes_value or command in (*_TAKE_RUNS, "push")):
+        return []
+    return _names(with_runs=command in (*_TAKE_RUNS, "run", "history"), with_ids=command in _TAKE_RUNS)
 
 
-def _stack_names() -> list[str]:
-    """Taken from the names of the settings files, since asking the state backend would be slow."""
-    from gpuladder.local.projects import locate_project
+def _names(*, with_runs: bool, with_ids: bool) -> list[str]:
+    """Taken from the names of files, since asking the state backend would be slow."""
+    from gpuladder.local.projects import link_to_run_names, locate_project
 
-    project = locate_project()
-    files = "\n".join(path.name for path in project.iterdir()) if project else ""
-    stacks = re.findall(r"(?m)^Pulumi\.([a-z0-9-]+)\.yaml$", files)
-    return sorted({*stacks, *(name for stack in stacks for name in re.findall(r"^issue-(\d.*)", stack))})
+    if (project := locate_project()) is None:
+        return []
+    names = re.findall(r"(?m)^Pulumi\.(.*)\.yaml$", "\n".join(_listed(project)))
+    of_runs = link_to_run_names(project).resolve()
+    names += _listed(of_runs) if with_runs else []
+    names += [number for name in names for number in re.findall(r"^issue-(\d.*)", name)]
+    ids = sorted(_listed(of_runs.parent.with_name("runs")))[-_MOST_IDS:] if with_ids else []
+    return [it for it in (*sorted(set(names)), *ids) if _PLAIN.fullmatch(it)]
+
+
+def _listed(folder: "Path") -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 (a Path for each of thousands of runs is slow)
+    except OSError:
+        return []
+
+
+def _job_names(file: str | None) -> list[str]:
+    """Nothing for a file that is at fault: `make` itself says what is wrong with it."""
+    from pathlib import Path
+
+    import yaml
+
+    from gpuladder.config.job_file_place import find_job_file
+    from gpuladder.core.errors import SettingsError
+
+    try:
+        content = yaml.load(
+            (Path(file).expanduser() if file else find_job_file(Path.cwd())).read_bytes(), yaml.BaseLoader
+        )
+    except (OSError, SettingsError, yaml.YAMLError):
+        return []
+    jobs = content.get("jobs") if isinstance(content, dict) else None
+    return [name for name in jobs if _PLAIN.fullmatch(name)] if isinstance(jobs, dict) else []

@@ -7,6 +7,7 @@ import typer
 
 import gpuladder
 from gpuladder.cli.app import open_project, output
+from gpuladder.cli.command_group import SHARED_FLAGS
 from gpuladder.cli.failures import RunsFailed
 from gpuladder.core.errors import GpuladderError
 from gpuladder.core.names import short_name
@@ -29,7 +30,7 @@ def status_after_the_start(started: "Run") -> "RunStatus":
 def _table(as_json: bool) -> "Output":
     from gpuladder.cli.run_table import RunTable
 
-    return RunTable(as_json)
+    return RunTable(as_json, SHARED_FLAGS.verbose)
 
 
 def follow_runs(
@@ -42,7 +43,7 @@ def follow_runs(
     may_create: bool = False,
 ) -> None:
     """`stack` is a function where the name is known only once the call has begun."""
-    out = _table(as_json) if many else output(as_json, events_on_stderr=to_the_end)
+    out = _table(as_json) if many else output(as_json, follows_a_log=to_the_end)
 
     def which() -> str:
         return short_name(stack if isinstance(stack, str) else stack()) + (" --all" if many else "")
@@ -70,6 +71,6 @@ def follow_runs(
         )
         raise
     if not to_the_end and not as_json:
-        out.write(
+        out.tell(
             f"`gpuladder wait {which()}` follows it and pulls the results, and `gpuladder cancel {which()}` ends it."
         )

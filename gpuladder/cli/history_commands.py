@@ -38,7 +38,7 @@ def history(
         raise SettingsError("Give --csv or --json, not both.")
     stack = run_name(name, issue, None) if name or issue else None
     if as_csv:
-        project = open_project(output(events_on_stderr=True))
+        project = open_project(output())
         print_csv(project.history(stack, sort=sort, since=since, where=where or ()))
     else:
         on_project(lambda it: it.history(stack, sort=sort, since=since, where=where or ()), output(as_json))

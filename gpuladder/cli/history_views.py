@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from gpuladder.cli.views import Part, Styled, Table, as_text
+from gpuladder.cli.views import Folded, Part, Styled, Table, as_text
 from gpuladder.core.curves import Point
 from gpuladder.core.gpus import gpus_text
 from gpuladder.core.history import History, PastRun, RunDetails, Value
-from gpuladder.core.tables import counted, dollars, group_text, on_nodes, time_taken
+from gpuladder.core.tables import attempts_table, counted, dollars, group_text, on_nodes, time_taken
 
 _MOST_METRICS, _MOST_CURVES, _MOST_CELL = 6, 12, 40
 _WIDTH, _HEIGHT = 60, 6
@@ -66,6 +66,8 @@ def _details(run: RunDetails) -> Iterator[Part]:
         "started": run.started_at and f"{run.started_at:%Y-%m-%d %H:%M} UTC, by {run.owner}",
     }
     yield from (f"{name:10} {_plain(value, 500)}" for name, value in facts.items() if value)
+    if run.tried:
+        yield Folded([], ["", attempts_table(run.tried)])
     if run.phases:
         yield ""
         yield Table(

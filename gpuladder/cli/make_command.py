@@ -36,6 +36,7 @@ from gpuladder.cli.app import (
     output,
     run_name,
 )
+from gpuladder.cli.command_group import SHARED_FLAGS
 from gpuladder.cli.failures import RunsFailed
 from gpuladder.cli.run_flags import (
     Checkpoints,
@@ -153,7 +154,7 @@ def follow_make(
 ) -> None:
     from gpuladder.cli.make_table import MakeTable
 
-    out = MakeTable(as_json)
+    out = MakeTable(as_json, SHARED_FLAGS.verbose)
 
     def checked() -> "MakeReport":
         report = call(open_project(out, may_create=may_create))

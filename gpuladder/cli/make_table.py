@@ -1,6 +1,5 @@
 """A make as it goes: one live table in a terminal, and a line for each change of state in a pipe."""
 
-import threading
 from collections import Counter
 
 from rich.console import Group
@@ -10,7 +9,7 @@ from rich.text import Text
 
 from gpuladder.cli import make_views
 from gpuladder.cli.output import Output
-from gpuladder.core.events import Event, JobChanged, Progress, Warned
+from gpuladder.core.events import Event, JobChanged, Progress, RungTried, StepFinished, StepStarted, Warned
 from gpuladder.core.make_report import JobStatus
 from gpuladder.core.run_record import RunState
 
@@ -19,35 +18,35 @@ _OTHER_LINES = 4
 
 
 class MakeTable(Output):
-    """What a job's own thread reports is its row's last line, so only warnings of those are printed."""
+    """What a job's own thread reports is its row's last line, so of that only warnings and dry lanes are printed."""
 
-    def __init__(self, as_json: bool) -> None:
-        super().__init__(as_json)
-        self._lock, self._is_live = threading.Lock(), False
+    def __init__(self, as_json: bool, verbose: bool) -> None:
+        super().__init__(as_json, verbose, name_stacks=True)
+        self._is_live = False
         self._jobs: dict[str, JobStatus] = {}
 
-    def on_event(self, event: Event) -> None:
-        with self._lock:
-            if isinstance(event, JobChanged):
-                self._changed(event.job)
-            elif event.stack and isinstance(event, Warned):
-                self.write(f"{event.stack}: {event.line}", "yellow")
-            elif not event.stack and not self._is_live:
-                super().on_event(event)
-            elif not event.stack and isinstance(event, Progress | Warned):
-                self.write(event.line, "yellow" if isinstance(event, Warned) else "")
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, JobChanged):
+            self._changed(event.job)
+        elif not (event.stack or self._is_live):
+            super()._on_event(event)
+        elif isinstance(event, Warned | RungTried) or (
+            isinstance(event, Progress | StepStarted | StepFinished) and (self.verbose or not event.stack)
+        ):
+            self._tell_of(event)
 
     def _changed(self, job: JobStatus) -> None:
         before, self._jobs[job.name] = self._jobs.get(job.name), job
         if job.action == "reuse" and job.is_over:
             return
         if not self._console.is_terminal:
-            if job.state != "waiting" and (before is None or before.state != job.state):
-                self.write(_line(job))
+            passed_over = ("waiting",) if self.verbose else ("waiting", RunState.QUEUED, RunState.SAVING)
+            if job.state not in passed_over and (before is None or before.state != job.state):
+                self.tell(_line(job))
         elif not self._is_live:
             self._is_live = True
-            self._spinner.close()
-            self._spinner.enter_context(Live(console=self._console, get_renderable=self._table, transient=True))
+            self._live_line.close()
+            self._live.enter_context(Live(console=self._console, get_renderable=self._table, transient=True))
 
     def _table(self) -> Group:
         """Where the terminal has too few lines, the jobs that are at work come first, and then those that failed."""

@@ -1,6 +1,7 @@
 """The commands for runs. Where one shows a run's log, the log has stdout to itself."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -66,14 +67,15 @@ from gpuladder.cli.run_flags import (
     values_in,
 )
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import parse_name
+from gpuladder.core.names import name_for_a_run, parse_name
+from gpuladder.local.projects import checkout_around
 
 if TYPE_CHECKING:
     from gpuladder import Project, RunStatus, RunStatuses
 
 
 class _NameBeforeCommand(TyperCommand):
-    """Any word can name a machine. So without `--` between them, a forgotten name would rent one called `python`."""
+    """Any word can name a run. So without `--` before it, a command's first word would name one `python`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         after = args[args.index("--") + 1 :] if "--" in args else None
@@ -83,7 +85,9 @@ class _NameBeforeCommand(TyperCommand):
             with suppress(SettingsError):
                 if parse_name(name).issue:
                     return rest
-            raise SettingsError("Put the machine's name before `--` and the command after it: run tokenise -- COMMAND")
+            if after is None:
+                raise SettingsError("Put `--` before the command: gpuladder run -- python train.py")
+            ctx.params.update(name=None, command=after)
         return rest
 
 
@@ -139,9 +143,13 @@ def run(
 ) -> None:
     """Run a command on a GPU, and bring back its results. Then release the machine.
 
-    A COMMAND of one word is a shell line."""
+    A COMMAND of one word is a shell line. With no NAME, the run is named after the checkout and the script."""
     # With --issue, the command's first word has been taken for NAME.
     name, words = (None, [name, *(command or [])]) if name and issue else (name, command or [])
+    if not (name or issue):
+        if not words:
+            raise SettingsError("Say what to run: gpuladder run -- python train.py")
+        name = name_for_a_run(_checkouts_name(), words)
     stack, line = stack_name(name, issue, suffix), words[0] if len(words) == 1 else words
     wanted, values = run_wanted_in(locals()), values_in(each)
     if parallel and not values:
@@ -172,6 +180,10 @@ def run(
         follow_runs(call, stack, as_json, many=bool(values), to_the_end=not detach, may_create=True)
 
 
+def _checkouts_name() -> str:
+    return (checkout_around(Path.cwd()) or Path.cwd()).name
+
+
 def status(
     name: Name = None, issue: Issue = None, suffix: Suffix = None, whole_family: All = False, as_json: Json = False
 ) -> None:
@@ -193,7 +205,7 @@ def logs(
 ) -> None:
     """Print a run's log. NAME may be its id."""
     which = run_name(name, issue, suffix)
-    open_project(output(events_on_stderr=True)).find_run(which).logs(follow=follow, node=node)
+    open_project(output()).find_run(which).logs(follow=follow, node=node)
 
 
 def wait(

@@ -16,5 +16,5 @@ def ui(
     """Serve a page of runs, curves, logs, jobs, machines and cost."""
     from gpuladder.web.server import serve
 
-    folder = open_project(output(events_on_stderr=True)).folder
+    folder = open_project(output()).folder
     serve(folder, Path.cwd(), port, lambda address: print(f"Open {address}\nCtrl-C ends it.", flush=True))

@@ -47,7 +47,15 @@ class Styled:
     style: str
 
 
-Part = str | Styled | Table
+@dataclass(frozen=True)
+class Folded:
+    """`whole` is shown with -v, and `brief` without."""
+
+    brief: Sequence["Part"]
+    whole: Sequence["Part"]
+
+
+Part = str | Styled | Table | Folded
 
 
 def as_json(result: Record) -> dict[str, Any]:
@@ -84,11 +92,12 @@ def _machine(machine: MachineInfo) -> Iterator[Part]:
     if machine.nodes > 1:
         group = group_text(machine.nodes, machine.interconnect)
         yield f"It has {group}. The GPUs are those of each node, and the price is for all."
+    name = short_name(machine.name.removeprefix(DEFAULT_PREFIX))
     if machine.ssh:
-        yield machine.ssh
         yield f"{f'{dollars(machine.cost_per_hour)} an hour' if machine.cost_per_hour else 'It is free'}; {expiry}"
+        yield f"`gpuladder ssh {name}` opens a shell, and `gpuladder terminate {name}` ends it."
     else:
-        yield f"`gpuladder resume {short_name(machine.name.removeprefix(DEFAULT_PREFIX))}` starts it; {expiry}"
+        yield f"`gpuladder resume {name}` starts it; {expiry}"
 
 
 @as_text.register
@@ -199,7 +208,13 @@ def _plan(plan: Plan) -> Iterator[Part]:
 
 
 def ladder_table(plan: Plan | OfferListing) -> Iterator[Part]:
-    yield Table(OFFERS_HEADER, [offer_row(rung, plan.hours) for rung in plan.rungs])
+    whole = Table(OFFERS_HEADER, [offer_row(rung, plan.hours) for rung in plan.rungs])
+    tried = [row for row, rung in zip(whole.rows, plan.rungs, strict=True) if not rung.skip]
+    # Where none is left, the reasons are the answer.
+    if tried and (skipped := len(plan.rungs) - len(tried)):
+        yield Folded([Table(OFFERS_HEADER, tried), f"{skipped} more would be skipped. -v says why."], [whole])
+    else:
+        yield whole
     if nodes := next((rung.nodes for rung in plan.rungs if rung.nodes), None):
         yield f"The prices are for all {nodes} nodes."
     yield from plan.notes

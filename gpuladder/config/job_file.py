@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuladder.config.yaml_text import Map, as_plain, is_null
-from gpuladder.core.errors import NoJobFileError, SettingsError
+from gpuladder.core.errors import SettingsError
 from gpuladder.core.input_settings import parse_inputs
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import (
@@ -23,7 +23,6 @@ from gpuladder.core.job_settings import parse_paths, parse_secrets
 from gpuladder.core.options import keys_of
 from gpuladder.core.validation import nearest
 
-FILE_NAMES = ("gpuladder.yaml", "gpuladder.yml")
 SCHEMA_NAME = "gpuladder.schema.json"
 JOB_NAME = rf"[A-Za-z0-9](?:[A-Za-z0-9_-]{{0,{MOST_NAME_LENGTH - 2}}}[A-Za-z0-9])?"
 # A file says these in its own way.
@@ -36,18 +35,6 @@ _USUALLY_MEANT = {
     **{"matrix": "each", "foreach": "each", "envs": "env", "runenv": "env", "stages": "jobs", "parallel": "machines"},
     **{"num_nodes": "nodes", "nnodes": "nodes"},
 }
-
-
-def find_job_file(folder: Path) -> Path:
-    """In that folder, or above it in the same checkout."""
-    for place in (folder, *folder.parents):
-        if len(found := [place / name for name in FILE_NAMES if (place / name).exists()]) > 1:
-            raise SettingsError(f"{place} has both {' and '.join(FILE_NAMES)}. Remove one, or choose with --file.")
-        if found:
-            return found[0]
-        if (place / ".git").exists() or not any((above / ".git").exists() for above in place.parents):
-            break
-    raise NoJobFileError(f"There is no {FILE_NAMES[0]} in {folder}. `gpuladder init` writes one to start from.")
 
 
 def jobs_in(documents: list[Any], folder: Path, name: str, setting_keys: Collection[str]) -> list[JobSpec]:

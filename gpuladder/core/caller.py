@@ -49,5 +49,5 @@ def poll(caller: Caller, what: str, seconds: float, every: float | None = None) 
             return
         if clock.now() - told >= PROGRESS_SECONDS:
             told = clock.now()
-            caller.reporter.say(f"waiting for {what}: {told - start:.0f} s of at most {seconds:.0f} s")
+            caller.reporter.detail(f"waiting for {what}: {told - start:.0f} s of at most {seconds:.0f} s")
         caller.sleep(max(0.0, min(turn + (every or api_pause(turn - start)), start + seconds + 0.001) - clock.now()))

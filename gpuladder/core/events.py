@@ -22,6 +22,8 @@ class Progress(Event):
     """A remark on what is happening, such as how long a wait has lasted."""
 
     kind: Literal["progress"] = "progress"
+    # Whether it is a step on the way, which a person need not read unless something goes wrong.
+    is_detail: bool = False
 
 
 class Warned(Event):
@@ -58,6 +60,7 @@ class RungTried(Event):
     """The walk has an answer from one rung, in one zone."""
 
     kind: Literal["rung-tried"] = "rung-tried"
+    lane: str
     attempt: Attempt
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from gpuladder.core.curves import Curves
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.pinned_inputs import PinnedInput
-from gpuladder.core.records import Record
+from gpuladder.core.records import Attempt, Record
 from gpuladder.core.run_record import Environment, RunState
 from gpuladder.core.validation import nearest
 
@@ -95,6 +95,8 @@ class RunDetails(PastRun):
     # The rung, and how many attempts it has had.
     machine: str
     attempts: int
+    # What came of each rung and zone on the way to its last machine.
+    tried: tuple[Attempt, ...] = ()
     exit_code: int | None
     phases: tuple[Phase, ...]
     # By step, and by the seconds since its start.

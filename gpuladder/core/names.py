@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -18,6 +19,9 @@ MAX_STACK_LENGTH = MAX_MACHINE_LENGTH - len(DEFAULT_PREFIX)
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
 _NUMBERED = re.compile(r"[0-9]+(?:-.*)?")
 _ISSUE = re.compile(r"issue-([1-9][0-9]*)(?:-[a-z0-9]+)*")
+_SCRIPT = re.compile(r"([^\s/'\"]+)\.(?:py|sh|ipynb|jl|R)(?![\w.])")
+_MODULE = re.compile(r"\s-m\s+(?:\w+\.)*(\w+)")
+_VARIABLES = re.compile(r"^(?:\s*\w+=\S*)+")
 _MANAGED = re.compile(r"(?:pod|epm-issue)-[0-9]+(?:-.+)?")
 
 
@@ -101,6 +105,14 @@ def parse_name(text: str, suffix: str | None = None) -> StackName:
             f"{given} names no machine. Use letters, digits and inner hyphens ({MAX_STACK_LENGTH} characters in all), "
             "as in tokenise. 156, issue-156 and epm-issue-156 all name the stack issue-156."
         ) from None
+
+
+def name_for_a_run(checkout: str, command: Sequence[str]) -> str:
+    """Such as spirals-train. Two scripts or two repositories get two names, and neither is likely to be a job's."""
+    line = " ".join(command)
+    found = _SCRIPT.search(line) or _MODULE.search(line) or re.search(r"([^\s/=]+)(?:\s|$)", _VARIABLES.sub("", line))
+    name = "-".join(filter(None, (_slug(checkout), _slug(found[1]) if found else ""))) or "run"
+    return name if name == _stack_meant_by(name) else f"run-{name}"
 
 
 def _stack_meant_by(text: str) -> str:

@@ -71,7 +71,7 @@ def delete_on_all_sites(
     def clear(site: Site) -> None:
         lane = open_lane(site)
         for machine in find_when_listed(lane, token, caller, until.get(site.key, 0)):
-            caller.reporter.say(f"deleting {machine.label} on {site.key}")
+            caller.reporter.detail(f"deleting {machine.label} on {site.key}")
             release(lane, machine, token, caller)
         lane.delete_leftovers(token)
 

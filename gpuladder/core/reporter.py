@@ -18,6 +18,9 @@ class Reporter:
     def say(self, line: str) -> None:
         self.emit(Progress(text=line))
 
+    def detail(self, line: str) -> None:
+        self.emit(Progress(text=line, is_detail=True))
+
     def warn(self, line: str) -> None:
         self.emit(Warned(text=line))
 

@@ -240,7 +240,10 @@ class RunHistory(Record):
             return self
         if (self.claim.machine.id != claim.machine.id) if self.claim else self.finished:
             return self
-        brief = claim.model_copy(update={"selection": claim.selection.model_copy(update={"attempts": ()})})
+        # Each record repeats the claim, so it keeps only the rungs that were asked, and the start of their answers.
+        asked = [it for it in claim.selection.attempts if it.outcome != "skipped" and not self.is_guest]
+        tried = tuple(it.model_copy(update={"detail": it.detail[:100]}) for it in asked[-40:])
+        brief = claim.model_copy(update={"selection": claim.selection.model_copy(update={"attempts": tried})})
         return self.replace(claim=brief, life_start=claim.marker.life_start, expires=expires)
 
     @property

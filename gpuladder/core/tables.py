@@ -96,6 +96,10 @@ def time_taken(seconds: float | None) -> str:
     return "-" if seconds is None else span(seconds) if seconds >= 60 else f"{max(0, seconds):.0f}s"
 
 
+def hardware_of(rung: Rung) -> str:
+    return _gpus(rung) if rung.gpu_type and rung.gpu_count else on_nodes("CPUs", rung.nodes)
+
+
 def _gpus(rung: Rung) -> str:
     card = known_card(rung.gpu_type)
     name = card.typed_as[0] if card.typed_as and rung.gpu_type == card.full_name else rung.gpu_type

@@ -258,7 +258,7 @@ class Walk:
         if price := rung.price_with_disk:
             now = self.caller.clock.now()
             cost = price_and_most(price, self.order.marker(rung, now).expires - int(now), rung)
-            self.caller.reporter.say(f"{rung.name}: Asking for {_hardware_text(rung)}, at up to {cost}.")
+            self.caller.reporter.detail(f"{rung.name}: Asking for {_hardware_text(rung)}, at up to {cost}.")
 
     def _create(self, rung: Rung, zone: str, replacement: Replacement | None = None) -> Machine:
         """Sends one create. If its outcome is unknown, the site is searched before any retry or any next rung."""
@@ -293,7 +293,7 @@ class Walk:
         raise CloudError(f"{MAX_UNANSWERED_CREATES} creates on {rung.name} went unanswered, and made nothing: {last}")
 
     def _await_start(self, machine: Machine, rung: Rung) -> Machine:
-        self.caller.reporter.say(f"{rung.name}: Created {machine.label}. Waiting for it to start.")
+        self.caller.reporter.detail(f"{rung.name}: Created {machine.label}. Waiting for it to start.")
         try:
             return self._started(machine, rung)
         except TryElsewhereError:
@@ -364,7 +364,7 @@ class Walk:
                 if kept or machine.id in self.order.request.retired:
                     continue
                 if self._holds_no_work(machine):
-                    self.caller.reporter.say(f"deleting the leftover {machine.label}")
+                    self.caller.reporter.detail(f"deleting the leftover {machine.label}")
                     release(self._lane(site), machine, self.order.token, self.caller)
                 else:
                     self.caller.reporter.warn(f"{machine.label} is this stack's too, and bills until it is destroyed")
@@ -386,7 +386,7 @@ class Walk:
         seconds = 0 if started is None else round(self.caller.clock.now() - started, 1)
         attempt = Attempt(rung=rung.name, zone=zone, outcome=outcome, detail=detail, seconds=seconds)
         self.attempts[:] = [*self.attempts, attempt][-MAX_ATTEMPTS_KEPT:]
-        self.caller.reporter.emit(RungTried(text=attempt_line(attempt), attempt=attempt))
+        self.caller.reporter.emit(RungTried(text=attempt_line(attempt), lane=rung.lane, attempt=attempt))
 
     def _site(self, key: str) -> Site:
         site = next(site for site in self.order.lease.sites if site.key == key)

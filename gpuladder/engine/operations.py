@@ -130,7 +130,7 @@ class PulumiRunner:
             raise _about_passphrase(error) or progress.error(_error_text(error)) from None
         finally:
             self.began = progress.began
-        self._caller.reporter.say("freeing the lock of a run that died on this computer")
+        self._caller.reporter.detail("freeing the lock of a run that died on this computer")
         with _as_our_errors():
             self._stack.cancel()
         return self._run(action, free_dead_lock=False)

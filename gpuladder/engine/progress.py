@@ -47,7 +47,7 @@ class EventRelay:
             elif ours:
                 self._reporter.emit(ours)
             elif diagnostic.urn and _is_step(diagnostic.urn) and PROGRESS_LINE.match(message):
-                self._reporter.say(f"{step_on_node(step_of(diagnostic.urn), node_of(diagnostic.urn))}: {message}")
+                self._reporter.detail(f"{step_on_node(step_of(diagnostic.urn), node_of(diagnostic.urn))}: {message}")
         elif (begun := event.resource_pre_event) and begun.metadata.type in STEP_TYPES:
             if begun.metadata.op in _RUNS_A_STEP:
                 self._begin(begun.metadata.urn)

@@ -106,11 +106,14 @@ def make_own_project(defaults: Mapping[str, Any], reporter: Reporter) -> Path:
             passphrase = None if has_one or url.startswith(("https:", "http:")) else folder / PASSPHRASE_FILE
             if passphrase and not passphrase.exists():
                 write_private(passphrase, f"{secrets.token_urlsafe(32)}\n")
-            reporter.say(f"Made a project in {folder}. Its Pulumi.yaml has your default settings.")
+            reporter.say(f"Made a project in {folder}. It has your default settings, and the record of your machines.")
             write_project(folder, defaults, reporter, url if state else None)
-            reporter.say(f"Its state is in {state}." if state else f"Its state goes where Pulumi is logged in: {url}")
+            if state:
+                reporter.detail(f"Its state is in {state}.")
+            else:
+                reporter.say(f"Its state goes where Pulumi is logged in: {url}")
             if passphrase:
-                reporter.say(
+                reporter.detail(
                     f"Its passphrase is in {passphrase}. For plain `pulumi`, name it in PULUMI_CONFIG_PASSPHRASE_FILE."
                 )
         remember_project(folder)
@@ -145,4 +148,4 @@ def _link_environment(folder: Path, reporter: Reporter) -> None:
         link.unlink(missing_ok=True)
         with suppress(FileExistsError):
             link.symlink_to(sys.prefix)
-            reporter.say(f"Linked {link} to {sys.prefix}, where Pulumi finds gpuladder.")
+            reporter.detail(f"Linked {link} to {sys.prefix}, where Pulumi finds gpuladder.")

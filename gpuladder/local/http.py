@@ -101,7 +101,7 @@ class Http:
 
     def _sleep(self, seconds: float) -> None:
         if seconds >= 2:
-            self._caller.reporter.say(f"A call to {self.service} failed; trying again in {seconds:.0f} s")
+            self._caller.reporter.detail(f"A call to {self.service} failed; trying again in {seconds:.0f} s")
         self._caller.sleep(seconds)
 
 

@@ -1,10 +1,11 @@
 """Where the user's project is. The quick commands use this, so it imports next to nothing."""
 
 import os
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_config_path
+from platformdirs import user_config_path, user_state_path
 
 # In a project that gpuladder has made by itself.
 PASSPHRASE_FILE = ".passphrase"
@@ -16,6 +17,10 @@ def locate_project(start: Path | None = None) -> Path | None:
     folder = Path(named or ".").expanduser().resolve()
     found = next((place for place in (folder, *folder.parents) if (place / "Pulumi.yaml").exists()), None)
     return found or (None if named else remembered_project())
+
+
+def checkout_around(folder: Path) -> Path | None:
+    return next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
 
 
 def is_chosen() -> bool:
@@ -42,6 +47,11 @@ def passphrase_variables(project: Path) -> dict[str, str]:
     with suppress(FileNotFoundError):
         return {"PULUMI_CONFIG_PASSPHRASE": (project / PASSPHRASE_FILE).read_text("utf-8").strip()}
     return {}
+
+
+def link_to_run_names(project: Path) -> Path:
+    """Leads to the project's runs by name in its store. Completion has no time to find that by the settings."""
+    return user_state_path("gpuladder") / "run-names" / f"{zlib.crc32(bytes(project.resolve())):08x}"
 
 
 def _memory() -> Path:

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_snake
 from gpuladder.config.repo import parse_repo
 from gpuladder.config.settings_file import stack_path
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.reporter import Reporter
 from gpuladder.engine.login import backend_url, folder_of_backend
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.git import git as local_git
@@ -36,6 +37,11 @@ class CodeChoice:
     sync: str | None = None
     # None where the command was not typed in the code.
     subfolder: str | None = None
+    # True for the checkout as it is on the disk, with nothing to add.
+    goes_without_saying: bool = False
+
+    def report_to(self, reporter: Reporter) -> None:
+        (reporter.warn if self.is_warning else reporter.detail if self.goes_without_saying else reporter.say)(self.text)
 
 
 def choose_code(
@@ -93,7 +99,8 @@ def choose_code(
     )
     _refuse_an_ignored_subfolder(checkout, parts, subfolder or ".")
     passed_over = f" `ref: {settings.ref}` is not used: --ref asks for it." if settings.ref and not insists else ""
-    return CodeChoice(_what_is_sent(parts) + start + passed_over, False, source, keep_snapshot(parts), subfolder)
+    text, is_usual = _what_is_sent(parts) + start + passed_over, subfolder is not None and not passed_over
+    return CodeChoice(text, False, source, keep_snapshot(parts), subfolder, goes_without_saying=is_usual)
 
 
 def with_code_on_disk(settings: Settings, project: Path, stack: str, from_checkout: set[str]) -> tuple[Settings, str]:

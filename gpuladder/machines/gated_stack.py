@@ -45,7 +45,7 @@ class GatedStack:
             raise GuardError(f"The guard cannot run: {str(error).rstrip('.')}.") from None
 
     def run_guard(self, state: SavedState, command: str) -> None:
-        self._caller.reporter.say("running the guard")
+        self._caller.reporter.detail("running the guard")
         run_guard(self._for_the_guard(state), command, self._lanes)
 
     def save_results(self, state: SavedState, reason: EndReason, fetch: bool) -> None:

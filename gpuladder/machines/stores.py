@@ -17,6 +17,7 @@ from gpuladder.engine.project import ProjectFolder
 from gpuladder.lanes.settings import Settings
 from gpuladder.local.files import state_path
 from gpuladder.local.payload import read_env
+from gpuladder.local.projects import link_to_run_names
 from gpuladder.store.access import StoreAccess
 from gpuladder.store.bucket_region import in_its_region
 from gpuladder.store.local_runs import LocalRunFiles
@@ -55,6 +56,12 @@ class ProjectStores:
 
     @cached_property
     def local(self) -> RunStore:
+        link, names = link_to_run_names(self._project.folder), self.folder / "names" / self.project_id
+        with suppress(OSError):
+            if link.resolve() != names.resolve():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(names)
         return RunStore(StoreAccess(self.folder.as_uri()), self.project_id)
 
     def files_here(self, run_id: str) -> LocalRunFiles:

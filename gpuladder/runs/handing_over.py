@@ -269,7 +269,7 @@ def _await_start(opened: OpenRun, offer: _Offer) -> bool:
         for news in offer.remote.await_start(None):
             opened.learn(news)
             if news.state == RunState.STARTING and news.detail not in ("", said):
-                caller.reporter.say(f"{name} is {(said := news.detail)}.")
+                caller.reporter.detail(f"{name} is {(said := news.detail)}.")
     except CouldNotAskError:
         opened.close()
         return False
@@ -282,7 +282,7 @@ def _await_start(opened: OpenRun, offer: _Offer) -> bool:
     elif record.reason in (EndReason.SETUP_FAILED, EndReason.INPUT_FAILED, EndReason.EDITS_ON_MACHINE):
         raise why_it_has_not_started(opened, record.detail, record.reason)
     elif record.started_at:
-        caller.reporter.say(
+        (caller.reporter.detail if opened.run.make else caller.reporter.say)(
             f"Started the run {record.run_id} on {name}{record.commit and f', at {record.commit[:12]}'}."
         )
     return True

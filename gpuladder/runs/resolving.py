@@ -88,7 +88,7 @@ class ResolvedJob:
 
 def resolve(context: Context, job: Job) -> ResolvedJob:
     resolved, choice = resolve_but_for_inputs(context, job, choose_code)
-    (context.reporter.warn if choice.is_warning else context.reporter.say)(choice.text)
+    choice.report_to(context.reporter)
     return replace(resolved, inputs=pin_inputs(context, resolved.settings, job.code))
 
 

@@ -98,7 +98,7 @@ def _save(opened: OpenRun, state: StackState, reason: EndReason, fetch: bool) ->
 
 
 def _end(opened: OpenRun, observed: RunObservation, reason: EndReason) -> RunObservation:
-    opened.context.reporter.say(f"ending the run {observed.run.id}, and saving it")
+    opened.context.reporter.detail(f"ending the run {observed.run.id}, and saving it")
     grace = opened.state.terms.grace_seconds if opened.state.terms else 0
     # The machine may release itself before it has answered. The next observation tells.
     with suppress(CouldNotAskError), opened.machine(observed) as remote:

@@ -21,8 +21,8 @@ def test_help_does_not_load_pulumi():
     ("words", "said", "code"),
     [
         (["stop", "pod_156"], "names no machine", 78),
-        (["run", "--", "python", "train.py"], "name before `--`", 78),
-        (["run", "python", "train.py"], "name before `--`", 78),
+        (["run"], "Say what to run", 78),
+        (["run", "python", "train.py"], "Put `--` before the command", 78),
         (["provision", "x", "--gpu", "4009"], "RTX-4090", 78),
         (["provision", "x", "--gpu", "H100", "--gpu-type", "H100"], "not both", 78),
         (["cost", "--since", "yesterday"], "7d", 78),

@@ -11,12 +11,13 @@ def test_a_working_day(world):
     own_config = world.box.home / ".ssh" / "config"
     own_config.write_text("Host mine\n  User me\n")
 
-    said = world.cli("provision", "--issue", "156", "--intent", "eval", "--ttl-days", "1").ok().stdout
-    first = world.outputs()
+    provided = world.cli("provision", "--issue", "156", "--intent", "eval", "--ttl-days", "1").ok()
+    said, first = provided.text, world.outputs()
     assert ": claimed (" in said
     assert said.index("claimed") < said.index("bootstrap tools: done") < said.index("bootstrap preflight: done")
-    assert said.splitlines()[-2] == first["ssh"]
-    assert said.splitlines()[-1].startswith(f"${first['costPerHour']} an hour; expires {first['expiresAt']}")
+    _, price, advice = provided.stdout.splitlines()
+    assert price.startswith(f"${first['costPerHour']} an hour; expires {first['expiresAt']}")
+    assert advice.startswith("`gpuladder ssh 156` opens a shell")
     assert "\x1b" not in said
 
     world.cli("ssh", "156", "--", "sh", "-c", "echo 'a b' >results; exit 7").failed(code=7)

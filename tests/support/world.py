@@ -62,6 +62,8 @@ class Run:
 class World:
     def __init__(self, box):
         self.box, self.project, self.env = box, box.project, box.env
+        # Tests look for the steps on the way. Those of what a user sees by default take this out.
+        self.env["GPULADDER_VERBOSE"] = "1"
         self.repos, self._recorded = Repos(box), Recorded(box)
         # Everything that any command has printed.
         self.transcript = ""

@@ -102,7 +102,7 @@ class Compute:
             raise CouldNotAskError(str(error)) from None
 
     def _slow_down(self, seconds: float) -> None:
-        self._caller.reporter.say(f"GCP asks us to slow down; trying again in {seconds:.0f} s")
+        self._caller.reporter.detail(f"GCP asks us to slow down; trying again in {seconds:.0f} s")
         self._caller.sleep(seconds)
 
     def _operate(

@@ -40,6 +40,7 @@ def show(opened: OpenRun) -> RunDetails:
         environment=manifest.environment if manifest else None,
         machine=run.claim.rung.name if run.claim else "",
         attempts=record.attempt,
+        tried=run.claim.selection.attempts if run.claim and not run.is_guest else (),
         exit_code=record.exit_code,
         phases=tuple(phases_of(run, now)),
         curves=stored.metrics.curves,

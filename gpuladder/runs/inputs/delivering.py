@@ -66,7 +66,7 @@ def after_a_break(caller: Caller, kind: type[CouldNotAskError] = CouldNotAskErro
         stop=stop_after_attempt(_TRIES),
         wait=wait_exponential(0.5, max=15),
         sleep=caller.sleep,
-        before_sleep=lambda _: caller.reporter.say("The transfer of the inputs broke off, and goes on from there."),
+        before_sleep=lambda _: caller.reporter.detail("The transfer of the inputs broke off, and goes on from there."),
         reraise=True,
     )
 

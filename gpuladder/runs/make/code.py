@@ -91,7 +91,7 @@ class CodeOfJobs:
         if (key := ("choice", *asked)) not in self._memo:
             bare = settings.replace(inputs={}) if self._not_code else settings
             self._memo[key] = choice = choose_code(bare, project, stack, folder, data=self._data, **how)
-            (self._context.reporter.warn if choice.is_warning else self._context.reporter.say)(choice.text)
+            choice.report_to(self._context.reporter)
         known: CodeChoice = self._memo[key]
         return known
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpuladder.config.job_file import find_job_file, jobs_in
+from gpuladder.config.job_file import jobs_in
+from gpuladder.config.job_file_place import find_job_file
 from gpuladder.config.yaml_text import read_documents
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.input_settings import kind_of

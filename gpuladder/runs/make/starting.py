@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuladder.config.job_file import FILE_NAMES, SCHEMA_NAME
+from gpuladder.config.job_file import SCHEMA_NAME
+from gpuladder.config.job_file_place import FILE_NAMES
 from gpuladder.config.job_schema import job_schema
 from gpuladder.core.reporter import Reporter
 from gpuladder.lanes.settings import Settings
