@@ -1,4 +1,4 @@
-"""`python -m bench [PART...]` prints the figures as the rows of docs/performance.md."""
+"""`python -m bench [PART...]` prints the figures as the rows of bench/README.md."""
 
 import sys
 

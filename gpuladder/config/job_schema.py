@@ -20,7 +20,7 @@ _OWN: dict[str, dict[str, Any]] = {
     },
     "code": _LIST | {"description": "the only files that it gets, beside its environment's; unset, the whole checkout"},
     "machines": {
-        "description": "on how many machines its members run at most",
+        "description": f"on how many machines its members run at most; unset, {DEFAULT_MACHINES}",
         "type": "integer",
         "minimum": 1,
         "maximum": MOST_MACHINES,

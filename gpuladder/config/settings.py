@@ -30,14 +30,16 @@ class CommonSettings(Policy):
     upload_from: Line = Field(".", description="the local checkout, or plain folder, that `upload` sends")
     env_file: Line = Field(".env", description="pushed to the checkout as `.env`")
     required_env: Annotated[tuple[EnvName, ...], Listed] = Field((), description="names that it must set")
-    apt: AptPackages = Field((), description="[system packages](environments.md#system-packages), such as `ffmpeg`")
+    apt: AptPackages = Field((), description="[system packages](inputs.md#environments), such as `ffmpeg`")
     python: PythonVersion | None = Field(None, description='a version, such as `"3.10"`; unset, the project\'s choice')
     install: InstallFile | None = Field(
-        None, description="the file that [the environment](environments.md) comes from, or `none`; unset, it is found"
+        None,
+        description="the file that [the environment](inputs.md#environments) comes from, or `none`; unset, it is found",
     )
-    setup: Command | None = Field(None, description="a shell script that runs [after that](environments.md#setup)")
+    setup: Command | None = Field(None, description="a shell script that runs [after that](inputs.md#environments)")
     pins: Pins | None = Field(
-        None, description="[versions that the install is held to](repeating.md#packages): `{NAME: VERSION}`"
+        None,
+        description="[versions that the install is held to](history.md#repeating-a-run): `{NAME: VERSION}`",
     )
     preflight: Command | None = Field(None, description="your own last check, run in the checkout")
     min_free_disk_gb: float = Field(5, ge=0, description="what preflight wants free in the workspace")

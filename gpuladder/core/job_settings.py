@@ -124,14 +124,17 @@ class JobSettings(Options):
 
     run: Script | None = Field(None, description="a shell line to [run](runs.md) in the checkout, with the `.env`")
     job_to_make: Line | None = Field(
-        None, alias="job", description="in its place, a job of the [job file](make.md#with-plain-pulumi), or `all`"
+        None, alias="job", description="in its place, a job of the [job file](make.md), or `all`"
     )
     env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, alias="runEnv", description="more variables for it")
     secrets: Annotated[dict[str, SecretValue | None], BeforeValidator(parse_secrets)] = Field(
-        {}, repr=False, description="the names of its [secrets](secrets.md), which the environment or the `.env` has"
+        {},
+        repr=False,
+        description="the names of its [secrets](inputs.md#secrets), which the environment or the `.env` has",
     )
     cluster: Annotated[Literal["ray"], Lower] | None = Field(
-        None, description="`ray` starts [Ray](nodes.md#ray) on its nodes, and the command on the head alone"
+        None,
+        description="`ray` starts [Ray](nodes.md) on its nodes, and the command on the head alone",
     )
     subfolder: Annotated[Line, AfterValidator(below_checkout)] = Field(
         ".", description="where in the checkout it starts; `gpuladder run` starts where you typed it"
@@ -140,7 +143,7 @@ class JobSettings(Options):
     sync: Annotated[
         Annotated[str, StringConstraints(pattern=r"^(true|false|s[0-9a-f]{20})$")] | None,
         BeforeValidator(_truth_as_text),
-    ] = Field(None, description="`false` runs a commit, and not [what is on the disk](code.md)")
+    ] = Field(None, description="`false` runs a commit, and not [what is on the disk](runs.md#which-code-runs)")
     inputs: Annotated[dict[_AsItIs, _AsItIs], BeforeValidator(parse_inputs)] = Field(
         {}, repr=False, description="[data to put beside the code](inputs.md): `{PATH: SOURCE}`"
     )
@@ -156,10 +159,11 @@ class JobSettings(Options):
         None,
         gt=0,
         le=1440,
-        description="how often they are saved; unset, 10, or [more if that is dear](cost.md#traffic)",
+        description="how often they are saved; unset, 10, or [more if that is dear](offers.md#traffic)",
     )
     results: Annotated[Line, AfterValidator(parse_results)] | None = Field(
-        None, description="[where to save](results.md): `s3://`, `gs://` or `file://`; unset, they wait on the machine"
+        None,
+        description="[where to save](long-runs.md#stores): `s3://`, `gs://` or `file://`; unset, on the machine",
     )
     max_hours: float | None = Field(None, gt=0, le=8784, description="the time limit of all its attempts together")
     stall_minutes: float | None = Field(

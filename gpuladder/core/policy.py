@@ -37,7 +37,7 @@ class Policy(Composed):
     max_price: float | None = Field(
         None,
         ge=0,
-        description="dollars an hour for the machine, with its disk and [checkpoint traffic](cost.md#traffic)",
+        description="dollars an hour for the machine, with its disk and [checkpoint traffic](offers.md#traffic)",
     )
     max_cost: float | None = Field(
         None, gt=0, description="dollars for [a whole run or `make`](make.md#a-budget), with its recoveries"
@@ -46,10 +46,10 @@ class Policy(Composed):
         "ladder", description="[the order of the lanes](offers.md#the-order): `ladder`, `listed` or `cheapest`"
     )
     volume: Annotated[Line, AsText] | None = Field(
-        None, description="[a network volume](volumes.md) for the caches, by name or id"
+        None, description="[a network volume](offers.md#volumes) for the caches, by name or id"
     )
     image: Annotated[Line, AfterValidator(parse_image)] | None = Field(
-        None, description="[a container image](images.md) for the install and the command to run in"
+        None, description="[a container image](inputs.md#images) for the install and the command to run in"
     )
     gpu_type: Line | None = Field(
         None,
@@ -70,7 +70,7 @@ class Policy(Composed):
         30, gt=0, le=600, description="how long to look for a machine after a create whose reply was lost"
     )
     burn_cap: float = Field(
-        120, ge=0, description="dollars an hour on a shared account; see [the burn cap](ladder.md#the-burn-cap)"
+        120, ge=0, description="dollars an hour on a shared account; see [the burn cap](offers.md#limits-on-spending)"
     )
     burn_scope: Annotated[BurnScope, Lower] = Field("managed", description="whose machines count, `managed` or `all`")
 

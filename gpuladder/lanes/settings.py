@@ -63,7 +63,8 @@ class Settings(_SettingsWithParts):
         None, description=f"unset, whichever of `[{', '.join(all_specs())}]` are set up; one you list must be"
     )
     skip_checks: Annotated[tuple[Annotated[CheckName, Lower], ...], Listed] = Field(
-        (), description="[checks before renting](checks.md) to leave out, by name"
+        (),
+        description="[checks before renting](../gpuladder/lanes/README.md#checks-before-renting) to leave out, by name",
     )
 
     if TYPE_CHECKING:

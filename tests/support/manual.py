@@ -6,6 +6,10 @@ from typing import NamedTuple
 from tests.support.world import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Those beside the code.
+NOTES = sorted(
+    it for top in ("bench", "examples", "gpuladder", "sandbox", "tests") for it in (ROOT / top).rglob("README.md")
+)
 
 
 class Block(NamedTuple):

@@ -89,7 +89,7 @@ def refusal(call: Call, code: str, message: str, status: int, clock_offset: floa
     if code in _DENIED:
         return CredentialsError(
             f"The AWS key of {call.whose} has no permission for {call.action} in {call.region} ({said}). Attach "
-            "gpuladder's policy (see docs/aws.md), or take a forbidden region out of `awsRegions`."
+            "gpuladder's policy (lanes/aws/policy.json), or take a forbidden region out of `awsRegions`."
         )
     if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
         return CredentialsError(

@@ -19,7 +19,8 @@ Image = Annotated[str, StringConstraints(max_length=500, pattern=r"^(ami-[0-9a-f
 
 class AwsSettings(LaneSettings):
     aws_profile: Annotated[Line, AsText] | None = Field(
-        None, description="turns [AWS](aws.md) on: a profile of `~/.aws`, or `environment` for the `AWS_` variables"
+        None,
+        description="turns [AWS](accounts.md#aws) on: a profile of `~/.aws`, or `environment` for the `AWS_` variables",
     )
     aws_regions: Annotated[tuple[Region, ...], Listed] = Field(
         ("us-east-1", "us-east-2", "us-west-2"), min_length=1, max_length=40, description="in the order to try"

@@ -13,7 +13,7 @@ class VastSettings(LaneSettings):
     use_vast: bool = Field(False, description="put Vast.ai on the ladder; so does listing it in `lanes`")
     vast_trust_with: Trust = Field(
         (),
-        description="[what a host's owner may read](vast.md#secrets): any of `env`, `repo`, `image`, `inputs` and "
+        description="[what a host's owner may read](accounts.md#vastai): any of `env`, `repo`, `image`, `inputs` and "
         "`results`",
     )
     vast_image: Word = Field("vastai/base-image:@vastai-automatic-tag", description="unless `image` is set")
