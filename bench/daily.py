@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from operator import truediv
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from obstore.store import S3Store
 
@@ -34,7 +35,9 @@ def _ratio(measure: str, ours: Callable[[], float], theirs: Callable[[], float],
     """By means: a login takes 40 ms longer whenever TCP delays an acknowledgement, so a median jumps between two."""
     _, *pairs = [(ours(), theirs()) for _ in range(rounds + 1)]
     one, other = (mean(times) for times in zip(*pairs, strict=True))
-    return Figure(measure, one / other, target, f"{one * 1000:.0f} ms against {other * 1000:.0f} ms")
+    by_medians = truediv(*(median(times) for times in zip(*pairs, strict=True)))
+    detail = f"{one * 1000:.0f} ms against {other * 1000:.0f} ms; {by_medians:.2f} by medians"
+    return Figure(measure, one / other, target, detail)
 
 
 def starting() -> Iterator[Figure]:
@@ -60,8 +63,8 @@ def reaching() -> Iterator[Figure]:
         run(box, "gpuladder", "provision", "156")
         run(box, "gpuladder", "ssh-config", "--install")
         ssh, words = partial(timed, box, "ssh", "epm-issue-156", "true"), ("ssh", "156", "--", "true")
-        yield _ratio("`ssh NAME -- true` against `ssh`", partial(timed, box, "gpuladder", *words), ssh, 2, 61)
-        yield _ratio("not used: the same with Typer loaded", partial(timed, box, *AFTER_TYPER, *words), ssh, 2, 61)
+        yield _ratio("`ssh NAME -- true` against `ssh`", partial(timed, box, "gpuladder", *words), ssh, 1.5, 61)
+        yield _ratio("not used: the same with Typer loaded", partial(timed, box, *AFTER_TYPER, *words), ssh, 1.5, 61)
 
         code = box.home / "code"
         run(box, "git", "clone", "-q", str(box.repository), str(code))

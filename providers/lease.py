@@ -3,7 +3,9 @@
 import getpass
 import os
 import secrets
+import threading
 from contextlib import suppress
+from pkgutil import resolve_name
 
 import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
@@ -20,6 +22,7 @@ from gpuladder.core.terms import LeaseHistory
 from gpuladder.engine.provider_process import is_update
 from gpuladder.lanes.cleanup import assumed_empty, delete_everything, silent_and_unused
 from gpuladder.lanes.ladder import Request
+from gpuladder.lanes.registry import spec_of
 from gpuladder.local import ssh_config
 from gpuladder.local.journal import FileJournal, this_computer
 from gpuladder.local.keys import new_key, public_half
@@ -68,6 +71,9 @@ class LeaseProvider(Provider):
     @plain_errors
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         lease = LeaseRecord.model_validate(olds["record"])
+        if len(lanes := {site.lane for site in lease.sites}) == 1:
+            # The placement asks that lane next, once the engine has waited for a plugin to start.
+            threading.Thread(target=resolve_name, args=[spec_of(*lanes).lane_class], daemon=True).start()
         journal = FileJournal(lease)
         # Without a machine there is nothing that default settings could harm.
         settings_ok = news["hasSettings"] or not journal.unconfirmed_creates()

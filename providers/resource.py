@@ -17,6 +17,7 @@ from gpuladder.engine.messages import encode_error
 from gpuladder.engine.provider_process import engine_caller
 from gpuladder.lanes.opened import Lanes
 from gpuladder.remote.own_ssh import keep_logins
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,6 +30,7 @@ LANES = Lanes(CALLER, keep_record=COSTS.add)
 # The program imports this module too, and so may a user's own code.
 if is_provider_host():
     keep_logins(operation_id)
+    RECENT_LOGINS.seconds = 3
 
 
 class Provider(ResourceProvider):

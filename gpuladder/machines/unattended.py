@@ -6,12 +6,13 @@ from gpuladder.core.records import Claim
 from gpuladder.engine.login import backend_url
 from gpuladder.lanes.ladder import Request
 from gpuladder.lanes.registry import all_specs, spec_of
-from gpuladder.local.timer import ProjectTimer
 
 HOW_TO_GET_A_TIMER = "Run `gpuladder timer install`, and wait until `gpuladder timer status` says that it has worked"
 
 
 def why_no_reaper(project: Path) -> str | None:
+    from gpuladder.local.timer import ProjectTimer
+
     credentials = [name for spec in all_specs().values() if spec.groups_need_reaper for name in spec.credentials]
     return ProjectTimer(project).why_not_seen_to_work(backend_url(project), credentials)
 

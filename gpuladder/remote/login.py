@@ -8,8 +8,8 @@ from gpuladder.core.errors import CouldNotAskError, MachineError
 from gpuladder.core.groups import on_each, presence_of_group
 from gpuladder.core.lane import Lane, OpenLanes
 from gpuladder.core.records import Address, Claim, Machine, Presence
-from gpuladder.remote.host import Host
 from gpuladder.remote.openssh import HostKeyError, LoginRefusedError
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 
 DIAL_EVERY = 0.2
 DESCRIBE_EVERY = 10.0
@@ -25,7 +25,7 @@ def try_login(address: Address, private_key: str) -> Address:
     """Logs in once, and returns the address with the host key to pin.
 
     A key met for the first time is pinned only once the server has accepted ours."""
-    with Host(address, private_key) as host:
+    with RECENT_LOGINS(address, private_key) as host:
         result = host.run("true", seconds=60)
         if result.status:
             raise CouldNotAskError(f"the login runs no command: {result.output.strip()[-300:]}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuladder.core.errors import CouldNotAskError
 from gpuladder.core.records import Address, Terms, WatchdogStart
-from gpuladder.remote.host import Host
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 from gpuladder.remote.shell import SCRIPTS, remote_script, script
 from gpuladder.remote.steps import ScriptReport
 
@@ -73,7 +73,7 @@ def write_terms(
     If the machine has terms already and `replace` is false, it returns their line and writes nothing. `more` has
     the script's other variables."""
     values = {"workspace": workspace, "terms": terms, "extras": extras, "replace": "yes" if replace else "", **more}
-    with Host(address, key) as host:
+    with RECENT_LOGINS(address, key) as host:
         result = host.run_script(remote_script("write_terms", values))
     if result.status:
         raise CouldNotAskError(result.output.strip())

@@ -2,10 +2,15 @@
 
 import time
 
+import pytest
+
 from gpuladder.core.records import Address, Terms, WatchdogStart
 from gpuladder.lanes.registry import spec_of
+from gpuladder.local.keys import new_key
 from gpuladder.remote.host import Host
 from gpuladder.remote.login import try_login
+from gpuladder.remote.openssh import HostKeyError, LoginRefusedError
+from gpuladder.remote.recent_logins import RecentLogins
 from gpuladder.remote.steps import ScriptReport, step_script, step_text
 from sandbox import credentials
 from tests.support import sshd
@@ -45,3 +50,30 @@ def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
             assert results["checkout"] == world.commit_of("feature")
         shell = server.run("uv run python train.py && git config user.name && git fetch")
         assert (shell.returncode, shell.stdout.splitlines()[-1]) == (0, "O'Name")
+
+
+def test_a_recent_login_is_used_again_but_not_for_another_key_after_a_failure_or_once_it_is_old():
+    sshd.require(sshd.missing)
+    logins = RecentLogins()
+
+    def used(address, key):
+        with logins(address, key) as host:
+            assert host.run("true").status == 0
+            return host
+
+    with sshd.Sshd() as server:
+        address, key = Address(host=server.host, port=server.port, user=server.user), server.private_key
+        assert not used(address, key).connection.alive
+        logins.seconds = 60
+        first = used(address, key)
+        assert used(address.model_copy(update={"host_key": first.connection.host_key}), key) is first
+        with pytest.raises(LoginRefusedError):
+            used(address, new_key()[0])
+        with pytest.raises(HostKeyError):
+            used(address.model_copy(update={"host_key": new_key()[1]}), key)
+        with pytest.raises(ZeroDivisionError), logins(address, key) as failed:
+            raise ZeroDivisionError
+        logins.seconds = 1
+        last = used(address, key)
+        assert last not in (first, failed)
+        sshd.wait_until(lambda: not last.connection.alive, lambda: "it is still open")
