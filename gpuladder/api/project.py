@@ -34,11 +34,18 @@ from gpuladder.core.reports import (
     VolumeListing,
 )
 from gpuladder.core.run_status import RunStatus
+from gpuladder.engine.login import has_login
 from gpuladder.engine.project import ProjectFolder
-from gpuladder.engine.project_setup import find_project, make_own_project, new_project_settings, write_project
+from gpuladder.engine.project_setup import (
+    find_project,
+    make_own_project,
+    new_project_settings,
+    relies_on_own_project,
+    write_project,
+)
 from gpuladder.lanes.settings import Settings, parse_settings
 from gpuladder.local.caller import caller_here
-from gpuladder.local.projects import is_chosen, remember_project, remembered_project
+from gpuladder.local.projects import checkout_around, is_chosen, remember_project, remembered_project
 from gpuladder.machines.context import Context
 from gpuladder.runs.context import new_context
 
@@ -71,7 +78,7 @@ class Project:
     @api_call
     def init(
         cls,
-        folder: str | PathLike[str],
+        folder: Folder = None,
         *,
         repo: str | None = None,
         code: Folder = None,
@@ -79,20 +86,27 @@ class Project:
     ) -> Self:
         """Writes whatever a project folder lacks, remembers it and opens it. `repo` is what its machines check out.
 
-        The checkout that has `code`, or else the project, gets a gpuladder.yaml to start from if it has none."""
+        The checkout that has `code`, or else the project, gets a gpuladder.yaml to start from if it has none.
+        With no `folder` it is the current one, unless the user's project is one that gpuladder makes by itself."""
         from gpuladder.runs.make.starting import write_starting_file
 
+        caller, path = caller_here(on_event), Path(folder or ".").expanduser()
+        if not (folder or repo) and checkout_around(Path.cwd()) and relies_on_own_project():
+            project = cls.open(on_event=on_event, create=True)
+            if not write_starting_file([Path(code or ".")], caller.reporter):
+                caller.reporter.say("Wrote nothing, since this checkout has a job file already, or no script.")
+            return project
         defaults = new_project_settings() | ({"repo": repo} if repo else {})
         parse_settings(defaults, {}, "anyone")
-        caller, path = caller_here(on_event), Path(folder).expanduser()
         written = write_project(path, defaults, caller.reporter)
         caller.reporter.say(f"Wrote {', '.join(written) or 'nothing new'} in {path.resolve()}.")
         write_starting_file([*([Path(code)] if code else []), path], caller.reporter)
         before = remembered_project()
         remember_project(path)
         instead = f", and no longer {before}" if before and before != path.resolve() else ""
+        then = "" if has_login(path) else "`pulumi login` or `pulumi login --local`, to give its state a place, and "
         caller.reporter.say(
-            f"Commands that are run outside any project use this one{instead}. Next, run `gpuladder doctor`."
+            f"Commands that are run outside any project use this one{instead}. Next, run {then}`gpuladder doctor`."
         )
         return cls.open(path, on_event=on_event)
 
@@ -182,8 +196,14 @@ class Project:
     def timer(self) -> Timer:
         return Timer(self.folder, self._on_event)
 
-    def find_run(self, id_or_name: str | int) -> Run:
-        """The run whose id is or begins so, or whichever is that name's latest. It is read only when it is used."""
+    def find_run(self, id_or_name: str | int | None = None) -> Run:
+        """The run whose id is or begins so, or whichever is that name's latest. It is read only when it is used.
+
+        With neither, it is the user's newest run."""
+        if id_or_name is None:
+            from gpuladder.runs.finding import newest_own_run
+
+            return Run(newest_own_run(self._context()).id, self._context)
         ref = ref_to(self._folder, id_or_name)
         return Run(ref, self._context) if isinstance(ref, str) else Stack(self._folder, ref, self._on_event).last_run
 

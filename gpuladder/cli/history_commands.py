@@ -45,8 +45,8 @@ def history(
 
 
 def show(name: Name = None, issue: Issue = None, suffix: Suffix = None, as_json: Json = False) -> None:
-    """Show a run's record, its curves and what it cost."""
-    which = run_name(name, issue, suffix)
+    """Show a run's record, its curves and what it cost. With no NAME, your newest."""
+    which = run_name(name, issue, suffix) if name or issue or suffix else None
     on_project(lambda project: project.find_run(which).show(), output(as_json))
 
 

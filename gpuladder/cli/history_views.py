@@ -28,7 +28,7 @@ def print_csv(found: History) -> None:
 @as_text.register
 def _history(found: History) -> Iterator[Part]:
     if not found.runs:
-        yield "No runs. `gpuladder run NAME -- COMMAND` or `gpuladder make` starts one."
+        yield "No runs. `gpuladder run -- COMMAND` or `gpuladder make` starts one."
         return
     variables, names = found.differing_variables(), dict.fromkeys(name for run in found.runs for name in run.metrics)
     asked = {it.casefold().removeprefix("metrics.") for it in found.asked_for}

@@ -265,12 +265,14 @@ def reap(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", hidden=True)] = Path(),
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", hidden=True)] = None,
     repo: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="The repository that machines check out.")
     ] = None,
 ) -> None:
-    """Write a project folder, here or in DIR, and a first job file."""
+    """Write a first job file, and in DIR a project folder.
+
+    With no DIR the project folder is this one, unless you use the one that gpuladder has made for you."""
     gpuladder.Project.init(folder, repo=repo, code=".", on_event=output().on_event)
 
 

@@ -179,7 +179,7 @@ def make_meant(named: Named, whole_family: bool) -> Callable[["Project"], "Make"
     def find(project: "Project") -> "Make":
         if found := project.find_make(name):
             return found
-        raise SettingsError("No make is known here. Name a run: as tokenise, 156, issue-156 or with --issue 156.")
+        raise SettingsError("No make is known here. Name a run: `gpuladder status` lists them.")
 
     if name is None:
         return find

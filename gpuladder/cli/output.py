@@ -54,6 +54,7 @@ class Output:
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Started):
+            self._details.begin()
             self._live_line.close()
             self._show_live(event.text)
         elif isinstance(event, LogText | RunChanged):

@@ -24,16 +24,20 @@ def is_detail(event: Event) -> bool:
 
 class Details:
     def __init__(self) -> None:
-        self._latest = deque[str](maxlen=_KEPT)
+        self._latest, self._has_begun = deque[str](maxlen=_KEPT), False
         # By stack and lane, the outcomes of a walk that has no machine yet.
         self._refusals: dict[str, dict[str, Counter[str]]] = {}
         self._told_of = set[str]()
+
+    def begin(self) -> None:
+        """A failure that comes before any long work, such as a bad setting, explains itself."""
+        self._has_begun = True
 
     def keep(self, event: Event, line: str) -> list[str]:
         """Returns what is to be shown in its place: at the end of a walk, a line for each lane that was dry."""
         if isinstance(event, RungTried):
             return self._tried(event.stack, event.lane, event.attempt)
-        if not isinstance(event, Transferred):
+        if self._has_begun and not isinstance(event, Transferred):
             self._latest.append(line)
         return []
 

@@ -203,8 +203,8 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     node: Annotated[int | None, typer.Option(metavar="N", help="Only this node's lines; the head is 0.")] = None,
 ) -> None:
-    """Print a run's log. NAME may be its id."""
-    which = run_name(name, issue, suffix)
+    """Print a run's log. NAME may be its id; with none, it is your newest run."""
+    which = run_name(name, issue, suffix) if name or issue or suffix else None
     open_project(output()).find_run(which).logs(follow=follow, node=node)
 
 

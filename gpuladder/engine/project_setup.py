@@ -22,7 +22,7 @@ from gpuladder.engine.login import backend_url, has_login
 from gpuladder.engine.project import OTHER_ENVIRONMENT, ProjectFolder, environment_of, runtime_in
 from gpuladder.local.caller import WallClock
 from gpuladder.local.files import locked, replace_content, write_private
-from gpuladder.local.projects import PASSPHRASE_FILE, locate_project, remember_project
+from gpuladder.local.projects import PASSPHRASE_FILE, is_chosen, locate_project, remember_project, remembered_project
 
 # Teammates share a project folder, and every release knows one by this import.
 _PROGRAM = '"""The gpuladder program, from the installed package."""\n\nimport cli.program  # noqa: F401\n'
@@ -92,9 +92,19 @@ def _as_pulumi_takes(value: object) -> object:
     return {"value": value} if isinstance(value, dict) else str(value) if isinstance(value, float) else value
 
 
+def relies_on_own_project() -> bool:
+    """Whether the user has chosen no project, and either has the one that gpuladder makes or could use no other."""
+    remembered = remembered_project()
+    return not is_chosen() and (remembered == _own_project().resolve() if remembered else not has_login(Path()))
+
+
+def _own_project() -> Path:
+    return user_data_path("gpuladder") / "project"
+
+
 def make_own_project(defaults: Mapping[str, Any], reporter: Reporter) -> Path:
     """For a user who has prepared nothing. A Pulumi login or passphrase that they do have is used."""
-    folder = user_data_path("gpuladder") / "project"
+    folder = _own_project()
     with locked("own-project", "another command to make the project", Caller(WallClock(), reporter)):
         if not (folder / "Pulumi.yaml").exists():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

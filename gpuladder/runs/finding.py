@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from gpuladder.core.errors import (
     CouldNotAskError,
@@ -43,6 +44,16 @@ def require_run(context: Context, ref: RunRef) -> RunHistory:
     raise MachineError(
         f"{ref.stack} has no run. `gpuladder run {ref.short} -- COMMAND` starts one.{_of_others(context, ref)}"
     )
+
+
+def newest_own_run(context: Context) -> RunHistory:
+    """In the project's own store. An id tells only the second in which its run was made."""
+    store = context.stores.local
+    for _, of_one_second in groupby(sorted(store.ids(), reverse=True), key=lambda it: it.rpartition("-")[0]):
+        runs = (it for it in map(store.read, of_one_second) if it and it.project == context.stores.project_id)
+        if own := [it for it in runs if as_label(it.owner) == as_label(context.project.owner(it.name))]:
+            return max(own, key=lambda it: it.created)
+    raise MachineError("You have no run here yet. `gpuladder run -- COMMAND` starts one.")
 
 
 @dataclass

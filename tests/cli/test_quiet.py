@@ -67,9 +67,10 @@ def test_verbose_has_every_step(capfd):
 
 
 def test_a_failure_shows_the_steps_since_the_last_line_and_a_cloud_that_did_not_answer(capfd):
-    events = step("early"), Progress(text="Got one."), step("installing"), tried("gcp", "down")
+    events = Started(text="dev"), step("early"), Progress(text="Got one."), step("installing"), tried("gcp", "down")
     said = shown(capfd, *events, error=BootstrapError("no"))
     assert said == ("", "Got one.\nNo machine from GCP: no answer.\ninstalling\n")
+    assert shown(capfd, step("The code is here."), error=BootstrapError("no")) == ("", "")
 
 
 @pytest.mark.parametrize("ours", [b"gpuladder: none was restored\n", b"[node 1] gpuladder: Ray is up\n"])
@@ -164,7 +165,9 @@ def test_a_first_run_needs_one_command_and_leaves_six_lines_of_ours(world, code)
     def cli(*words, **variables):
         return world.cli(*words, cwd=code, env=NEWCOMER | variables).ok().stdout
 
-    assert ["no-capacity" in cli("show", "spirals-train", *flags) for flags in ([], ["-v"])] == [False, True]
+    assert ["no-capacity" in cli("show", *flags) for flags in ([], ["-v"])] == [False, True]
+    cli("init")
+    assert (cli("logs").startswith("epoch 10"), [it.name for it in code.glob("*.yaml")]) == (True, ["gpuladder.yaml"])
     typed = {"_GPULADDER_COMPLETE": "complete_bash", "COMP_WORDS": "gpuladder logs", "COMP_CWORD": "2"}
     assert re.fullmatch(r"spirals-train\n\d{8}-\d{6}-\w{6}\n", cli(**typed))
     world.assert_nothing_left()
@@ -188,6 +191,20 @@ def test_offers_folds_what_is_skipped_into_a_count_unless_nothing_else_is_left(w
     brief, whole = offers("--max-price", "1"), offers("--max-price", "1", "-v")
     assert ("skipped: " in brief, f"\n{whole.count('skipped: ')} more would be skipped" in brief) == (False, True)
     assert "skipped: " in offers("--max-price", "0.01")
+
+
+def test_a_newcomers_init_writes_only_a_job_file_that_can_be_run(world, code):
+    def cli(*words):
+        return world.cli(*words, cwd=code, env=NEWCOMER)
+
+    cli("init").ok()
+    assert sorted(it.name for it in code.glob("[!.]*")) == ["gpuladder.schema.json", "gpuladder.yaml", "train.py"]
+    assert ("1 of 1 would run" in cli("make", "--dry-run").ok().text, "nothing" in cli("init").ok().text) == (
+        True,
+        True,
+    )
+    cli("logs").failed("no run here yet")
+    assert "`pulumi login`" in cli("init", str(world.box.home / "gpus")).ok().text
 
 
 def test_init_names_the_folder_that_it_wrote_to(world):

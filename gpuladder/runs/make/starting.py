@@ -17,17 +17,20 @@ def schema_text() -> str:
     return json.dumps(job_schema(Settings), indent=1) + "\n"
 
 
-def write_starting_file(folders: Sequence[Path], reporter: Reporter) -> None:
-    """Into the first that has scripts, of those that are in a checkout and their checkouts' tops."""
+def write_starting_file(folders: Sequence[Path], reporter: Reporter) -> bool:
+    """Into the first that has scripts, of those that are in a checkout and their checkouts' tops.
+
+    Returns whether it has written one."""
     places = list[Path]()
     for folder in (it.expanduser().resolve() for it in folders):
         if checkout := checkout_at(folder):
             places += [folder, checkout.top]
     if any((place / name).exists() for place in places for name in FILE_NAMES):
-        return
+        return False
     if folder_with_scripts := next(filter(has_scripts, places), None):
         (path := folder_with_scripts / FILE_NAMES[0]).write_text(starting_file(folder_with_scripts), "utf-8")
         path.with_name(SCHEMA_NAME).write_text(schema_text(), "utf-8")
         reporter.say(
             f"Wrote {path}, with its schema, to start from. `gpuladder make --dry-run` says what it would run."
         )
+    return bool(folder_with_scripts)
