@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuladder.cli.views import Part, Table, as_text
-from gpuladder.core.make_report import JobStatus, MakeReport
+from gpuladder.core.make_report import NOT_RUN_YET, JobStatus, MakeReport
 from gpuladder.core.reports import RunStatuses, TimerStatus
 from gpuladder.core.run_record import RunState
 from gpuladder.core.run_status import RunStatus
@@ -29,6 +29,7 @@ def cells(job: JobStatus) -> list[str]:
     seconds = job.started_at and (job.ended_at or time.time()) - job.started_at
     cost = f"~{dollars(job.cost)}" if job.started_at else "-"
     detail = job.reason if job.state == RunState.SUCCEEDED and not job.exit_status else job.detail or job.reason
+    detail = "" if detail == NOT_RUN_YET and job.started_at else detail
     return [job.name, state_of(job), on_nodes(job.machine, job.nodes) or "-", time_taken(seconds), cost, detail]
 
 

@@ -10,6 +10,9 @@ Action = Literal["run", "reuse", "blocked"]
 JobState = RunState | Literal["waiting", "blocked"]
 _OVER = (RunState.SUCCEEDED, RunState.FAILED, RunState.CANCELLED, RunState.TIMED_OUT, RunState.STALLED, "blocked")
 
+# The reason of a job that has never run.
+NOT_RUN_YET = "it has not run yet"
+
 
 class JobStatus(Record):
     # JOB, or JOB/MEMBER.

@@ -7,7 +7,7 @@ from gpuladder.core.errors import GpuladderError
 from gpuladder.core.events import Event, JobChanged, Progress, RunChanged
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import Each, members_of, shown_value
-from gpuladder.core.make_report import JobStatus, MakeReport
+from gpuladder.core.make_report import NOT_RUN_YET, JobStatus, MakeReport
 from gpuladder.core.names import parse_stack
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.reports import RunStatuses
@@ -49,7 +49,7 @@ def sweep(
             heard[event.stack] = event.status
         if not isinstance(event, JobChanged):
             reporter.emit(event)
-        elif reasons.get(event.stack) != (reason := event.job.reason) and reason not in ("", "it has not run yet"):
+        elif reasons.get(event.stack) != (reason := event.job.reason) and reason not in ("", NOT_RUN_YET):
             reasons[event.stack] = reason
             again = "Running it again: " * (event.job.action == "run")
             reporter.emit(Progress(text=f"{again}{reason if again else reason.capitalize()}.", stack=event.stack))

@@ -17,6 +17,7 @@ from gpuladder.core.job_keys import (
     passed_on,
     upstream_of,
 )
+from gpuladder.core.make_report import NOT_RUN_YET
 from gpuladder.core.pinned_inputs import ListedFile
 from gpuladder.core.run_record import Manifest, RunState
 from gpuladder.core.staleness import what_changed
@@ -106,7 +107,7 @@ class Decider:
         if task.job.name in self._plan.forced:
             return "--force asks for it"
         if task.job.plan.doubt or last is None:
-            return task.job.plan.doubt or "it has not run yet"
+            return task.job.plan.doubt or NOT_RUN_YET
         before = {name: value for name, value in last.parts.items() if not is_upstream(name)}
         return self._what_changed(before, task.own_parts)
 
@@ -180,7 +181,7 @@ class Decider:
         failure = (
             found.failed and found.failed.record and f"its last run, {found.failed.id}, is {found.failed.record.state}"
         )
-        missing = "the store no longer has its last run" if last else "it has not run yet"
+        missing = "the store no longer has its last run" if last else NOT_RUN_YET
         return task.job.plan.doubt or found.damage or changed or failure or missing
 
     def _what_changed(self, before: Parts, now: Parts) -> str:
