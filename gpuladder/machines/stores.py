@@ -56,13 +56,16 @@ class ProjectStores:
 
     @cached_property
     def local(self) -> RunStore:
+        self._link_for_completion()
+        return RunStore(StoreAccess(self.folder.as_uri()), self.project_id)
+
+    def _link_for_completion(self) -> None:
         link, names = link_to_run_names(self._project.folder), self.folder / "names" / self.project_id
         with suppress(OSError):
             if link.resolve() != names.resolve():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.unlink(missing_ok=True)
                 link.symlink_to(names)
-        return RunStore(StoreAccess(self.folder.as_uri()), self.project_id)
 
     def files_here(self, run_id: str) -> LocalRunFiles:
         return LocalRunFiles(self.folder, run_id)

@@ -267,6 +267,9 @@ class Stores(ProjectStores):
         (folder := Simulation.current.own_folder).mkdir(parents=True, exist_ok=True)
         self.folder = folder
 
+    def _link_for_completion(self):
+        pass
+
 
 class Backend(simulation.Backend):
     url, is_read_directly = "file://state", True
