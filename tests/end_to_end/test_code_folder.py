@@ -30,7 +30,7 @@ def test_a_first_run_needs_a_checkout_and_a_key_and_plain_pulumi_works_on_what_i
     assert (code / "results" / "first" / "out" / "a.txt").read_text() == "result\n"
     world.assert_nothing_left()
 
-    project = Path(re.search(r"Made a project in (.+)\. Its", run.text)[1])
+    project = Path(re.search(r"Made a project in (.+)\. It has", run.text)[1])
     assert project.is_relative_to(world.box.home)
     assert stat.S_IMODE((project / ".passphrase").stat().st_mode) == 0o600
     assert (project / ".passphrase").read_text().strip() not in world.transcript

@@ -53,7 +53,7 @@ def test_after_ctrl_c_destroy_leaves_nothing(world, presses):
     process = world.start("gpuladder", "provision", "156", real=True)
     world.until(world.machines)
     os.killpg(process.pid, signal.SIGINT)
-    while "Ctrl-C" not in (line := process.stdout.readline()):
+    while "Ctrl-C" not in (line := process.stderr.readline()):
         assert line, world.finish(process).text
     if presses == 2:
         os.killpg(process.pid, signal.SIGINT)

@@ -100,7 +100,7 @@ def test_a_pending_job_shows_why_and_until_when(world, site):
     configure(world, site, queueMinutes=0.5)
     waiting = world.start("gpuladder", "provision", "156")
     words = "pending (Resources); SLURM expects it to start at 20"
-    assert any(words in line for line in waiting.stdout)
+    assert any(words in line for line in waiting.stderr)
     assert f"epm-issue-156 is {words}" in world.cli("list").ok().text
     world.finish(waiting).failed("queue-timeout", words, code=75)
 
