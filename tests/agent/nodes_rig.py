@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from gpuladder.agent.assignment import Assignment, NodePart
+from gpuladder.agent.folder import read_if_there
 from gpuladder.local.keys import new_key
 from gpuladder.store.checkpoints import read_block, read_index, saves_in
 from tests.support.machine import Machine
@@ -69,7 +70,7 @@ class Nodes:
             machine.until(name)
 
     def log(self, attempt=1):
-        return (self[0].ours / f"runs/r1/attempt-{attempt}.log").read_bytes().decode()
+        return read_if_there(self[0].ours / f"runs/r1/attempt-{attempt}.log").decode()
 
     def agents(self, rank):
         """The supervisor is the last."""

@@ -154,7 +154,7 @@ def test_with_no_results_the_client_carries_every_nodes_checkpoint_and_sends_an_
     line = f"{first_attempt_waits(flags, first)}; mkdir out; cat data/a.txt ck/* | xargs >out/of-{RANK}"
     world.configure(nodes=2, gpu="none", outputs="out", checkpoints="ck", checkpointMinutes=0.005, **ON["gcp"])
     run = world.start("gpuladder", "run", "156", "--input", "data", "--", line)
-    world.until(lambda: [*world.box.root.glob("**/runs/*/checkpoints/*.json")])
+    world.until(lambda: [*world.box.root.glob("state/.pulumi/gpuladder-runs/runs/*/checkpoints/*.json")])
     world.vanish(node(world, 0))
     assert re.search(r"Starting attempt 2", world.finish(run).ok().text)
     assert pulled(world) == {"out/of-0": "input 0 1\n", "out/of-1": "input 0 1\n"}

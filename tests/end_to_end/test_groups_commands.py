@@ -113,7 +113,7 @@ run: |
     head, worker = sorted(world.machines(), key=lambda it: it["name"])
     world.vanish(worker)
     world.until(lambda: desk.cli("reap").ok() and len(flags.lines("ran")) == 4, 150)
-    running = [it["id"] for it in world.machines() if it["status"] == "RUNNING"]
+    running = [it["id"] for it in world.machines() if it["status"] == "running"]
     assert (len(running), head["id"] in running) == (2, not has_a_mount)
     flags.set("go")
     desk.cli("wait").ok()
