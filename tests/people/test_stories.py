@@ -7,6 +7,7 @@ import pytest
 
 from gpuladder.config.instructions import Instructions
 from gpuladder.core.errors import GpuladderError
+from gpuladder.lanes.vast.lane import VastLane
 from tests.people import simulation
 from tests.people.real_world import RealWorld
 from tests.people.story import BrokenPromiseError, Step, Story, draw, play
@@ -117,7 +118,6 @@ def test_a_promise_breaks_without(in_memory, monkeypatch, name):
 UNASKED = "has started unasked"
 VAST_PARTS = {
     "cancelling a queued start": ("lane.VastLane._cancel_start", nothing, UNASKED),
-    "stopping an outbid instance": ("replies.Instance._waiting", nothing, UNASKED),
     "new terms in the label": ("lane.VastLane.rewrite_startup_script", nothing, f"{EARLY}|{UNGUARDED}"),
 }
 
@@ -129,6 +129,17 @@ def test_a_promise_breaks_on_vast_without(in_memory, monkeypatch, name):
     monkeypatch.setattr(f"gpuladder.lanes.vast.{target}", replacement)
     with pytest.raises(BrokenPromiseError, match=fault):
         play_in_memory(range(MARKET_STORIES), "vast")
+
+
+def test_an_outbid_instance_that_is_stopped_stays_so_only_because_vast_is_told(in_memory, monkeypatch):
+    """Every `stop` tells it, and one that sees the instance still waiting fails. So it takes both faults."""
+    steps = [Step("provision"), Step("preempt"), Step("stop"), Step("stock", "returns")]
+    story, stop = Story("vast", None, steps, spot=True), VastLane.stop
+    play(story, simulation.Simulation(story))
+    monkeypatch.setattr(VastLane, "stop", lambda lane, machine: machine.status == "stopped" or stop(lane, machine))
+    monkeypatch.setattr("gpuladder.lanes.vast.replies.Instance._waiting", nothing)
+    with pytest.raises(BrokenPromiseError, match=UNASKED):
+        play(story, simulation.Simulation(story))
 
 
 def test_an_edit_after_a_start_that_the_label_does_not_show_is_saved_only_because_it_is_doubted(in_memory, monkeypatch):
