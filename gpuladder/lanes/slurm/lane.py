@@ -209,7 +209,7 @@ class SlurmLane(Lane):
         """The job and SLURM's reason for its state. The job is None only if SLURM lists it as ended or says that it
         has no such job, and never because one listing lacks it."""
         if machine.rank is not None:
-            name = machine.name.removesuffix(node_name("", machine.rank))
+            name = machine.name_of_the_whole
             job = machine.model_copy(update={"id": job_id(machine), "name": name, "rank": None})
             return self._lookups.answer((job.id, job.token), lambda: self._job(job))
         if answer := self._node.retry_if_empty(lambda: self._look_up(machine)):
