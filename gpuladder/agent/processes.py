@@ -152,8 +152,8 @@ def session_script(job: Assignment, command: str, variables: Mapping[str, str], 
         given[_VISIBLE] = ",".join(
             ours[int(at)] for at in re.findall(r"(?<![\w-])\d+", given[_VISIBLE]) if int(at) < len(ours)
         )
-    elif 0 < job.gpus < job.machine_gpus:
-        # The image or the .env may name others.
+    elif 0 < job.gpus < job.machine_gpus and _VISIBLE in os.environ:
+        # The image or the .env may name others. It is unset for the `notify` of a run that never got its GPUs.
         given[_VISIBLE] = os.environ[_VISIBLE]
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in given.items())
     return (

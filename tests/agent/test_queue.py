@@ -157,3 +157,12 @@ def test_a_guests_checkpoints_lie_ready_for_its_client_where_there_is_no_store(m
     line = "mkdir ck; echo halfway >ck/state; " + holds("b")
     guest = machine.hand_over("b", line, checkpoints=["ck"], checkpoint_seconds=0.1)
     wait_until(lambda: "checkpoints/00000001.json" in guest.carried_keys(), guest.status, 10)
+
+
+def test_a_run_on_some_of_the_gpus_that_is_cancelled_in_the_queue_tells_notify(machine):
+    machine.linger(holds("a"), gpus=2, machine_gpus=2)
+    queued = machine.hand_over("b", "true", gpus=1, machine_gpus=2, notify="echo $GPULADDER_RUN_STATE >~/told")
+    queued.stop("cancel")
+    record = machine.finish(queued)
+    assert (record.state, record.detail, record.saved) == ("cancelled", "", True)
+    assert (machine.home / "told").read_text() == "cancelled\n"
