@@ -87,12 +87,16 @@ class Supervisor:
 
     def _earlier_runs(self) -> list[tuple[Store, int]]:
         """Oldest first: each one's folder in a store, and its last attempt."""
-        access = self._job.store
-        return [
-            (Store(access, layout.run_folder(run_id)) if access else self._carried(layout.carried_from(run_id)), last)
-            for run_id, last in self._job.earlier_runs.items()
-            if self._job.checkpoints
-        ]
+        runs = self._job.earlier_runs if self._job.checkpoints else {}
+        return [(self._store_of_earlier_run(run_id), last) for run_id, last in runs.items()]
+
+    def _store_of_earlier_run(self, run_id: str) -> Store:
+        access, own = self._job.store, self._checkpoint_store
+        assert own is not None
+        store = Store(access, layout.run_folder(run_id)) if access else self._carried(layout.carried_from(run_id))
+        # `_persist` watches this run's store alone, and would take a long download from another for a hang.
+        store.on_progress = lambda place: own.on_progress(f"{run_id} {place}")
+        return store
 
     def _earlier_attempts(self) -> list[tuple[Store, int]]:
         """As `_earlier_runs`, for this run's attempts on other disks."""

@@ -3,11 +3,18 @@ import os
 import random
 import shutil
 import threading
+from concurrent.futures import wait
 from types import SimpleNamespace
 
 import pytest
 
+from gpuladder.agent import saving
+from gpuladder.agent.assignment import Assignment
+from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.nodes.command import Command
+from gpuladder.agent.supervisor import Supervisor
 from gpuladder.agent.while_running import PeriodicSaves
+from gpuladder.core.run_record import AttemptRecord, to_json
 from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
 from gpuladder.store.checkpoints import BLOCK_BYTES, ChangedError, Checkpoints, DamagedError, saves_in
@@ -148,3 +155,29 @@ def test_a_file_that_a_killed_command_had_open_is_not_taken_for_a_finished_check
     folder = SimpleNamespace(known_record=lambda: SimpleNamespace(traffic_dollars=0), update=lambda **_: stop.set())
     PeriodicSaves(job, 1, folder, rig.store, tree, stop).save_checkpoints(rig.checkpoints)
     assert (saves_in(rig.store), len(looks) >= 3) == ([], True)
+
+
+def test_a_restore_from_an_earlier_run_may_outlast_the_patience_while_data_comes(rig, own_home, monkeypatch):
+    access, now, has_looked, read = StoreAccess(f"file://{rig.root}/shelf"), [0], threading.Semaphore(0), Store.read
+    rig.store = Store(access, layout.run_folder("earlier"))
+    rig.checkpoints = rig._on("code")
+    rig.save(model=b"weights")
+    rig.write()
+
+    def read_in_200_seconds(store, key):
+        now[0] += 200
+        while has_looked.acquire(blocking=False):
+            pass
+        # Between two of its waits, the supervisor has looked at the clock.
+        assert has_looked.acquire(timeout=5) and has_looked.acquire(timeout=5)  # noqa: PT018
+        return read(store, key)
+
+    monkeypatch.setattr(Store, "read", read_in_200_seconds)
+    monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(saving, "wait", lambda futures, timeout: has_looked.release() or wait(futures, 0.001))
+    (folder := RunFolder(rig.root, "r1")).prepare_for_attempt()
+    folder.write("record.json", to_json(record := AttemptRecord("r1", 1)))
+    continued = {"checkpoints": ["ckpt"], "earlier_runs": {"earlier": 1}, "store": access, "patience_seconds": 300}
+    job = Assignment("r1", "r1", 1, 1, "true", "runs/r1", checkout=str(rig.root / "code"), **continued)
+    assert Supervisor(job, folder, Command(job, folder), False, bool)._before_the_start(record) == ""
+    assert (rig.folder / "model").read_bytes() == b"weights"
