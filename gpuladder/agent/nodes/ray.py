@@ -8,6 +8,7 @@ import socket
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment
+from gpuladder.agent.nodes.cpus import usable_cpus
 from gpuladder.agent.nodes.launch_places import RAY_CLIENT_PORT, RAY_DASHBOARD_PORT, RAY_PORT
 from gpuladder.agent.nodes.network import is_loopback
 from gpuladder.agent.scripts import script
@@ -34,7 +35,8 @@ def command_of(job: Assignment) -> str:
         "client_port": client_port,
         "dashboard_port": dashboard_port,
         "gpus": job.gpus,
-        "cpus": _allotted_cpus() or "",
+        # Ray itself would see a container's quota, but not what a scheduler has allotted.
+        "cpus": usable_cpus(),
         "folder": _folder(job),
         "token": _digest("ray token", node.secret) if node else secrets.token_hex(32),
         "seconds": JOIN_SECONDS,
@@ -47,12 +49,6 @@ def clean_up(job: Assignment) -> None:
     """Once the command's processes have ended. Ray leaves its logs and what it has spilled."""
     if job.cluster == "ray":
         shutil.rmtree(_folder(job), ignore_errors=True)
-
-
-def _allotted_cpus() -> int | None:
-    """Where a scheduler has bound us to some of the cores. Ray reads a container's limits itself, but not that."""
-    cores = len(os.sched_getaffinity(0))
-    return cores if cores != os.cpu_count() else None
 
 
 def _folder(job: Assignment) -> Path:

@@ -57,9 +57,8 @@ export RAY_ADDRESS=$gpuladder_head:$gpuladder_port RAY_USAGE_STATS_ENABLED=${RAY
 [[ -z $gpuladder_on_loopback || $gpuladder_rank != 0 ]] || export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 # With a port of 0 the kernel chooses one. Ray's fixed ones would be taken by a second Ray on the computer.
 gpuladder_options=(
-  "--node-ip-address=$gpuladder_ip" "--num-gpus=$gpuladder_gpus" "--temp-dir=$gpuladder_folder"
+  "--node-ip-address=$gpuladder_ip" "--num-cpus=$gpuladder_cpus" "--num-gpus=$gpuladder_gpus" "--temp-dir=$gpuladder_folder"
   --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
-  ${gpuladder_cpus:+"--num-cpus=$gpuladder_cpus"}
 )
 ((gpuladder_rank == 0)) || gpuladder_be_a_worker "${gpuladder_options[@]}"
 gpuladder_start_the_head "${gpuladder_options[@]}"
