@@ -15,12 +15,11 @@ from pathlib import Path
 from gpuladder.core.job_keys import Parts
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.run_record import SavedFile, from_document, to_json
-from gpuladder.local.files import replace_content
+from gpuladder.local.ignored_results import add_ignore_lines
 from gpuladder.local.input_files import version_of
 
 # As for a pull, it has a folder for the run.
 _OURS, _NOTE = ".gpuladder", "made.json"
-_HEADER = "# `gpuladder make` keeps this file."
 
 
 @dataclass(frozen=True)
@@ -150,12 +149,7 @@ class MadeFolder:
 def keep_out_of_git(results: Path, jobs: Collection[str]) -> None:
     """Whatever else the user has in results/ stays in sight of git."""
     results.mkdir(parents=True, exist_ok=True)
-    path = results / ".gitignore"
-    lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else [_HEADER]
-    if lines[:1] == [_HEADER]:
-        wanted = ["/.gitignore", *(f"/{job}{end}/" for job in jobs for end in ("", ".*"))]
-        if missing := [line for line in wanted if line not in lines]:
-            replace_content(path, "\n".join([*lines, *missing, ""]).encode())
+    if add_ignore_lines(results, (f"/{job}{end}/" for job in jobs for end in ("", ".*"))):
         return
     for folder in (results / job for job in jobs):
         folder.mkdir(exist_ok=True)

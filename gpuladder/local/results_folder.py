@@ -15,6 +15,7 @@ from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.run_record import SavedFile
 from gpuladder.local.files import write_private
+from gpuladder.local.ignored_results import ignore_pulled_folder, is_ignored_by_us
 from gpuladder.local.progress import reporting
 
 # It has a folder for each run that was pulled here, with that run's log and manifest.
@@ -30,12 +31,17 @@ class ResultsFolder:
         if others and one_run_only:
             names = (f"{path.name}.{others[-1]}{f'.{number}' if number else ''}" for number in itertools.count())
             aside = path.rename(next(free for name in names if not (free := path.with_name(name)).exists()))
+            if is_ignored_by_us(path):
+                ignore_pulled_folder(aside)
             reporter.say(f"The earlier run's results have been moved to {aside}.")
         elif others:
             reporter.warn(f"{path} also holds files of the run {others[-1]}.")
         self.path = path.resolve()
         self.own = self.path / _OURS / run_id
+        has_files_already = path.is_dir() and any(path.iterdir())
         (self.own / "partial").mkdir(parents=True, exist_ok=True)
+        if not has_files_already:
+            ignore_pulled_folder(path.absolute())
         self._safe_folders = {self.path}
         self._reporter, self._received = reporter, 0
 
