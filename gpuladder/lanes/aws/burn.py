@@ -1,14 +1,15 @@
-"""The burn cap, over gpuladder's own instances in all of the lane's regions."""
+"""The burn cap, over the account's instances in all of the lane's regions."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from gpuladder.core.burn import Burn, Cap, ahead_of
 from gpuladder.core.errors import CloudError, CredentialsError, TryElsewhereError
 from gpuladder.core.records import Machine
 from gpuladder.lanes.aws.account import Account
 from gpuladder.lanes.aws.instances import tagged_machines
+from gpuladder.lanes.aws.other_instances import other_instances
 from gpuladder.lanes.aws.spec import SPEC
 from gpuladder.lanes.unlisted import UnlistedMachines
 from gpuladder.local.files import locked
@@ -18,11 +19,13 @@ _RECENT_SECONDS = 60
 
 
 class Fleet:
-    """What gpuladder runs in the account. The regions' lanes share one."""
+    """The instances that count towards the cap. The regions' lanes share one."""
 
     def __init__(self, account: Account) -> None:
         self._account, self._clock = account, account.caller.clock
+        # By region, with the time of asking: gpuladder's instances, and for `burnScope: all` the others.
         self._listings: dict[str, tuple[float, list[Machine]]] = {}
+        self._listings_of_others: dict[str, tuple[float, list[Machine]]] = {}
         self._launching = UnlistedMachines((SPEC.name, account.profile))
 
     def list_region(self, region: str) -> list[Machine]:
@@ -30,14 +33,14 @@ class Fleet:
         self._listings[region] = asked_at, (machines := tagged_machines(self._account, region))
         return machines
 
-    def admit(self, regions: tuple[str, ...], price: float, cap: Cap) -> Burn:
+    def admit(self, regions: tuple[str, ...], price: float, cap: Cap) -> None:
         """Raises if one more instance at this price would exceed the cap."""
-        with suppress(TryElsewhereError):
-            (burn := Burn.of(self._billing(regions, _RECENT_SECONDS), cap, SPEC.noun)).admit(price)
-            return burn
-        # One of them may have ended since.
-        (burn := Burn.of(self._billing(regions, 1), cap, SPEC.noun)).admit(price)
-        return burn
+        others = self._others(regions, cap)
+        try:
+            Burn.of(self._billing(regions, _RECENT_SECONDS) + others, cap, SPEC.noun).admit(price)
+        except TryElsewhereError:
+            # One of ours may have ended since.
+            Burn.of(self._billing(regions, 1) + others, cap, SPEC.noun).admit(price)
 
     @contextmanager
     def room_for(self, regions: tuple[str, ...], expected: Machine, cap: Cap) -> Iterator[None]:
@@ -63,7 +66,7 @@ class Fleet:
         fellows = [it for it in listed if machine.rank is not None and it.marker == machine.marker]
         ahead = ahead_of(machine, [it for it in listed if it not in fellows])
         count = len({machine.id, *(it.id for it in fellows)})
-        Burn.of(ahead, cap, SPEC.noun).admit((machine.cost_per_hour or 0) * count)
+        Burn.of(ahead + self._others(regions, cap), cap, SPEC.noun).admit((machine.cost_per_hour or 0) * count)
 
     def _billing(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
         listed = self._listed(regions, most_age)
@@ -72,6 +75,25 @@ class Fleet:
         # One that is being asked for has no id yet, and is known by its marker.
         ids, markers = {it.id for it in listed}, {it.marker for it in listed if it.active}
         return listed + list({it.marker: it for it in noted if it.id not in ids and it.marker not in markers}.values())
+
+    def _others(self, regions: tuple[str, ...], cap: Cap) -> list[Machine]:
+        """Other people's instances, where the cap counts them."""
+        if cap.scope != "all":
+            return []
+        with ThreadPoolExecutor(len(regions)) as pool:
+            return [machine for listed in pool.map(self._others_in, regions) for machine in listed]
+
+    def _others_in(self, region: str) -> list[Machine]:
+        now, known = self._clock.now(), self._listings_of_others.get(region)
+        if known and 0 <= now - known[0] < _RECENT_SECONDS:
+            return known[1]
+        try:
+            machines = other_instances(self._account, region)
+        except (CloudError, CredentialsError) as error:
+            self._account.caller.reporter.warn(f"The burn cap may miss other people's instances in {region}: {error}")
+            machines = known[1] if known else []
+        self._listings_of_others[region] = now, machines
+        return machines
 
     def _listed(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
         asked_at = {region: self._listings[region][0] for region in regions if region in self._listings}

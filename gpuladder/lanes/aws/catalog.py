@@ -103,7 +103,7 @@ def _ask(account: Account, region: str, all_regions: tuple[str, ...], gpus: bool
     codes = {shape.quota(spot).code for shape in shapes for spot in (False, True)}
     with ThreadPoolExecutor(4 + len(codes)) as pool:
         zones, spot = pool.submit(_zones, account, region, types), pool.submit(_spot_prices, account, region, types)
-        on_demand = pool.submit(_on_demand_prices, account, region, types)
+        on_demand = pool.submit(on_demand_prices, account, region, types)
         disks = pool.submit(account.once, ("disks", all_regions), lambda: _disk_prices(account, all_regions))
         asked = {code: pool.submit(read_quota, account, region, code) for code in codes}
     quotas = {}
@@ -153,7 +153,7 @@ def _spot_prices(account: Account, region: str, types: list[str]) -> dict[str, d
     return prices
 
 
-def _on_demand_prices(account: Account, region: str, types: list[str]) -> dict[str, float]:
+def on_demand_prices(account: Account, region: str, types: list[str]) -> dict[str, float]:
     listings = _listings(account, _PLAIN_LINUX | {"regionCode": region}, "instanceType", types)
     # A type that is also sold in Capacity Blocks is listed again, at a price of 0.
     return {it.product.attributes.get("instanceType", ""): it.price for it in listings if it.price}

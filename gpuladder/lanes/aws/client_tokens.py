@@ -30,10 +30,10 @@ class ClientTokens:
 
     def begin(self, zone: str, now: float, earlier: Launch | None) -> str:
         token = earlier.client_token if earlier else f"{self._lease_token[:32]}-{secrets.token_hex(12)}"
-        self.put_back(zone, Launch(client_token=token, sent_at=now))
+        self.set_unanswered(zone, Launch(client_token=token, sent_at=now))
         return token
 
-    def put_back(self, zone: str, launch: Launch | None) -> None:
+    def set_unanswered(self, zone: str, launch: Launch | None) -> None:
         """Leaves this as the zone's unanswered launch, or none."""
         if launch:
             # Not synced: after a loss of power, the instance is listed before this computer is back.

@@ -31,11 +31,6 @@ class Tag(Reply):
     value: str = ""
 
 
-class Group(Reply):
-    group_id: str
-    group_name: str = ""
-
-
 class _State(Reply):
     name: str
 
@@ -61,7 +56,6 @@ class Instance(Reply):
     state_transition_reason: str = ""
     tags: tuple[Tag, ...] = ()
     public_ip_address: str | None = None
-    security_groups: tuple[Group, ...] = ()
     spot_instance_request_id: str | None = None
     ami_launch_index: int = 0
     private_ip_address: str | None = None

@@ -26,6 +26,7 @@ from gpuladder.lanes.aws.launch_request import workspace_of
 from gpuladder.lanes.aws.launcher import Launcher, Wanted
 from gpuladder.lanes.aws.leftovers import delete_leftovers
 from gpuladder.lanes.aws.network import Network
+from gpuladder.lanes.aws.other_instances import other_instances
 from gpuladder.lanes.aws.refusals import RefusedError
 from gpuladder.lanes.aws.rungs import is_spot, price_in, rungs_in, shapes_for
 from gpuladder.lanes.aws.settings import AwsSettings
@@ -73,6 +74,9 @@ class AwsLane(Lane):
         machines = self._fleet.list_region(self._region)
         if token is None:
             machines = machines + [it.as_machine() for it in self._spot_requests.replacements({m.id for m in machines})]
+            if self._site.access.get("listsOthers"):
+                ours = {it.id for it in machines}
+                machines += [it for it in other_instances(self._account, self._region) if it.id not in ours]
         found = [machine for machine in machines if token in (None, machine.token)]
         if token and not found:
             self._check_account()
@@ -146,7 +150,7 @@ class AwsLane(Lane):
             if (instance := self._instance(machine.id)) is None:
                 continue
             if not (live := instance.as_machine()).active:
-                raise self._death(instance, machine, rung)
+                raise self._why_it_died(instance, machine, rung)
             if live.status != "running":
                 continue
             if running_since is None:
@@ -261,7 +265,7 @@ class AwsLane(Lane):
         status = "starting" if live.active and cause is None else "stopping"
         return live.model_copy(update={"status": status, "started": known.started, "host": None})
 
-    def _death(self, instance: Instance, machine: Machine, rung: Rung) -> Exception:
+    def _why_it_died(self, instance: Instance, machine: Machine, rung: Rung) -> Exception:
         """Why a launch that EC2 had accepted has come to nothing."""
         reason = instance.state_reason
         code = reason.code.partition(".")[2]
@@ -273,7 +277,7 @@ class AwsLane(Lane):
         refusal = start_refusal(RefusedError(said, code), rung)
         if isinstance(refusal, TryElsewhereError):
             return refusal
-        if request := self._spot_requests.get(instance.spot_instance_request_id or "none"):
+        if (request_id := instance.spot_instance_request_id) and (request := self._spot_requests.get(request_id)):
             self._spot_requests.end(request, gone=machine.id)
         return CloudError(f"{said}. The usual cause is an EBS encryption key that this AWS key may not use.")
 

@@ -60,7 +60,7 @@ class Launcher:
 
     def __init__(self, account: Account) -> None:
         self._account, self._attachments = account, Attachments(account)
-        # Of this pass of the ladder, by the lease's token.
+        # The refusals so far in this pass of the ladder, by the lease's token.
         self._refusals: dict[str, list[TryElsewhereError]] = {}
 
     def launch(self, wanted: Wanted) -> list[Instance]:
@@ -134,7 +134,7 @@ class Launcher:
                 if error.code not in (_LAUNCHED_BEFORE, _LAUNCHED_AND_GONE):
                     raise
                 instances = self._await_listing(earlier, wanted) if error.code == _LAUNCHED_BEFORE else []
-            tokens.put_back(wanted.zone, None)
+            tokens.set_unanswered(wanted.zone, None)
             instances = [it for it in instances if not it.is_terminated]
             if any(it.id not in wanted.order.request.retired for it in grouped(it.as_machine() for it in instances)):
                 if {it.rank for it in instances} - {None} != set(wanted.ranks):
@@ -152,13 +152,13 @@ class Launcher:
         except (OutcomeUnknownError, AbandonedError):
             raise
         except GpuladderError:
-            tokens.put_back(zone, earlier)
+            tokens.set_unanswered(zone, earlier)
             raise
         try:
             instances = [self._account.parse(Instance, it) for it in reply.get("Instances") or [None]]
         except CouldNotAskError as error:
             raise OutcomeUnknownError(str(error)) from None
-        tokens.put_back(zone, None)
+        tokens.set_unanswered(zone, None)
         # A launch's reply need not repeat the tags.
         tags = tuple(Tag.model_construct(key=key, value=value) for key, value in wanted.tags.items())
         return [it if it.tags else it.model_copy(update={"tags": tags}) for it in instances]

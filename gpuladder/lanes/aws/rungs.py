@@ -11,7 +11,7 @@ from gpuladder.lanes.aws.settings import AwsSettings, site_key
 from gpuladder.lanes.aws.shapes import SHAPES, Shape, shapes_with
 from gpuladder.lanes.spec import LaneSpec
 
-# That the Deep Learning Base AMI's driver runs at least.
+# The Deep Learning Base AMI's driver runs this CUDA, if not a newer one.
 _CUDA = "12.8"
 
 

@@ -54,6 +54,8 @@ class AwsSpec(LaneSpec):
         if not aws.aws_profile:
             return []
         access = {"profile": aws.aws_profile, "regions": ",".join(aws.regions)}
+        # An account may have thousands, so `list` asks for other people's instances only where the cap counts them.
+        access |= {"listsOthers": "yes"} if settings.burn_scope == "all" else {}
         return [
             Site(key=site_key(it), lane=self.name, access=access | {"region": it}, is_region=True) for it in aws.regions
         ]

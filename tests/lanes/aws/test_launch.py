@@ -169,3 +169,31 @@ def test_a_group_that_was_made_ahead_for_the_next_region_goes_once_this_one_has_
     aws.up(**TWO_REGIONS)
     assert {call["query"]["region"] for call in aws.calls("CreateSecurityGroup")} == {"us-east-1", "us-west-2"}
     assert [group["region"] for group in aws.held()["securityGroups"]] == ["us-east-1"]
+
+
+OTHERS = [
+    {"name": "theirs", "instanceType": "g5.xlarge"},
+    {"name": "database", "instanceType": "m5.4xlarge", "zone": "us-west-2a"},
+    {"name": "asleep", "instanceType": "p5.48xlarge", "state": "stopped"},
+]
+
+
+def test_burn_scope_all_counts_other_peoples_running_instances_of_any_type_in_every_region(aws):
+    aws.scenario(instances=OTHERS, prices={"g5.xlarge": 1, "m5.4xlarge": 2})
+    settings = {"burnScope": "all", "awsRegions": "us-east-1,us-west-2"}
+    with pytest.raises(BurnCapError, match=r"count: database \$2.00, theirs \$1.00\..*`burnScope: managed`"):
+        aws.claim(burnCap=3.5, **settings)
+    assert aws.calls("RunInstances") == []
+    ours = aws.claim(burnCap=4, **settings)
+    assert [(it.name, bool(it.marker)) for it in aws.lane(**settings).find(None)] == [
+        (ours.name, True),
+        ("theirs", False),
+    ]
+    assert [it.id for it in aws.lane().find(None)] == [ours.id]
+
+
+def test_burn_scope_all_warns_once_of_a_type_that_it_cannot_price(aws):
+    aws.scenario({"operation": "GetProducts", "answer": "denied"}, instances=OTHERS)
+    with pytest.raises(BurnCapError, match=r"theirs \$1.01"):
+        aws.claim(burnCap=1.5, burnScope="all", awsRegions="us-east-1,us-west-2")
+    assert len([line for line in aws.caller.lines if "m5.4xlarge in us-west-2" in line]) == 1
