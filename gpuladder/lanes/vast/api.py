@@ -34,10 +34,15 @@ from gpuladder.local.http import Http, ThrottledError
 M = TypeVar("M", bound=BaseModel)
 P = TypeVar("P", InstancePage, ChargePage)
 
-ADD_CREDIT = "Add credit at https://cloud.vast.ai/billing/, or leave vast out of `lanes`."
+BILLING_PAGE = "https://cloud.vast.ai/billing/"
+ADD_CREDIT = f"Add credit at {BILLING_PAGE}, or leave vast out of `lanes`."
 _NEW_KEY = "Make one at https://cloud.vast.ai/manage-keys/, and export it as VAST_API_KEY."
 # The permission that a scoped key needs for each endpoint.
-_PERMISSIONS = {"search": "misc", "list": "instance_read", "get": "instance_read", "charges": "billing_read"} | {
+_PERMISSIONS = {
+    "search": "misc",
+    "list": "instance_read",
+    "get": "instance_read",
+    "charges": "billing_read",
     "user": "user_read",
     "variables": "user_read",
 }
@@ -69,7 +74,7 @@ class Listing(Reply):
 
 
 class AccountVariables(Reply):
-    """By name alone."""
+    """The names of the account's variables, without their values."""
 
     names: list[str]
     holding_a_key: list[str]

@@ -9,13 +9,11 @@ from gpuladder.lanes.vast.api import ADD_CREDIT, Api, ForbiddenError
 def check_credit(api: Api, price: float, ttl_days: float) -> str:
     """`price` is the least that an hour can cost."""
     try:
-        user = api.user()
+        credit = api.user().credit_left
     except ForbiddenError as error:
         raise CouldNotAskError(str(error)) from None
-    if user.credit is None and user.balance is None:
+    if credit is None:
         raise CouldNotAskError("Vast.ai did not tell the account's credit")
-    # A debt is a negative `balance`.
-    credit = (user.balance or 0) if user.credit is None else user.credit + min(0, user.balance or 0)
     if credit <= 0:
         raise CloudError(f"The Vast.ai account has no credit. {ADD_CREDIT}")
     if credit < (until_expiry := price * ttl_days * 24):

@@ -40,10 +40,10 @@ class Label:
     # When it last started. Vast.ai tells only when it was rented.
     started: int
     state: str = ASKED
-    # Of the terms that it was given while it was stopped, if any.
+    # The serial number and the expiry of the terms that it was given while it was stopped, if any.
     serial: int = 0
     expiry: int = 0
-    # The one that it was rented from.
+    # The id of the offer that it was rented from.
     offer: int = 0
 
     @classmethod

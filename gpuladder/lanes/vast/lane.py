@@ -24,7 +24,7 @@ from gpuladder.core.policy import DAY, Policy
 from gpuladder.core.records import Address, Claim, Machine, Marker, Offers, Rung, Site, WatchdogStart
 from gpuladder.core.walk import BAD_HOST
 from gpuladder.lanes.unlisted import UnlistedMachines
-from gpuladder.lanes.vast.api import Api, ForbiddenError, RefusedError
+from gpuladder.lanes.vast.api import BILLING_PAGE, Api, ForbiddenError, RefusedError
 from gpuladder.lanes.vast.checks import check_credit, check_variables
 from gpuladder.lanes.vast.create import body_for, fields_for, label_for
 from gpuladder.lanes.vast.label import ASKED, CLEAN, CUT, LOST, UP, USER, Label
@@ -56,9 +56,13 @@ class VastLane(Lane):
         self._unlisted = UnlistedMachines((self._api.url, self._api.key_digest))
         self._is_same_account = site.identity.get("keyDigest", self._api.key_digest) == self._api.key_digest
         self._clock_offset: float | None = None
+        # A listing, and until when it is used.
         self._for_quotes: tuple[float, list[Machine]] | None = None
-        # By id, as they were last seen.
+        # The instances by id, as they were last seen.
         self._seen: dict[str, Instance] = {}
+        # So that a command which polls gives each warning once.
+        self._said_offline: set[str] = set()
+        self._has_checked_credit = False
 
     def verify_account(self) -> dict[str, str]:
         """The user's id lets the key be rotated later."""
@@ -191,6 +195,12 @@ class VastLane(Lane):
         return LOGIN, order.settings.workspace or "/workspace"
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
+        if (seen := self._seen.get(machine.id)) and seen.is_offline and machine.id not in self._said_offline:
+            self._said_offline.add(machine.id)
+            self._caller.reporter.warn(
+                f"Vast.ai says that the host of {machine.name} is offline. The instance and its disk may come back "
+                "with the host."
+            )
         return _direct_address(machine)
 
     def stop(self, machine: Machine) -> None:
@@ -223,7 +233,9 @@ class VastLane(Lane):
                 if not is_scheduled:
                     self._cancel_start(machine, before)
         if not is_scheduled:
-            raise TryElsewhereError("no-capacity", "somebody else has its GPUs, and the queued start was cancelled")
+            is_offline = (seen := self._seen.get(machine.id)) and seen.is_offline
+            cause = "its host is offline" if is_offline else "somebody else has its GPUs"
+            raise TryElsewhereError("no-capacity", f"{cause}, and the queued start was cancelled")
 
     def why_stopped(self, machine: Machine) -> StopCause | None:
         seen, label = self._instance(machine), self._label(machine)
@@ -231,6 +243,7 @@ class VastLane(Lane):
             return None
         if label.tells_of_a_stop:
             return _CAUSES.get(label.state)
+        self._warn_if_out_of_credit(machine)
         if not (0 < seen.end_date <= self.now() or self._is_outbid(seen, label)):
             return None
         # A watchdog that has not reported its start has no way to report a stop of its own either.
@@ -289,6 +302,18 @@ class VastLane(Lane):
 
     def _label(self, machine: Machine) -> Label | None:
         return Label.read(seen.label) if (seen := self._instance(machine)) else None
+
+    def _warn_if_out_of_credit(self, stopped: Machine) -> None:
+        """An instance that Vast.ai has stopped for lack of credit looks like any other that is stopped."""
+        if self._has_checked_credit:
+            return
+        self._has_checked_credit = True
+        with suppress(CloudError, CredentialsError):
+            if (credit := self._api.user().credit_left) is not None and credit <= 0:
+                self._caller.reporter.warn(
+                    f"{stopped.name} is stopped, and the Vast.ai account has no credit. Vast.ai then stops every "
+                    f"instance and, with no saved card, later deletes their disks. Add credit at {BILLING_PAGE}."
+                )
 
     def _is_outbid(self, seen: Instance, label: Label) -> bool:
         bid = seen.dph_base

@@ -31,7 +31,7 @@ from gpuladder.lanes.vast.wanted import MOST_ROWS, Search, query_for, searches_f
 from gpuladder.local.files import locked
 
 FRESH_SECONDS = 120
-# Before a create. Machines that start together then need four searches a minute, of the ten allowed.
+# How old a search may be at a create. Machines that start together then need four a minute, of the ten allowed.
 RENTING_SECONDS = 15
 
 

@@ -185,7 +185,11 @@ class User(Reply):
     id: int
     credit: float | None = None
     balance: float | None = None
-    has_billing: bool | None = None
+
+    @property
+    def credit_left(self) -> float | None:
+        """None where Vast.ai does not tell. A debt is a negative `balance`."""
+        return self.balance if self.credit is None else self.credit + min(0, self.balance or 0)
 
 
 class Variables(Reply):

@@ -17,7 +17,8 @@ from gpuladder.lanes.vast.settings import VastSettings
 from gpuladder.lanes.vast.wanted import MOST_ROWS, Search, filters_text, searches_for, wanted_gpus
 
 ESTIMATED_AT = int(datetime(2026, 12, 1, tzinfo=UTC).timestamp())
-# For each search. It is enough for a sweep's machines to start together, with a few offers taken by others.
+# The most offers of one search that become rungs. It is enough for a sweep's machines to start together, with a few
+# offers taken by others.
 MOST_RUNGS = 20
 _LEAST_BID = 0.001
 # An estimate, at $0.30 for a GB-month.

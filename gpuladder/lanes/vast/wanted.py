@@ -8,7 +8,7 @@ from gpuladder.core.policy import DAY, Policy
 from gpuladder.lanes.vast.cards import LEAST_MB_PER_GB, SOLD, names_of
 from gpuladder.lanes.vast.settings import VastSettings
 
-# Vast.ai returns no more, and has no second page.
+# Vast.ai returns no more offers for one search, and has no second page.
 MOST_ROWS = 64
 
 

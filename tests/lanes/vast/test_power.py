@@ -117,3 +117,27 @@ def test_an_instance_that_was_renamed_in_the_console_can_still_be_ended(vast):
 def test_ports_in_any_shape(ports, port):
     read = Instance(id=1, ports=ports, actual_status="running")
     assert Instance.model_validate_json(read.model_dump_json()).machine(0).port == port
+
+
+def test_whoever_wants_to_log_in_is_told_once_that_the_host_is_offline(vast):
+    claim, lane = vast.claim(), vast.lane()
+    vast.scenario(offline=["*"])
+    assert [lane.address(lane.describe(claim.machine), claim) for _ in range(2)] == [None, None]
+    assert len([line for line in vast.caller.lines if f"the host of {claim.name} is offline" in line]) == 1
+
+
+def test_a_start_on_an_offline_host_is_not_blamed_on_another_renter(vast):
+    claim, lane = vast.claim(), vast.lane()
+    power.stop(lane, claim, vast.caller)
+    vast.scenario(offline=["*"])
+    with pytest.raises(NoComputeAvailableError, match="its host is offline"):
+        power.resume(lane, claim, CAP, vast.caller)
+
+
+@pytest.mark.parametrize(("credit", "warnings"), [(0, 1), (50, 0)])
+def test_an_empty_account_is_named_once_when_an_instance_has_stopped_unasked(vast, credit, warnings):
+    claim, lane = vast.claim(), vast.lane()
+    vast.behind_our_back("stop")
+    vast.scenario(credit=credit)
+    assert [lane.why_stopped(lane.describe(claim.machine)) for _ in range(2)] == [None, None]
+    assert len([line for line in vast.caller.lines if "has no credit" in line]) == warnings
