@@ -67,8 +67,8 @@ class Transport(Protocol):
 
     def balance(self) -> float: ...
 
-    def gpu_types(self, count: int | None = None, min_cuda: str | None = None) -> list[GpuType]:
-        """With a count, also the stock of pods that have so many, on hosts that run that CUDA."""
+    def gpu_types(self, count: int, min_cuda: str) -> list[GpuType]:
+        """With the stock of pods that have so many, on hosts that run that CUDA."""
 
     def pods(self) -> Listing: ...
 

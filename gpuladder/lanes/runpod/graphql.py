@@ -29,17 +29,12 @@ _POD = """fragment pod on Pod {
 }"""
 ACCOUNT = "query { myself { id } }"
 BALANCE = "query { myself { clientBalance } }"
-_GPU_TYPE = "id memoryInGb secureCloud securePrice communityCloud communityPrice"
-GPU_TYPES = "query { gpuTypes { " + _GPU_TYPE + " } }"
-STOCK = (
-    "query($secure: GpuLowestPriceInput!, $community: GpuLowestPriceInput!) { gpuTypes { "
-    + _GPU_TYPE
-    + """
+STOCK = """query($secure: GpuLowestPriceInput!, $community: GpuLowestPriceInput!) { gpuTypes {
+  id memoryInGb secureCloud securePrice communityCloud communityPrice
   maxGpuCountSecureCloud maxGpuCountCommunityCloud
   secure: lowestPrice(input: $secure) { stockStatus }
   community: lowestPrice(input: $community) { stockStatus }
 } }"""
-)
 PODS = "query { myself { id currentSpendPerHr pods { adjustedCostPerHr ...pod } } }" + _POD
 POD = "query($input: PodFilter!) { pod(input: $input) { ...pod } }" + _POD
 CREATE = (
@@ -55,7 +50,7 @@ SETUP = """query($input: PodFilter!) {
 EDIT = "mutation($input: PodEditJobInput!) { podEditJob(input: $input) { id } }"
 TERMINATE = "mutation($input: PodTerminateInput!) { podTerminate(input: $input) }"
 _ENDED: dict[str, Status] = {"EXITED": "stopped", "PAUSED": "stopped", "DEAD": "failed"}
-# Dollars an hour, which is less than two of any GPU cost.
+# Dollars an hour. A cluster has two GPUs at least, and any two cost more than this.
 _CHEAPEST_CLUSTER = 0.2
 
 
@@ -142,7 +137,7 @@ class _GpuType(Record):
     secure: _Stock | None = None
     community: _Stock | None = None
 
-    def as_gpu_type(self, has_stock: bool) -> GpuType:
+    def as_gpu_type(self) -> GpuType:
         gpu = GpuType(self.id, self.memory_in_gb, {})
         for cloud, offered, price, most, stock in (
             ("SECURE", self.secure_cloud, self.secure_price, self.max_gpu_count_secure_cloud, self.secure),
@@ -157,7 +152,7 @@ class _GpuType(Record):
             if price and offered is not False:
                 gpu.prices[cloud] = price
                 gpu.most.update({cloud: most} if most else {})
-                gpu.stock.update({cloud: as_stock(stock.stock_status if stock else None)} if has_stock else {})
+                gpu.stock[cloud] = as_stock(stock.stock_status if stock else None)
         return gpu
 
 
@@ -215,14 +210,11 @@ class GraphQl:
             raise OutcomeUnknownError("RunPod sent no balance")
         return dollars
 
-    def gpu_types(self, count: int | None = None, min_cuda: str | None = None) -> list[GpuType]:
-        if count is None:
-            catalog = self._ask(_Catalog, GPU_TYPES)
-        else:
-            where = {"gpuCount": count, "supportPublicIp": True} | ({"minCudaVersion": min_cuda} if min_cuda else {})
-            secure, community = where | {"secureCloud": True}, where | {"secureCloud": False}
-            catalog = self._ask(_Catalog, STOCK, secure=secure, community=community)
-        return [gpu.as_gpu_type(has_stock=count is not None) for gpu in catalog.gpu_types if gpu]
+    def gpu_types(self, count: int, min_cuda: str) -> list[GpuType]:
+        where = {"gpuCount": count, "supportPublicIp": True, "minCudaVersion": min_cuda}
+        secure, community = where | {"secureCloud": True}, where | {"secureCloud": False}
+        catalog = self._ask(_Catalog, STOCK, secure=secure, community=community)
+        return [gpu.as_gpu_type() for gpu in catalog.gpu_types if gpu]
 
     def pods(self) -> Listing:
         """RunPod does not say whether this lists a cluster's members. Either way, the account's spending shows them."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from gpuladder.core.errors import CloudError, CredentialsError, TryElsewhereError
+from gpuladder.core.errors import CloudError, CouldNotAskError, CredentialsError, TryElsewhereError
 from gpuladder.core.records import PinnedImage, Record, RegistryLogin
 from gpuladder.lanes.runpod.rest import Rest
 from gpuladder.local.registry import programs_in
@@ -53,7 +53,9 @@ class RegistryLogins:
         self.delete()
         if not (ours := self._ours()):
             self._rest.change("POST", "/registries", {"name": self._name, **login.dump()})
-        return (ours or self._ours())[0]
+        if not (ours := ours or self._ours()):
+            raise CouldNotAskError("RunPod does not list the registry login that it has just saved")
+        return ours[0]
 
     def delete(self) -> None:
         """Where RunPod refuses, the login stays until the next try."""

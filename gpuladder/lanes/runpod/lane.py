@@ -1,9 +1,6 @@
 """The RunPod lane: pods on an account that is shared with other people."""
 
-import base64
-import gzip
 import hashlib
-import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -21,7 +18,6 @@ from gpuladder.core.errors import (
     SettingsError,
     TryElsewhereError,
 )
-from gpuladder.core.expiry import ceiling_of, terms_of
 from gpuladder.core.lane import Lane
 from gpuladder.core.order import Order
 from gpuladder.core.policy import Policy
@@ -40,26 +36,17 @@ from gpuladder.core.records import (
 from gpuladder.core.volumes import volume_called
 from gpuladder.core.walk import BAD_HOST
 from gpuladder.lanes.catalogs import Fetched
-from gpuladder.lanes.runpod.api import (
-    CEILING_VARIABLE,
-    MARKER_PREFIX,
-    NAME_VARIABLE,
-    NoSuchPodError,
-    PodSpec,
-    Transport,
-    UnknownRefusalError,
-    cluster_of,
-)
+from gpuladder.lanes.runpod.api import NoSuchPodError, PodSpec, Transport, UnknownRefusalError, cluster_of
 from gpuladder.lanes.runpod.catalog import read_catalog
 from gpuladder.lanes.runpod.checks import check_balance, check_key
 from gpuladder.lanes.runpod.client import Client, access_from_environment
 from gpuladder.lanes.runpod.clusters import Clusters, note_members
-from gpuladder.lanes.runpod.images import RegistryLogins, require_that_a_pod_can_start, start_script
+from gpuladder.lanes.runpod.images import RegistryLogins, require_that_a_pod_can_start
 from gpuladder.lanes.runpod.lookup import checked_price, listed_gpu, prices_of
+from gpuladder.lanes.runpod.pod_request import WATCHDOG_VARIABLE, packed_watchdog, pod_spec, workspace_of
 from gpuladder.lanes.runpod.prices import RunPodCatalog
 from gpuladder.lanes.runpod.rest import ForbiddenError
 from gpuladder.lanes.runpod.rungs import rungs_for
-from gpuladder.lanes.runpod.settings import RunPodSettings
 from gpuladder.lanes.runpod.spec import SPEC
 from gpuladder.lanes.runpod.stop_time import StopTimer, stop_time
 from gpuladder.lanes.runpod.volumes import RunPodVolumes
@@ -70,7 +57,6 @@ from gpuladder.remote.login import NoLoginError, await_login
 T = TypeVar("T")
 
 USER = "root"
-WATCHDOG_VARIABLE, START_VARIABLE = "GPULADDER_WATCHDOG", "GPULADDER_START"
 # A Community pod that has run this long without a public SSH port is on a host that has no public address.
 PUBLIC_PORT_SECONDS = 60
 _QUOTE_SECONDS = 2
@@ -207,7 +193,9 @@ class RunPodLane(Lane):
         image, login = order.request.image, order.request.source.registry_login if order.request.source else None
         try:
             price = self._price(rung, order.settings)
-            spec = self._spec(rung, order, marker)
+            # Never from the cached catalog, since a volume may have been made anew under its name.
+            volume = volume_called(name, self.volumes().all()) if (name := order.settings.volume) else None
+            spec = pod_spec(rung, order, marker, self._catalog(order.settings).catalog, volume, self._access.base_url)
             self._check_account()
             self._check_burn_cap(price * (marker.nodes or 1), cap_of(order.settings), self._billing())
             if image and image.is_private and login:
@@ -282,9 +270,7 @@ class RunPodLane(Lane):
         return user, f"{workspace}-{member.id}" if "volume" in rung.options else workspace
 
     def login_and_workspace(self, rung: Rung, order: Order) -> tuple[str, str]:
-        """Pods that share a network volume each have a folder of their own there."""
-        own = f"/{order.request.machine_name}-{order.token[:8]}" if "volume" in rung.options else ""
-        return USER, _mount_point(order.settings) + own
+        return USER, workspace_of(rung, order)
 
     def address(self, machine: Machine, claim: Claim) -> Address | None:
         return _public_address(machine)
@@ -331,7 +317,7 @@ class RunPodLane(Lane):
 
     def rewrite_startup_script(self, machine: Machine, claim: Claim, start: WatchdogStart) -> None:
         _refuse_to_restart_a_member(machine)
-        script = self._watchdog(start, claim.workspace, claim.rung)
+        script = packed_watchdog(start, claim.workspace, claim.rung, self._access.base_url)
         self._call(lambda api: api.set_variable(machine.id, WATCHDOG_VARIABLE, script))
 
     def delete(self, machine: Machine) -> None:
@@ -415,51 +401,6 @@ class RunPodLane(Lane):
                 raise TryElsewhereError(refusal.outcome, f"{pinned}: {refusal}") from None
             raise
 
-    def _spec(self, rung: Rung, order: Order, marker: Marker) -> PodSpec:
-        settings, runpod = order.settings, RunPodSettings.of(order.settings)
-        _, workspace = self.login_and_workspace(rung, order)
-        gpu = listed_gpu(rung, self._catalog(settings).catalog)
-        ceiling, image = ceiling_of(marker, settings), order.request.image
-        start, env = f"exec {runpod.pod_start_command}", {}
-        if image:
-            script = start_script(runpod.pod_start_command, is_named=settings.was_given("podStartCommand"))
-            start, env = f'eval "$(echo ${START_VARIABLE} | base64 -d | gzip -d)"', {START_VARIABLE: _packed(script)}
-            # The watchdog and a login must have the same, whatever the image says.
-            env["HOME"] = "/root"
-        if marker.nodes:
-            env |= {NAME_VARIABLE: order.request.machine_name, CEILING_VARIABLE: str(ceiling)}
-        return PodSpec(
-            name=order.request.machine_name,
-            gpu_id=gpu.id if gpu else rung.options.get("gpuId", ""),
-            gpu_count=rung.gpu_count,
-            cloud=rung.options.get("cloud", "SECURE" if settings.volume else runpod.cloud_type),
-            image=image.name.by_digest if image else runpod.runpod_image,
-            min_cuda=runpod.host_cuda(image.cuda if image else ""),
-            # The image's own command, which starts sshd, runs whatever becomes of the watchdog.
-            start_command=f"echo ${WATCHDOG_VARIABLE} | base64 -d | gzip -d | bash & {start}",
-            env=env
-            | {key.upper(): value for key, value in marker.fields(MARKER_PREFIX).items()}
-            | {
-                "PUBLIC_KEY": order.lease.public_key,
-                WATCHDOG_VARIABLE: self._watchdog(order.watchdog_start(marker), workspace, rung, bool(marker.nodes)),
-            },
-            container_disk_gb=int(rung.options.get("diskGb", runpod.container_disk_gb)),
-            volume_gb=runpod.volume_gb,
-            volume_path=posixpath.join("/root", _mount_point(settings)),
-            # Never from the cache, since a volume may have been made anew under its name.
-            network_volume=volume_called(settings.volume, self.volumes().all()) if settings.volume else None,
-            cpu_id=rung.options.get("cpuId"),
-            cpus=rung.cpus,
-            memory_gb=rung.memory_gb,
-            stop_at=stop_time(terms_of(marker, settings), ceiling, marker.claimed, stop_erases=_stop_erases(rung)),
-        )
-
-    def _watchdog(self, start: WatchdogStart, workspace: str, rung: Rung, in_cluster: bool = False) -> str:
-        on_volume = "yes" if "volume" in rung.options else ""
-        disk = {"on_volume": on_volume, "stop_erases": "yes" if _stop_erases(rung) else ""}
-        disk |= {"in_cluster": "yes"} if in_cluster else {}
-        return _packed(SPEC.startup_script(start, workspace, api=self._access.base_url, **disk))
-
     def _credential(self) -> dict[str, str]:
         digest = hashlib.sha256(f"gpuladder {self._access.key}".encode()).hexdigest()[:16]
         return {"keyDigest": digest, "team": self._access.team}
@@ -483,18 +424,6 @@ def _refuse_to_restart_a_member(pod: Machine) -> None:
             f"{pod.label} is in a RunPod cluster, whose pods cannot be started again. The cluster still bills, until "
             "`gpuladder terminate` ends it."
         )
-
-
-def _packed(script: str) -> str:
-    return base64.b64encode(gzip.compress(script.encode())).decode()
-
-
-def _stop_erases(rung: Rung) -> bool:
-    return not rung.gpu_count and "volume" not in rung.options
-
-
-def _mount_point(settings: Policy) -> str:
-    return settings.workspace or "/workspace"
 
 
 def _public_address(pod: Machine) -> Address | None:

@@ -74,15 +74,11 @@ class Rest:
         """Whether the account is invoiced, and so can rent whatever its balance. Only REST tells this."""
         return self.get(replies.Balance, "/billing/balance").billing_mode == "POSTPAID"
 
-    def gpu_types(
-        self, count: int | None = None, min_cuda: str | None = None, clouds: Sequence[str] = CLOUDS
-    ) -> list[GpuType]:
+    def gpu_types(self, count: int, min_cuda: str, clouds: Sequence[str] = CLOUDS) -> list[GpuType]:
         """Stock takes one call for each cloud."""
-        if count is None:
-            return [gpu.as_gpu_type() for gpu in self.get(replies.GpuCatalog, "/catalog/gpus").gpus]
 
         def ask(cloud: str) -> replies.GpuCatalog:
-            query = _WITH_STOCK | {"count": count, "cloud": cloud} | ({"minCudaVersion": min_cuda} if min_cuda else {})
+            query = _WITH_STOCK | {"count": count, "cloud": cloud, "minCudaVersion": min_cuda}
             return self.get(replies.GpuCatalog, f"/catalog/gpus?{urlencode(query)}")
 
         found: dict[str, GpuType] = {}

@@ -18,8 +18,8 @@ _FAILURES = (CloudError, CredentialsError, TryElsewhereError)
 
 
 def stop_time(terms: Terms, ceiling: int, now: float, *, stop_erases: bool) -> int:
-    """After the watchdog's own last moment. That keeps a pod whose files a stop would erase until the ceiling, and
-    for a day after an extended expiry."""
+    """When RunPod is to stop the pod: just after its watchdog should have. Where a stop would erase its files, the
+    watchdog lets it run until the ceiling, or for a day after an extended expiry, so this waits as long."""
     due = max(ceiling, terms.expires + DAY) if stop_erases else terms.expires
     return max(due, int(now)) + terms.grace_seconds + terms.guard_seconds + SAVING_SECONDS
 

@@ -11,7 +11,7 @@ from gpuladder.core import power
 from gpuladder.core.burn import Cap
 from gpuladder.core.errors import CouldNotAskError, MachineError, NoComputeAvailableError
 from gpuladder.core.records import Terms, WatchdogStart
-from gpuladder.lanes.runpod.lane import WATCHDOG_VARIABLE
+from gpuladder.lanes.runpod.pod_request import WATCHDOG_VARIABLE
 from tests.support.fakes import DAY, TOKEN
 from tests.support.sshd import wait_until
 
