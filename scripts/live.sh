@@ -8,7 +8,11 @@ name=${LIVE_STACK:-issue-1-live}
 try_one() (
   flags=("$name" --intent eval --ttl-days 0.03 "$@")
   # The run ends by deleting the stack's machine, which must therefore be its own.
-  if pulumi stack ls --json | grep -q "\"$name\""; then
+  stacks=$(pulumi stack ls --json) || {
+    echo "Pulumi could not list the stacks, so $name may be in use. Nothing was rented." >&2
+    exit 1
+  }
+  if [[ $stacks == *"\"$name\""* ]]; then
     echo "The stack $name exists already. Destroy and remove it, or set LIVE_STACK." >&2
     exit 1
   fi
@@ -19,7 +23,7 @@ try_one() (
     exit 1
   }
   trap 'gpuladder terminate "$name" --yes --skip-guard && pulumi stack rm --yes "$name"' EXIT
-  # The next answer is not for these to read.
+  # With several lanes, stdin still holds the answers to the later questions.
   gpuladder provision "${flags[@]}" </dev/null
   gpuladder ssh "$name" -- nvidia-smi -L </dev/null
 )
