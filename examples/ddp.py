@@ -37,6 +37,12 @@ def newest_whole_step() -> int:
     return max(set.intersection(*of_all), default=0)
 
 
+def delete_old_saves(newest: int) -> None:
+    for step in sorted(step for step in saves() if step <= newest)[:-KEPT_SAVES]:
+        # Nodes that share a disk race to do this.
+        shutil.rmtree(CHECKPOINTS / f"step-{step}", ignore_errors=True)
+
+
 def state_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict:
     return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
 
@@ -76,9 +82,8 @@ def main() -> None:
         if given.save_every and step % given.save_every == 0:
             dcp.save(state_of(model, optimizer), checkpoint_id=CHECKPOINTS / f"step-{step}")
             print(f"rank {rank}: saved step {step}, loss {loss.item():.4f}")
-            for old in sorted(it for it in saves() if it <= step)[:-KEPT_SAVES] if local_rank == 0 else []:
-                # Nodes that share a disk race to do this.
-                shutil.rmtree(CHECKPOINTS / f"step-{old}", ignore_errors=True)
+            if local_rank == 0:
+                delete_old_saves(step)
 
     if rank == 0:
         print(f"{(given.steps - done) / (time.monotonic() - began):.3f} steps a second")

@@ -26,5 +26,9 @@ jobs:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
           RUNPOD_TEAM_ID: ${{ secrets.RUNPOD_TEAM_ID }}
           GOOGLE_CREDENTIALS: ${{ secrets.GOOGLE_CREDENTIALS }}
+          VAST_API_KEY: ${{ secrets.VAST_API_KEY }}
+          # For machines on AWS, with `awsProfile: environment`. A state backend on S3 reads these too.
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           # Only for `repoAuth: deploy-key`. The workflow's own token may not revoke keys.
           GH_TOKEN: ${{ secrets.DEPLOY_KEY_ADMIN_TOKEN }}
