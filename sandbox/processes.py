@@ -5,6 +5,7 @@ A marker survives the double fork of a daemon, which a process group or a parent
 
 import asyncio
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -45,11 +46,18 @@ def _marked(variable: str, value: str) -> list[psutil.Process]:
     found: set[psutil.Process] = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process not in found and process.environ().get(variable) == value:
+            if _has_variable(pid, variable, value) and (process := psutil.Process(pid)) not in found:
                 # A child started with `env -i` has no marker of its own.
                 found.update([process, *process.children(recursive=True)])
     return [process for process in found if is_alive(process)]
+
+
+def _has_variable(pid: int, variable: str, value: str) -> bool:
+    if sys.platform != "linux":
+        return psutil.Process(pid).environ().get(variable) == value
+    # This is asked of every process on the computer, and psutil takes several times as long to parse the answer.
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:  # noqa: PTH123
+        return f"\0{variable}={value}\0".encode() in b"\0" + environment.read()
 
 
 def exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
