@@ -11,7 +11,7 @@ from statistics import mean, median
 
 from obstore.store import S3Store
 
-from bench.rig import ROUNDS, Copier, Figure, new_stack, run, timed
+from bench.rig import ROUNDS, Copier, Figure, checkout_with_files, new_stack, run, timed
 from gpuladder.api.sandbox import open_sandbox
 from tests.support import s3
 
@@ -66,25 +66,7 @@ def reaching() -> Iterator[Figure]:
         yield _ratio("`ssh NAME -- true` against `ssh`", partial(timed, box, "gpuladder", *words), ssh, 1.5, 61)
         yield _ratio("not used: the same with Typer loaded", partial(timed, box, *AFTER_TYPER, *words), ssh, 1.5, 61)
 
-        code = box.home / "code"
-        run(box, "git", "clone", "-q", str(box.repository), str(code))
-        for number in range(FILES):
-            (code / f"part{number % 100}").mkdir(exist_ok=True)
-            (code / f"part{number % 100}" / f"file{number}.py").write_text(f"VALUE = {number}\n" * 100)
-        run(box, "git", "add", "-A", cwd=code)
-        run(
-            box,
-            "git",
-            "-c",
-            "user.name=bench",
-            "-c",
-            "user.email=bench@example.invalid",
-            "commit",
-            "-qm",
-            "files",
-            cwd=code,
-        )
-        box.env["GPULADDER_PROJECT"] = str(box.project)
+        code = checkout_with_files(box, FILES)
 
         def after_an_edit(*command: str) -> float:
             with (code / "train.py").open("a") as file:

@@ -65,7 +65,6 @@ def unchanged_and_tenfold() -> Iterator[Figure]:
             "200 MB in 4 files": (4, 50 * MB),
             "10,000 small files": (MANY // 10, 2000),
         }.items():
-            shutil.rmtree(data, ignore_errors=True)
             seconds = []
             with sampled_memory() as peaks:
                 for parts in (range(1), range(1, 11)):
@@ -115,12 +114,12 @@ class _SlowFile(BaseHTTPRequestHandler):
     """It takes as long as the install."""
 
     def do_GET(self) -> None:
-        is_a_look = self.headers.get("Range") == "bytes=0-0"
+        only_asks_for_the_size = self.headers.get("Range") == "bytes=0-0"
         self.send_response(200)
         self.send_header("Content-Length", "100")
         self.send_header("ETag", '"1"')
         self.end_headers()
-        for _ in range(0 if is_a_look else 100):
+        for _ in range(0 if only_asks_for_the_size else 100):
             self.wfile.write(b"x")
             time.sleep(INSTALL_SECONDS / 100)
 

@@ -15,7 +15,7 @@ import yaml
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
-from bench.rig import ROUNDS, Figure, memory_figure, run, sampled_memory, timed
+from bench.rig import POD_CREATES, POD_DELETES, ROUNDS, Figure, memory_figure, run, sampled_memory, timed
 from gpuladder.api.sandbox import open_sandbox
 from sandbox.world import Sandbox
 from tests.support.release import LAST_RELEASE, forget_later_lanes, unpack_release
@@ -23,7 +23,6 @@ from tests.support.release import LAST_RELEASE, forget_later_lanes, unpack_relea
 JOBS, FILES, MEMBERS, MACHINES = 20, 10_000, 200, 4
 PEERS = ("dvc==3.68.0", "snakemake==9.27.2")
 _ONE_GPU = {"gpuType": "H100", "gpuCount": 1}
-_CREATES, _DELETES = ("podFindAndDeployOnDemand", "createPod"), ("podTerminate", "deletePod")
 
 
 def nothing_to_do() -> Iterator[Figure]:
@@ -103,7 +102,7 @@ def billed_time() -> Iterator[Figure]:
             else:
                 run(box, "gpuladder", "make", cwd=code)
             calls = box.state()["calls"]
-        begun, ended = ([it["at"] for it in calls if it["operation"] in kind] for kind in (_CREATES, _DELETES))
+        begun, ended = ([it["at"] for it in calls if it["operation"] in kind] for kind in (POD_CREATES, POD_DELETES))
         if len(begun) != len(ended):
             raise SystemExit(f"{len(begun)} machines were asked for, and {len(ended)} deleted.")
         billed.append((sum(ended) - sum(begun), len(begun)))

@@ -10,7 +10,7 @@ from gpuladder.remote.openssh import DIAL_SECONDS
 from tests.support.lab import Lab
 
 HOSTS = 20
-# In place of the one through which the tests give faults.
+# In place of the rig's usual login shell, which lets tests inject faults and would add to the times.
 PLAIN_SHELL = {"RIG_SHELL": "/bin/bash"}
 
 

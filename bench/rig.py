@@ -22,6 +22,7 @@ from sandbox.world import Sandbox
 ROUNDS = 5
 UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack")
 DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack")
+POD_CREATES, POD_DELETES = ("podFindAndDeployOnDemand", "createPod"), ("podTerminate", "deletePod")
 _OUR_PROCESSES = {
     "gpuladder.cli.start": "command",
     "python-exec": "program",
@@ -95,6 +96,19 @@ def new_stack(box: Sandbox, stack: str, **settings: object) -> None:
     run(box, "pulumi", "stack", "init", stack)
     with (box.project / f"Pulumi.{stack}.yaml").open("a") as file:
         yaml.safe_dump({"config": {f"gpuladder:{key}": str(value) for key, value in settings.items()}}, file)
+
+
+def checkout_with_files(box: Sandbox, files: int) -> Path:
+    """A clone of the sample repository with so many more files committed. Commands typed in it find the project."""
+    run(box, "git", "clone", "-q", str(box.repository), str(code := box.home / "code"))
+    for number in range(files):
+        (code / f"part{number % 100}").mkdir(exist_ok=True)
+        (code / f"part{number % 100}" / f"file{number}.py").write_text(f"VALUE = {number}\n" * 100)
+    run(box, "git", "add", "-A", cwd=code)
+    who = ("-c", "user.name=bench", "-c", "user.email=bench@example.invalid")
+    run(box, "git", *who, "commit", "-q", "--allow-empty", "-m", "files", cwd=code)
+    box.env["GPULADDER_PROJECT"] = str(box.project)
+    return code
 
 
 class Copier:

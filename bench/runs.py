@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from bench.rig import ROUNDS, Figure, new_stack, run, timed
+from bench.rig import POD_DELETES, ROUNDS, Figure, new_stack, run, timed
 from bench.store_rig import open_store_rig
 from gpuladder.api.sandbox import open_sandbox
 
 MEMBERS, IN_TURN = 16, 3
-_DELETES = ("podTerminate", "deletePod")
 
 
 def nothing_to_nothing() -> Iterator[Figure]:
@@ -38,7 +37,7 @@ def release() -> Iterator[Figure]:
                 run(rig.box, "gpuladder", "run", "1", "--output", "out", *flags, "--", line)
                 exited, calls = rig.stamped("exited"), rig.box.state()["calls"]
                 delays.append(
-                    min(it["at"] for it in calls if it["operation"] in _DELETES and it["at"] > exited) - exited
+                    min(it["at"] for it in calls if it["operation"] in POD_DELETES and it["at"] > exited) - exited
                 )
             detail = f"{min(delays):.2f} to {max(delays):.2f} s"
             yield Figure(f"exit to the delete call, s, {kind}", median(delays), 1.5, detail)

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
-from bench.rig import Figure, new_stack, run, timed
+from bench.rig import Figure, checkout_with_files, new_stack, run, timed
 from bench.store_rig import open_store_rig
 from gpuladder.api.sandbox import open_sandbox
 from gpuladder.core.run_history import RunHistory
@@ -37,7 +37,7 @@ def running_again() -> Iterator[Figure]:
 def _against_rsync(measure: str, files: int, round_trip_seconds: float) -> Figure:
     """Each side has a pod of its own, and the first round, which sends everything, is not counted."""
     with open_sandbox() as box:
-        code = _checkout(box, files)
+        code = checkout_with_files(box, files)
         for stack in ("warm", "plain"):
             new_stack(box, stack, lanes="runpod")
         run(box, "gpuladder", "provision", "plain")
@@ -64,18 +64,6 @@ def _against_rsync(measure: str, files: int, round_trip_seconds: float) -> Figur
             raise SystemExit("A warm run has started Pulumi.")
     first, second = mean(ours[1:]), mean(theirs[1:])
     return Figure(measure, first / second, 3, f"{first:.2f} s against {second:.2f} s; no Pulumi process")
-
-
-def _checkout(box: Sandbox, files: int) -> Path:
-    run(box, "git", "clone", "-q", str(box.repository), str(code := box.home / "code"))
-    for number in range(files):
-        (code / f"part{number % 100}").mkdir(exist_ok=True)
-        (code / f"part{number % 100}" / f"file{number}.py").write_text(f"VALUE = {number}\n" * 100)
-    run(box, "git", "add", "-A", cwd=code)
-    who = ("-c", "user.name=bench", "-c", "user.email=bench@example.invalid")
-    run(box, "git", *who, "commit", "-q", "--allow-empty", "-m", "files", cwd=code)
-    box.env["GPULADDER_PROJECT"] = str(box.project)
-    return code
 
 
 def _put_delays_in_front(box: Sandbox, round_trip_seconds: float) -> None:
