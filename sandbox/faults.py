@@ -1,4 +1,4 @@
-"""The way into a lane: each call is logged, delayed and perhaps spoiled as the scenario says."""
+"""Every API call passes through here: it is logged, and delayed or made to fail as the scenario says."""
 
 import asyncio
 import time
@@ -38,7 +38,7 @@ class Gateway:
         operations: Sequence[str] = (),
         concerns: Callable[[Fault], bool] = lambda fault: True,
     ) -> web.Response:
-        """Answer with `perform()`, or with what a fault asks for; `situation` words a named one."""
+        """Answer with `perform()`, or with what a fault asks for; `situation` gives a recorded reply by its name."""
         self._calls.append(call)
         fault = self._match(operations or [call.operation], call.caller, concerns)
         response = await self._respond(request, call, perform, situation, fault)

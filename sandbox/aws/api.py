@@ -100,7 +100,7 @@ def _perform(cloud: AwsCloud, account: str, request: Request) -> Reply:
 
 
 def _from_catalog(read: Callable[[Request, Aws], Json], request: Request, scenario: Aws) -> Reply:
-    """Remembered, since AWS's regions answer side by side, and here each would wait for the others' XML."""
+    """Cached, since serializing blocks the one event loop, while AWS's regions answer in parallel."""
     params = request.params | {"StartTime": prices.changes_since(request.params.get("StartTime"))}
     settings = scenario.prices, scenario.quotas, scenario.opted_in, scenario.page_size
     key = repr((request.region, request.action, params, settings))

@@ -62,13 +62,9 @@ def gpus(type_name: str) -> Gpus:
 
 def describe_regions(request: Request, scenario: Aws) -> Json:
     def status(name: str) -> str:
-        return (
-            "opt-in-not-required"
-            if name in OPEN_REGIONS
-            else "opted-in"
-            if name in scenario.opted_in
-            else "not-opted-in"
-        )
+        if name in OPEN_REGIONS:
+            return "opt-in-not-required"
+        return "opted-in" if name in scenario.opted_in else "not-opted-in"
 
     names = [name for name in REGIONS if request.params.get("AllRegions") or is_enabled(name, scenario)]
     regions = [

@@ -16,10 +16,10 @@ from sandbox.site import Site
 
 class Guest:
     def __init__(
-        self, site: Site, id: str, gpus: Gpus, user_data: bytes, key_pair: str | None, tell: Callable[[str], None]
+        self, site: Site, id: str, gpus: Gpus, user_data: bytes, key_pair: str | None, notify: Callable[[str], None]
     ) -> None:
-        """`tell` hears `sshd`, `poweroff`, `reboot` and `halt`."""
-        self._site, self._tell = site, tell
+        """`notify` is called with `sshd` once that may listen, and with `poweroff`, `reboot` or `halt` on those."""
+        self._site, self._notify = site, notify
         variables = {"AWS_EC2_METADATA_SERVICE_ENDPOINT": f"{site.url}/imds/{id}"}
         self.machine = Machine(site, "aws", id, gpus, self._on_signal, variables)
         root_folders.make(self.machine)
@@ -72,7 +72,7 @@ class Guest:
         if is_first:
             self._cloud_init.set_up()
         self.has_sshd = True
-        self._tell("sshd")
+        self._notify("sshd")
         await asyncio.sleep(scenario.user_data_seconds)
         await self._cloud_init.run_boot_scripts()
         if is_first:
@@ -83,7 +83,7 @@ class Guest:
         if word.startswith("systemctl/"):
             self._spawn(self._systemd.obey(*word.split("/")[1:]))
         else:
-            self._tell(word)
+            self._notify(word)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.append(self._site.spawn(work))

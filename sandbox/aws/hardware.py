@@ -1,4 +1,4 @@
-"""What the instances of all regions and accounts draw on: addresses, and the scenario's bad luck."""
+"""What the instances of all regions and accounts draw on: addresses, and the scenario's counts of failures."""
 
 import itertools
 import sys
@@ -23,7 +23,7 @@ class Hardware:
         return self.site.section(Aws)
 
     def take_address(self, previous: str | None) -> str:
-        """Another than before, except on macOS, whose only loopback address is 127.0.0.1."""
+        """A free address other than the previous one, except on macOS, whose only loopback address is 127.0.0.1."""
         taken = self.addresses | {previous if sys.platform == "linux" else None}
         candidates = (str(ip_address(LOOPBACK) + offset) for offset in itertools.count())
         address = next(candidate for candidate in candidates if candidate not in taken)

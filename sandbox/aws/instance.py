@@ -50,10 +50,10 @@ class Instance:
         record: Any,
         contents: Contents | None,
         spot: SpotRequest | None,
-        on_rest: Callable[["Instance"], None],
+        on_stopped_or_terminated: Callable[["Instance"], None],
     ) -> None:
-        """A seeded instance has no contents. `on_rest` hears that it is now stopped or terminated."""
-        self._hardware, self._contents, self._on_rest = hardware, contents, on_rest
+        """A seeded instance has no contents."""
+        self._hardware, self._contents, self._on_stopped_or_terminated = hardware, contents, on_stopped_or_terminated
         self.record, self.spot = record, spot
         self.id: str = record.id
         self.guest: Guest | None = None
@@ -159,7 +159,9 @@ class Instance:
             return
         if not self.guest:
             gpus = catalog.gpus(self.record.instance_type) if contents.has_driver else NO_DRIVER
-            self.guest = Guest(self._hardware.site, self.id, gpus, contents.user_data, contents.key_pair, self._hear)
+            self.guest = Guest(
+                self._hardware.site, self.id, gpus, contents.user_data, contents.key_pair, self._on_guest_signal
+            )
             self.machine = self.guest.machine
             if self.private_address:
                 self.machine.join_network(self.private_address, self._admits, interface="ens5")
@@ -174,7 +176,7 @@ class Instance:
             self._begin(None)
             self._power_off()
             self._enter("stopped", reason)
-            self._on_rest(self)
+            self._on_stopped_or_terminated(self)
 
     def restart_now(self) -> None:
         self._begin(None)
@@ -186,7 +188,7 @@ class Instance:
         self.discard()
         self.record.terminate()
         self._enter("terminated", reason)
-        self._on_rest(self)
+        self._on_stopped_or_terminated(self)
 
     def discard(self) -> None:
         self._begin(None)
@@ -230,7 +232,7 @@ class Instance:
         source = rule.ip_range.get("CidrIp")
         return bool(covers and source and ip_address(LOOPBACK) in ip_network(source, strict=False))
 
-    def _hear(self, word: str) -> None:
+    def _on_guest_signal(self, word: str) -> None:
         if word == "sshd":
             self.apply_groups()
         elif word == "reboot":

@@ -42,7 +42,7 @@ class Launch:
         self._contents = Contents(user_data, self._key_pair(), self._image.has_driver, has_address)
 
     def perform(self) -> Any:
-        """moto's reservation."""
+        """Launches the instances, and returns moto's reservation."""
         region, token = self._region, self._params.get("ClientToken")
         if token and (earlier := region.launches.get((token, self._named_zone))):
             if earlier[0] != self._params:
@@ -60,8 +60,8 @@ class Launch:
         reservation = self._create(zone, self._request.form | {"MinCount": str(self._count)})
         for record in reservation.instances:
             instance = region.adopt(record, self._contents, self._spot and self._open_request(zone, self._spot))
-            # An address of its own is dear in the sandbox, so a machine that is alone gets none.
-            if self._count > 1 or self._has_fellows(instance):
+            # A private address costs the sandbox a network namespace, so a single machine gets none.
+            if self._count > 1 or self._shares_a_group_with_members(instance):
                 region.connect(instance)
             instance.start()
             for interface in record.nics.values():
@@ -70,7 +70,7 @@ class Launch:
             region.launches[token, self._named_zone] = self._params, reservation
         return reservation
 
-    def _has_fellows(self, instance: Instance) -> bool:
+    def _shares_a_group_with_members(self, instance: Instance) -> bool:
         groups = {group.id for group in self._groups}
         others = (it for it in self._region.alive() if it is not instance and it.private_address)
         return any(group.id in groups for it in others for group in it.record.security_groups)

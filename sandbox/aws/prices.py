@@ -39,7 +39,7 @@ _SPOT_CHANGES_EVERY = 6 * 3600
 def on_demand(region: str, type_name: str, scenario: Aws) -> float | None:
     """None for what is not sold by the hour."""
     price = scenario.prices.get(type_name) or _list_price(type_name)
-    return price and round(price * _dearer(region), 5)
+    return price and round(price * _regional_factor(region), 5)
 
 
 @cache
@@ -54,14 +54,14 @@ def _list_price(type_name: str) -> float | None:
 
 def spot(zone: str, type_name: str, scenario: Aws) -> float | None:
     price = on_demand(zone[:-1], type_name, scenario)
-    return price and round(price * (0.3 + _scatter(zone + type_name) * 0.3), 6)
+    return price and round(price * (0.3 + _stable_fraction(zone + type_name) * 0.3), 6)
 
 
-def _dearer(region: str) -> float:
-    return 1 if region in _CHEAPEST_REGIONS else round(1.05 + _scatter(region) * 0.35, 2)
+def _regional_factor(region: str) -> float:
+    return 1 if region in _CHEAPEST_REGIONS else round(1.05 + _stable_fraction(region) * 0.35, 2)
 
 
-def _scatter(text: str) -> float:
+def _stable_fraction(text: str) -> float:
     return zlib.crc32(text.encode()) % 100 / 100
 
 
@@ -126,7 +126,7 @@ def _products(filters: list[Json], scenario: Aws) -> Iterator[tuple[dict[str, st
         for name, price in _DISKS.items():
             disk = common | {"productFamily": "Storage", "volumeApiName": name, "volumeType": "General Purpose"}
             if passes(disk):
-                yield disk, price * _dearer(region)
+                yield disk, price * _regional_factor(region)
         for name in passing("instanceType", list(catalog.zones_by_type(region))):
             if hourly := on_demand(region, name, scenario):
                 plain = common | _attributes(name)

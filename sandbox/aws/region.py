@@ -114,7 +114,7 @@ class Region:
         return self.scenario.in_stock(f"{zone}/{type_name}/{'spot' if spot else 'on-demand'}")
 
     def adopt(self, record: Any, contents: Contents | None, spot: SpotRequest | None = None) -> Instance:
-        self.instances[record.id] = Instance(self._hardware, record, contents, spot, self._on_rest)
+        self.instances[record.id] = Instance(self._hardware, record, contents, spot, self._on_stopped_or_terminated)
         if spot:
             spot.instance_id = record.id
             spot.become("active", "fulfilled")
@@ -165,7 +165,7 @@ class Region:
             ],
         }
 
-    def _on_rest(self, instance: Instance) -> None:
+    def _on_stopped_or_terminated(self, instance: Instance) -> None:
         if not (request := instance.spot):
             return
         by_aws = instance.reason in (SPOT_STOPPED, SPOT_TERMINATED)

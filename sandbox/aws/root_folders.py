@@ -5,9 +5,12 @@ from pathlib import Path
 
 from sandbox.machines.machine import Machine
 
-_MADE = ("etc/systemd/system", "etc/ssh", "dev", "opt", "root", "run", "usr/local/bin", "usr/local/sbin")
-_MADE_TOO = ("usr/local/lib", "var/lib/cloud/scripts/per-boot", "var/log", "home")
-_NAMED = re.compile(
+_FOLDERS = (
+    *("etc/systemd/system", "etc/ssh", "dev", "home", "opt", "root", "run"),
+    *("usr/local/bin", "usr/local/sbin", "usr/local/lib", "var/lib/cloud/scripts/per-boot", "var/log"),
+)
+# The start of an absolute path in a script, and not the same letters within a longer path or after a variable.
+_ROOT_PATH = re.compile(
     rb"(?<![\w.})/~*-])/(?:etc|opt|root|run|usr/local|var/lib|var/log|dev/console|home/ubuntu)(?![\w.-])"
 )
 
@@ -17,7 +20,7 @@ def root_of(machine: Machine) -> Path:
 
 
 def make(machine: Machine) -> None:
-    for name in (*_MADE, *_MADE_TOO):
+    for name in _FOLDERS:
         (root_of(machine) / name).mkdir(parents=True)
     (root_of(machine) / "home/ubuntu").symlink_to(machine.home)
 
@@ -26,4 +29,4 @@ def moved(machine: Machine, text: bytes) -> bytes:
     def move(found: re.Match[bytes]) -> bytes:
         return bytes(machine.home) if found[0] == b"/home/ubuntu" else bytes(root_of(machine)) + found[0]
 
-    return _NAMED.sub(move, text)
+    return _ROOT_PATH.sub(move, text)

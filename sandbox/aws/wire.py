@@ -98,7 +98,7 @@ class Request:
         return self.params[name]
 
     def filtered(self, items: Sequence[T], values_of: Callable[[T, str], object]) -> list[T]:
-        """EC2's filters. `values_of` raises KeyError for a name that is none."""
+        """EC2's filters. `values_of` raises KeyError for an unknown filter."""
         for each in self.params.get("Filters", []):
             wanted = wildcards(*each.get("Values", []))
             try:

@@ -74,14 +74,14 @@ class BillingApi:
 
 @cache
 def all_skus() -> list[Json]:
-    rows = [(region, factor, *row) for region, (place, factor) in _REGIONS.items() for row in _in(place)]
+    rows = [(region, factor, *row) for region, (place, factor) in _REGIONS.items() for row in _skus_in(place)]
     return [
         _sku(number, region, description, usage, unit, price * factor)
         for number, (region, factor, description, usage, unit, price) in enumerate(rows)
     ]
 
 
-def _in(place: str) -> Iterator[tuple[str, str, str, float]]:
+def _skus_in(place: str) -> Iterator[tuple[str, str, str, float]]:
     """A description, a type of usage, a unit and a price. A client has to pass over commitments and special types."""
     for family, prices in _FAMILIES.items():
         for part, unit, price in zip(("Core", "Ram"), ("h", "GiBy.h"), prices, strict=True):

@@ -1,4 +1,4 @@
-"""instances.bulkInsert: many like VMs in one zone, which are deleted again if too few can be made."""
+"""instances.bulkInsert: many identical VMs in one zone, which are deleted again if too few can be made."""
 
 import asyncio
 

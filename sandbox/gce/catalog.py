@@ -78,7 +78,7 @@ _RTX_PRO = Card(
     _HYPERDISK_ONLY,
 )
 _CARDS = (L4, _A100_40, _A100_80, _H100)
-# A region's list of quotas has none of theirs.
+# A region lists no quota for these.
 _NEWER_CARDS = (_H200, _B200, _RTX_PRO)
 CARDS = (*_CARDS, *_NEWER_CARDS)
 ZONES = sorted({"europe-west2-b", *(zone for card in CARDS for zone in card.zones)})

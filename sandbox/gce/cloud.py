@@ -37,7 +37,6 @@ class ComputeCloud:
             project: Firewalls(self.operations, self.ssh_port, self._apply_firewalls, project)
             for project in (GOOGLE_PROJECT, GOOGLE_HOST_PROJECT)
         }
-        self.firewalls = self.firewalls_of[GOOGLE_PROJECT]
         self.policies = Policies(
             self.operations, lambda path: [vm.path for vm in self.vms.values() if path in vm.policies]
         )
@@ -47,7 +46,7 @@ class ComputeCloud:
         for seed in scenario.instances:
             vm = _seeded(seed)
             self.vms.setdefault(vm.path, vm)
-        self.firewalls.seed(scenario.firewalls)
+        self.firewalls_of[GOOGLE_PROJECT].seed(scenario.firewalls)
         self._apply_firewalls()
 
     def denied(self, project: str) -> list[str]:
@@ -139,7 +138,7 @@ class ComputeCloud:
         if vm.spec.deletion_protection:
             raise errors.invalid("resource.deletionProtection", "true", "The resource is protected.")
         self.power_off(vm)
-        vm.doomed, vm.status = True, "STOPPING"
+        vm.is_being_deleted, vm.status = True, "STOPPING"
         seconds = self.site.section(Gcp).delete_seconds
 
         async def work() -> None:
@@ -178,7 +177,7 @@ class ComputeCloud:
             self._boot(vm, vm.machine)
 
     def power_off(self, vm: Vm) -> None:
-        if vm.status != "TERMINATED" and not vm.doomed:
+        if vm.status != "TERMINATED" and not vm.is_being_deleted:
             vm.status, vm.stopped_at = "TERMINATED", time.time()
         vm.booted, vm.address, vm.deadline = False, None, None
         if vm.machine:
@@ -194,7 +193,7 @@ class ComputeCloud:
     def remove(self, vm: Vm) -> None:
         if self.vms.get(vm.path) is vm:
             del self.vms[vm.path]
-            vm.doomed = True
+            vm.is_being_deleted = True
             if vm.machine:
                 vm.machine.destroy()
 
@@ -218,7 +217,7 @@ class ComputeCloud:
         ]
 
     def _require_settled(self, vm: Vm) -> None:
-        if vm.doomed or vm.status in ("PENDING", "PROVISIONING"):
+        if vm.is_being_deleted or vm.status in ("PENDING", "PROVISIONING"):
             raise errors.refusal(400, "resourceNotReady", f"The resource '{PROJECT}/{vm.path}' is not ready")
 
     async def _wait_for_gpus(self, vm: Vm) -> None:
@@ -229,13 +228,13 @@ class ComputeCloud:
             try:
                 return self._claim_gpus(vm)
             except OperationFailure:
-                if vm.doomed or time.monotonic() >= give_up:
+                if vm.is_being_deleted or time.monotonic() >= give_up:
                     raise
             vm.status = "PENDING"
             await asyncio.sleep(0.1)
 
     def _claim_gpus(self, vm: Vm) -> None:
-        if vm.doomed:
+        if vm.is_being_deleted:
             gone = {
                 "code": "RESOURCE_NOT_FOUND",
                 "message": f"The resource '{PROJECT}/{vm.path}' was not found",
@@ -284,14 +283,12 @@ class ComputeCloud:
     def _admits(self, vm: Vm, address: str) -> bool:
         network = vm.spec.network_interfaces[0].network
         source = next((it for it in self.vms.values() if it.private_address == address), None)
-        firewalls, default_rule = (
-            self.firewalls_of.get(project_in(network)),
-            self.site.section(Gcp).default_allow_internal,
-        )
-        if not (source and firewalls) or network_link(source.spec.network_interfaces[0].network) != network_link(
-            network
-        ):
+        firewalls = self.firewalls_of.get(project_in(network))
+        if not (source and firewalls):
             return False
+        if network_link(source.spec.network_interfaces[0].network) != network_link(network):
+            return False
+        default_rule = self.site.section(Gcp).default_allow_internal
         peer = Source(address, source.spec.tags.items)
         return firewalls.admit_peer(network, vm.spec.tags.items, peer, default_rule=default_rule)
 

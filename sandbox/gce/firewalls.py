@@ -69,9 +69,7 @@ def network_link(network: str, project: str = GOOGLE_PROJECT) -> str:
 class Firewalls:
     """The rules of one project, which govern that project's networks alone."""
 
-    def __init__(
-        self, operations: Operations, ssh_port: int, on_change: Callable[[], None], project: str = GOOGLE_PROJECT
-    ) -> None:
+    def __init__(self, operations: Operations, ssh_port: int, on_change: Callable[[], None], project: str) -> None:
         self._project = project
         self._operations = operations
         self._ssh_port = ssh_port
@@ -85,7 +83,7 @@ class Firewalls:
             rule = _Rule.model_validate(body | {"allowed": allowed})
             self._resources.setdefault(seed.name, _resource(rule, self._project))
 
-    def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool = False) -> bool:
+    def admit_ssh(self, network: str, tags: list[str], *, default_rule: bool) -> bool:
         """`default_rule` is the one that Google puts on a new project's default network, default-allow-ssh."""
         return self._admit(network, tags, self._ssh_port, _CLIENT, default_rule)
 

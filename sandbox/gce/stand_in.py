@@ -75,7 +75,7 @@ class ComputeStandIn(StandIn[Vm]):
         self._cloud.power_on(rented)
 
     def is_being_created_or_deleted(self, rented: Vm) -> bool:
-        return rented.doomed or rented.status in ("PENDING", "PROVISIONING")
+        return rented.is_being_deleted or rented.status in ("PENDING", "PROVISIONING")
 
     async def preempt(self, rented: Vm) -> None:
         if rented.status != "RUNNING":

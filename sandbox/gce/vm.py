@@ -7,7 +7,7 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from sandbox.gce.catalog import SHAPES, Shape, metric_of, region_of
+from sandbox.gce.catalog import SHAPES, Shape, region_of
 from sandbox.gce.errors import LINK, Json, link_of, project_in
 from sandbox.gce.firewalls import network_link
 from sandbox.gce.operations import numeric_id
@@ -40,7 +40,7 @@ class Vm:
     seeded: bool = False
     bad_host: bool = False
     booted: bool = False
-    doomed: bool = False
+    is_being_deleted: bool = False
     published_host_key: str | None = None
     # What the guest has written to its metadata server, by namespace and key.
     guest_attributes: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -52,10 +52,6 @@ class Vm:
     @property
     def shape(self) -> Shape:
         return SHAPES[self.spec.type_name]
-
-    @property
-    def metric(self) -> str:
-        return metric_of(self.shape.card, preemptible=self.spec.scheduling.provisioning_model != "STANDARD")
 
     @property
     def disk_gb(self) -> int:
@@ -75,9 +71,9 @@ class Vm:
             self._publish_host_key(machine)
             machine.sshd.renew_host_key()
 
-    def run_guest(self, machine: Machine, scenario: Gcp | None = None) -> None:
+    def run_guest(self, machine: Machine, scenario: Gcp) -> None:
         """What the guest agent does on each boot. The startup script is a service of its own, which sshd ignores."""
-        metadata, scenario = self._metadata, scenario or Gcp()
+        metadata = self._metadata
         self.booted = True
         if metadata.get("enable-oslogin", "").upper() == "FALSE":
             blocked = metadata.get("block-project-ssh-keys", "").upper() == "TRUE"

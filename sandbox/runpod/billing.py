@@ -1,7 +1,7 @@
 """What each pod has been charged, in buckets of time."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,7 +33,7 @@ def pod_billing(pods: Iterable[Pod], start: float, bucket: str) -> dict[str, Any
     metadata = {
         "query": {"startTime": rfc3339(start), "endTime": rfc3339(now - now % size + size), "bucketSize": bucket},
         "recordCount": len(records),
-        "uniquePodCount": len(Counter(pod_id for _, pod_id in amounts)),
+        "uniquePodCount": len({pod_id for _, pod_id in amounts}),
         "totals": _with_total({part: sum(parts[part] for parts in amounts.values()) for part in _PARTS}),
     }
     return {"records": records, "metadata": metadata}

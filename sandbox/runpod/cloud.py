@@ -148,7 +148,7 @@ class RunPodCloud:
         return [pod for pod in self.pods.values() if self.read(caller, pod.id) and (with_members or not pod.membership)]
 
     def clusters_of(self, caller: Caller) -> dict[str, Cluster]:
-        """Whether a pod's own key reaches its cluster is unknown, so it does not."""
+        """Whether a pod's own key reaches its cluster is unknown, so assume that it does not."""
         caller.require_account_key()
         return {
             id: it
@@ -184,7 +184,7 @@ class RunPodCloud:
         return {id: volume for id, volume in self.volumes.items() if volume.account == caller.account}
 
     def delete_volume(self, volume: NetworkVolume) -> None:
-        """What RunPod does with one that a pod has is unknown, so this does the worst."""
+        """What RunPod does with one that a pod has is unknown, so assume the worst: the data is erased."""
         self.volumes.pop(volume.id).erase()
 
     def rent(self, caller: Caller, order: Order) -> Pod:
@@ -298,7 +298,7 @@ class RunPodCloud:
     def resume(self, caller: Caller, pod: Pod, gpu_count: int) -> None:
         caller.require_account_key()
         refuse_member(pod)
-        if pod.status == "RUNNING" or pod.doomed:
+        if pod.status == "RUNNING" or pod.is_being_deleted:
             return
         if gpu_count and not self.available(pod.gpu_type, gpu_count, pod.cloud):
             raise PodError.of("resume_no_free_gpus")
@@ -312,7 +312,7 @@ class RunPodCloud:
         if settings.volume_gb < pod.settings.volume_gb:
             raise PodError("Volume size cannot be decreased")
         pod.settings = settings
-        if pod.status == "RUNNING" and not pod.doomed:
+        if pod.status == "RUNNING" and not pod.is_being_deleted:
             pod.restart()
 
     def terminate(self, pod: Pod) -> None:
@@ -322,8 +322,8 @@ class RunPodCloud:
     def _end(self, pod: Pod) -> None:
         if not (seconds := self.site.section(RunPod).delete_seconds):
             self.remove(pod)
-        elif not pod.doomed:
-            pod.doomed, pod.booted = True, False
+        elif not pod.is_being_deleted:
+            pod.is_being_deleted, pod.booted = True, False
             if pod.machine:
                 pod.machine.power_off()
             asyncio.get_running_loop().call_later(seconds, self.remove, pod)

@@ -1,4 +1,4 @@
-"""A cluster: like pods on a network of their own, which come and go together."""
+"""A cluster: identical pods on a network of their own, which come and go together."""
 
 import asyncio
 import time

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from sandbox.calls import Refusal, Reply, bearer
 from sandbox.faults import Gateway
+from sandbox.runpod.access import check_user_agent, identify_call
 from sandbox.runpod.cloud import Caller, RunPodCloud
-from sandbox.runpod.door import admit, check_user_agent
 from sandbox.runpod.resolvers import Root
 from sandbox.runpod.section import RunPod
 from sandbox.sections import Fault
@@ -29,7 +29,7 @@ class GraphqlApi:
 
     async def _serve(self, request: web.Request) -> web.Response:
         key = bearer(request) or request.query.get("api_key")
-        call, caller = await admit(self._cloud, request, "graphql", key)
+        call, caller = await identify_call(self._cloud, request, "graphql", key)
         fields = _root_fields(call.body)
         call.operation = next(iter(fields.values()), call.operation)
 

@@ -36,7 +36,7 @@ def new_id() -> str:
 
 @dataclass
 class Settings:
-    """What can be edited, at the price of a reset."""
+    """What can be edited. An edit restarts a running pod, which wipes its container's disk."""
 
     image: str = ""
     args: str = ""
@@ -64,7 +64,7 @@ class Membership:
     # By rank.
     addresses: tuple[str, ...]
     # Until then the API tells neither the rank nor the address.
-    told_at: float = 0
+    rank_shown_at: float = 0
 
     def variables(self, gpus: int) -> dict[str, str]:
         nodes, head = len(self.addresses), self.addresses[0]
@@ -95,7 +95,7 @@ class Pod:
     locked: bool = False
     bad_host: bool = False
     booted: bool = False
-    doomed: bool = False
+    is_being_deleted: bool = False
     visible_at: float = 0
     created_at: float = field(default_factory=time.time)
     started_at: float = field(default_factory=time.time)
@@ -137,7 +137,7 @@ class Pod:
 
     def start(self) -> None:
         self.status, self.started_at = "RUNNING", time.time()
-        # What a start does with a stop time that has passed is unknown, so this does the worst: it stops again.
+        # What a start does with a stop time that has passed is unknown, so assume the worst: it stops again.
         self.set_stop_time(self.stop_at)
         if not (machine := self.machine):
             self.booted = True
@@ -174,7 +174,7 @@ class Pod:
             self._stop_timer = asyncio.get_running_loop().call_later(seconds, self._stop_on_time)
 
     def _stop_on_time(self) -> None:
-        if self.status != "EXITED" and not self.doomed:
+        if self.status != "EXITED" and not self.is_being_deleted:
             self.stop()
 
     def fail(self) -> None:

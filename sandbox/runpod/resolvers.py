@@ -19,18 +19,18 @@ class Root:
 
     def __init__(self, cloud: RunPodCloud, caller: Caller | None) -> None:
         self._cloud = cloud
-        self._anyone = caller
+        self._caller_if_any = caller
 
     @property
     def _caller(self) -> Caller:
-        if self._anyone is None:
+        if self._caller_if_any is None:
             raise PodError.of("key_lacks_permission")
-        return self._anyone
+        return self._caller_if_any
 
     def myself(self, _: object) -> Json | None:
-        if self._anyone is None:
+        if self._caller_if_any is None:
             return None
-        # Whether this lists the members of clusters is unknown, so it does the worst. They are paid for all the same.
+        # Whether this lists the members of clusters is unknown, so assume the worst: they are billed and not listed.
         pods, billed = self._cloud.listed(self._caller), self._cloud.listed(self._caller, with_members=True)
         return {
             "id": self._caller.account,
@@ -87,7 +87,7 @@ class Root:
 
     def podResume(self, _: object, input: Json) -> Json:
         pod = self._find(input, PodError("pod not found"))
-        # What an omitted count does is unknown, so it does the worst: a start without GPUs.
+        # What an omitted count does is unknown, so assume the worst: a start without GPUs.
         self._cloud.resume(self._caller, pod, input.get("gpuCount") or 0)
         return _pod(pod) | {"runtime": None}
 

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from sandbox.calls import Refusal, Reply, bearer
 from sandbox.faults import Gateway
 from sandbox.runpod import rest_shapes as shapes
+from sandbox.runpod.access import check_user_agent, identify_call
 from sandbox.runpod.billing import BUCKET_SECONDS, cluster_billing, pod_billing
 from sandbox.runpod.catalog import CPU_TYPES, DATA_CENTERS, GPU_TYPES, CpuType, GpuType
 from sandbox.runpod.cloud import Caller, Order, PodError, RunPodCloud, refuse_member
 from sandbox.runpod.cluster import Cluster
-from sandbox.runpod.door import admit, check_user_agent
 from sandbox.runpod.pod import Pod, Settings, new_id
 from sandbox.runpod.quota import MinuteQuota
 from sandbox.runpod.section import RunPod, Scope
@@ -86,7 +86,7 @@ class RestApi:
         self, method: str, path: str, operation: str, scope: Scope, handle: Callable[[_Request], Reply]
     ) -> web.RouteDef:
         async def serve(request: web.Request) -> web.Response:
-            call, caller = await admit(self._cloud, request, operation, bearer(request))
+            call, caller = await identify_call(self._cloud, request, operation, bearer(request))
 
             async def perform() -> Reply:
                 check_user_agent(request)
@@ -392,7 +392,7 @@ def _problem(status: int, detail: str, **more: Any) -> Reply:
 
 
 def _concerns_rest(fault: Fault) -> bool:
-    """A wildcard passes REST by when its answer has no REST form."""
+    """A fault with a wildcard does not apply to REST when its answer has no REST form."""
     recorded = situations("runpod").get(fault.answer) if isinstance(fault.answer, str) else None
     if recorded is None or "*" not in fault.operation:
         return True

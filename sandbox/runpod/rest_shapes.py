@@ -124,7 +124,7 @@ class CreateCluster(Container):
     start_ssh: bool = False
 
     @model_validator(mode="after")
-    def _has_nothing_of_a_lone_pods(self) -> Self:
+    def _has_no_field_of_a_single_pod(self) -> Self:
         if extra := self.model_fields_set & {"registry", "global_networking", "template_id", "stop_at"}:
             raise ValueError(f"unexpected property {to_camel(min(extra))}")
         return self
@@ -194,7 +194,7 @@ def pod_json(pod: Pod, *, status: str | None = None) -> Json:
 
 
 def _membership(member: Membership) -> Json:
-    if time.time() < member.told_at:
+    if time.time() < member.rank_shown_at:
         return {"id": member.cluster_id, "rank": None}
     return {"id": member.cluster_id, "rank": member.rank, "ip": member.addresses[member.rank]}
 

@@ -62,7 +62,7 @@ class RunPodStandIn(StandIn[Pod]):
         rented.restart()
 
     def is_being_created_or_deleted(self, rented: Pod) -> bool:
-        return rented.doomed
+        return rented.is_being_deleted
 
     def fail(self, rented: Pod) -> None:
         rented.fail()

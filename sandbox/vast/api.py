@@ -212,7 +212,7 @@ class Api:
 
     def _instance(self, asked: Asked) -> Instance:
         instance = self._cloud.instances.get(asked.number)
-        if not instance or instance.account != asked.caller.account or instance.doomed:
+        if not instance or instance.account != asked.caller.account or instance.is_being_deleted:
             raise refusal("no_such_instance")
         return instance
 

@@ -36,7 +36,7 @@ class Market:
 
     def __init__(self, scenario: Vast) -> None:
         self._hosts, self._listed_at = scenario.hosts, time.time()
-        self.takings_left, self.bad_hosts_left = scenario.taken_offers, scenario.bad_hosts
+        self.taken_offers_left, self.bad_hosts_left = scenario.taken_offers, scenario.bad_hosts
         self.taken_hosts: set[int] = set()
         self.bad_hosts: set[int] = set()
 
@@ -115,8 +115,8 @@ class VastCloud:
         if self.credit(account) <= 0:
             raise refusal("insufficient_credit")
         market, offer = self.market, self.market.offers.get(offer_id)
-        if offer and market.takings_left:
-            market.takings_left -= 1
+        if offer and market.taken_offers_left:
+            market.taken_offers_left -= 1
             market.taken_hosts.add(offer.host.id)
             offer = None
         if not offer or offer.end_date <= time.time():
@@ -166,7 +166,7 @@ class VastCloud:
         self.schedule()
 
     def delete(self, instance: Instance) -> None:
-        instance.doomed = True
+        instance.is_being_deleted = True
         if seconds := self.scenario.delete_seconds:
             asyncio.get_running_loop().call_later(seconds, self.remove, instance)
         else:
@@ -179,7 +179,7 @@ class VastCloud:
 
     def schedule(self) -> None:
         """Stop what may no longer run, and start what waits and now can."""
-        ours = [instance for instance in self.instances.values() if instance.machine and not instance.doomed]
+        ours = [instance for instance in self.instances.values() if instance.machine and not instance.is_being_deleted]
         for instance in ours:
             self._stop_if_due(instance)
         for instance in ours:

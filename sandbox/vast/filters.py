@@ -38,7 +38,7 @@ def matching(rows: Iterable[Row], filters: object, columns: Collection[str]) -> 
             row
             for row in rows
             if all(
-                row[column] is not None and compare(row[column], _like(row[column], wanted))
+                row[column] is not None and compare(row[column], _as_type_of(row[column], wanted))
                 for column, compare, wanted in conditions
             )
         ]
@@ -58,8 +58,8 @@ def _require_column(column: object, columns: Collection[str]) -> None:
         raise invalid_query(f"{column} is not a valid search key")
 
 
-def _like(value: object, wanted: Any) -> Any:
+def _as_type_of(value: object, wanted: Any) -> Any:
     """The official client sends numbers as text."""
     if isinstance(wanted, list):
-        return [_like(value, each) for each in wanted]
+        return [_as_type_of(value, each) for each in wanted]
     return float(wanted) if isinstance(wanted, str) and type(value) in (int, float) else wanted

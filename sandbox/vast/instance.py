@@ -46,7 +46,7 @@ class Instance:
     offline: bool = False
     outbid: bool = False
     outbid_at: float | None = None
-    doomed: bool = False
+    is_being_deleted: bool = False
     created_at: float = field(default_factory=time.time)
     visible_at: float = 0
     key: str = field(default_factory=lambda: f"{VAST_INSTANCE_KEY_PREFIX}{secrets.token_hex(16)}")

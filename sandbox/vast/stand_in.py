@@ -42,7 +42,7 @@ class VastStandIn(StandIn[Instance]):
     def close(self) -> None:
         # Or the GPUs that one gives up would start another.
         for instance in self.rented():
-            instance.doomed = True
+            instance.is_being_deleted = True
         super().close()
 
     def remove(self, rented: Instance) -> None:
@@ -57,7 +57,7 @@ class VastStandIn(StandIn[Instance]):
         self._cloud.schedule()
 
     def is_being_created_or_deleted(self, rented: Instance) -> bool:
-        return rented.doomed
+        return rented.is_being_deleted
 
     async def preempt(self, rented: Instance) -> None:
         if rented.order.price is None or not rented.has_gpus:

@@ -28,7 +28,7 @@ PERSISTENT = {
         "SpotOptions": {"SpotInstanceType": "persistent", "InstanceInterruptionBehavior": "stop"},
     }
 }
-LISTS = ("machines", "volumes", "securityGroups", "keyPairs", "addresses", "spotRequests")
+LISTS = ("machines", "volumes", "securityGroups", "placementGroups", "keyPairs", "addresses", "spotRequests")
 # Reading EC2's model takes longer than most of these tests.
 _MODELS = botocore.loaders.create_loader()
 
@@ -158,7 +158,7 @@ def test_a_token_launches_once_in_each_zone_even_if_the_reply_was_lost(aws):
 
 def test_a_launch_needs_an_offering_quota_and_stock_and_may_still_die(aws):
     quotas = {"L-DB2E81BA": 0, "us-east-1/L-DB2E81BA": 4, "L-3819A6DF": 0}
-    aws.scenario(stock=["us-east-1b/g5.*/on-demand"], quotas=quotas, dyingLaunches=1, **{"pendingSeconds": 0.2})
+    aws.scenario(stock=["us-east-1b/g5.*/on-demand"], quotas=quotas, dyingLaunches=1, pendingSeconds=0.2)
     assert refusal(aws.launch, "us-east-1e") == "Unsupported"
     assert refusal(aws.launch) == "InsufficientInstanceCapacity"
     assert refusal(aws.launch, **ONE_TIME) == "MaxSpotInstanceCountExceeded"

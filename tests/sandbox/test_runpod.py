@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from sandbox.world import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY
+from sandbox.credentials import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY
 from tests.sandbox.clients import H100, eventually
 
 MYSELF = "{ myself { id pods { id costPerHr } } }"

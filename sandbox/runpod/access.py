@@ -8,7 +8,7 @@ from sandbox.runpod.cloud import Caller, RunPodCloud
 from sandbox.situations import situations
 
 
-async def admit(
+async def identify_call(
     cloud: RunPodCloud, request: web.Request, operation: str, key: str | None
 ) -> tuple[Call, Caller | None]:
     call = Call.of(request, "runpod", operation, await read_body(request))
