@@ -11,6 +11,7 @@ from gpuladder.core.caller import Caller
 from gpuladder.core.clock import Clock
 from gpuladder.core.costs import CostRecord
 from gpuladder.core.events import Started
+from gpuladder.core.records import Address, Claim
 from gpuladder.core.reporter import Reporter
 from gpuladder.core.reports import ReapedStack
 from gpuladder.core.run_history import RunHistory
@@ -52,6 +53,8 @@ class Context:
         self.lanes = Lanes(caller, project.folder, self.costs.add)
         # A login that the caller holds open, for whatever else has to reach that machine meanwhile.
         self.lent_login: Host | None = None
+        # Called when a stopped machine that was started for its disk is about to be stopped again.
+        self.before_stopping_again: Callable[[Claim, Address], None] | None = None
         # Given a run and its number of nodes: whether this client stays, to end a group that cannot end itself.
         self.attends: Callable[[RunHistory, int], bool] = lambda _run, _nodes: False
         # The folder whose results/ a pull goes to, unless it is told another place.

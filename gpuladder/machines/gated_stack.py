@@ -7,7 +7,7 @@ from gpuladder.core.errors import GpuladderError, GuardError, LockedError
 from gpuladder.core.gate import Gate
 from gpuladder.core.locks import Lock
 from gpuladder.core.ownership import release
-from gpuladder.core.records import Found, Machine
+from gpuladder.core.records import Address, Claim, Found, Machine
 from gpuladder.core.run_record import EndReason
 from gpuladder.core.saved_state import SavedState, StateFingerprint
 from gpuladder.engine.operations import PulumiRunner
@@ -31,6 +31,8 @@ class GatedStack:
         self._backend, self._lanes, self._caller, self._stack = context.backend, context.lanes, context.caller, stack
         self._context = context
         self._opened: StackState | None = None
+        # The id of a stopped machine whose work was saved while `save_results` had it started.
+        self._work_saved_on: str | None = None
 
     def read(self) -> StackState:
         return self._context.stores.with_what_is_known_here(self._backend.plain_state(self._stack))
@@ -50,9 +52,24 @@ class GatedStack:
 
     def save_results(self, state: SavedState, reason: EndReason, fetch: bool) -> None:
         assert isinstance(state, StackState)
-        self._context.runs.save_results(self._context, state, reason, fetch)
+
+        def save_work_too(claim: Claim, address: Address) -> None:
+            """Each start bills, and on a market the second may find the machine's GPUs taken."""
+            if state.had_login and state.claim and state.claim.machine.id == claim.machine.id:
+                saver = self.work_saver(state, None)
+                is_saved = isinstance(saver, WorkSaver) and saver.try_to_save_from(address)
+                self._work_saved_on = claim.machine.id if is_saved else None
+
+        self._work_saved_on, self._context.before_stopping_again = None, save_work_too
+        try:
+            self._context.runs.save_results(self._context, state, reason, fetch)
+        finally:
+            self._context.before_stopping_again = None
 
     def save_work(self, state: SavedState, found: Found | None, *, unattended: bool = False) -> None:
+        if found and found.machine.id == self._work_saved_on:
+            self._work_saved_on = None
+            return
         self.work_saver(state, found).save(found.machine if found else None, unattended=unattended, closing=True)
 
     def work_saver(self, state: SavedState, found: Found | None) -> WorkSaver | GroupWorkSaver:

@@ -43,7 +43,11 @@ def disk_of(context: Context, state: StackState, claim: Claim, *, with_gpus: boo
         elif live.needs_starting:
             caller.reporter.say(f"Starting {claim.name} to read its disk. Its cloud starts it only with its GPUs.")
             live = power.resume(lane, claim, cap_of(settings), caller)
-        yield reach(context.lanes, claim, live, state.presence, state.private_key, settings.boot_minutes * 60).address
+        boot_seconds = settings.boot_minutes * 60
+        address = reach(context.lanes, claim, live, state.presence, state.private_key, boot_seconds).address
+        yield address
+        if was_stopped and address and context.before_stopping_again:
+            context.before_stopping_again(claim, address)
     finally:
         with suppress(GoneError):
             if was_stopped:

@@ -42,14 +42,14 @@ class WorkSaver:
             claim.name_of_the_whole.removeprefix(DEFAULT_PREFIX) if claim.marker.component else claim.marker.stack
         )
         self._lane, self._name = context.lanes(claim.site), short_name(self._stack)
-        self._is_closing, self._minds_runs = False, True
+        self._is_closing, self._checks_for_unsaved_runs = False, True
 
     def save(self, live: Machine | None, *, unattended: bool = False, closing: bool = False) -> None:
         """Raises GuardError unless the machine can go with nothing of a person's lost. None is for one that has gone.
 
         Unattended, a stopped machine whose work could not be saved is started for another try only once a day.
         `closing` is for a caller that goes on to delete it. It then takes no more runs, and must hold none."""
-        self._is_closing = self._minds_runs = closing
+        self._is_closing = self._checks_for_unsaved_runs = closing
         try:
             if live is None:
                 failure = self._save_from(self._lane.address_of_disk(self._claim))
@@ -63,6 +63,13 @@ class WorkSaver:
             failure = f"Whatever commits and edits it holds could not be saved: {str(error).rstrip('.')}."
         if failure:
             raise GuardError(failure)
+
+    def try_to_save_from(self, address: Address) -> bool:
+        """As `save` with `closing`, of a machine that is reached there now. Returns whether nothing is left behind."""
+        self._is_closing = True
+        with suppress(CouldNotAskError, MachineError, GuardError, OSError):
+            return not self._save_from(address)
+        return False
 
     @contextmanager
     def before_a_stop(self, live: Machine) -> Iterator[None]:
@@ -119,11 +126,12 @@ class WorkSaver:
             with nullcontext(lent) if lent and lent.address == address else Host(address, key) as host:
                 found = fetch_work(host, self._claim.workspace, archive, most_bytes, seconds, closing=self._is_closing)
             left_behind = self._keep(archive, most_bytes) if found.has_work else ""
-        if at_stake := next((it for it in found.unsaved_runs if self._minds_runs and not self._is_seen_to(it)), None):
+        unsaved = found.unsaved_runs if self._checks_for_unsaved_runs else ()
+        if at_stake := next((it for it in unsaved if not self._may_go_with_the_machine(it)), None):
             return f"The run {at_stake} is on it, and is not saved. `gpuladder wait {at_stake}` follows and pulls it."
         return left_behind
 
-    def _is_seen_to(self, run_id: str) -> bool:
+    def _may_go_with_the_machine(self, run_id: str) -> bool:
         """The gate judges the state's own run by itself. Another may have just come, or be another computer's."""
         if self._state.run and self._state.run.id == run_id:
             return True
