@@ -1,20 +1,27 @@
 """`cost`: the records in the backend, brought up to date with the clouds, and their own bills where they have any."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import get_args
 
 from gpuladder.core.costs import Bill, Cost, CostRecord, Usage, key_of, usage_of
 from gpuladder.core.durations import Since, start_of
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
-from gpuladder.core.names import as_label
+from gpuladder.core.names import as_label, bare_stack
 from gpuladder.core.records import Claim, Machine
 from gpuladder.core.reports import CostKey, CostReport, CostRow
 from gpuladder.core.traffic import Bucket
 from gpuladder.lanes.registry import spec_of
 from gpuladder.machines.context import Context
 from gpuladder.machines.inventory import Entry, Inventory, take_inventory
+
+# A lane adds this where a machine's usual name is taken, as it is by the lost machine of a run that is recovered.
+_LANES_SUFFIX = re.compile(r"-(?:[0-9a-f]{4}r\d+|[0-9a-f]{6}|[0-9a-f]{8})$")
+# A run gets a stack with this after its name while the stack of that name has a machine that other runs need.
+_SPARE_STACKS_SUFFIX = re.compile(r"-m[0-9a-f]{6}$")
 
 
 def cost_report(context: Context, since: Since, by: str) -> CostReport:
@@ -27,10 +34,13 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
     for entry in _members_in(found):
         for record in _from_its_runs(context, entry, "traffic"):
             context.costs.add(record)
-    usages = {key: it for key, it in usages_of(context, found).items() if it.periods[-1].end >= start}
+    ever = usages_of(context, found)
+    usages = {key: it for key, it in ever.items() if it.periods[-1].end >= start}
+    rows_by_name = names_of_rows({it.about.name for it in ever.values()}, context.backend.names) if by == "name" else {}
     totals: dict[str, Cost] = {}
     shown: dict[str, str] = {}
-    for text, cost in _parts(context, found, usages, start, by):
+    for part_key, cost in _parts(context, found, usages, start, by):
+        text = rows_by_name.get(part_key, part_key)
         # A cloud's label may be all that is known of an owner.
         group = as_label(text) if by == "owner" else text
         totals[group] = totals.get(group, Cost()) + cost
@@ -54,6 +64,20 @@ def cost_report(context: Context, since: Since, by: str) -> CostReport:
             "since": utc(int(start)) if start else None,
         }
     )
+
+
+def names_of_rows(machines: Collection[str], list_stacks: Callable[[], Collection[str]]) -> dict[str, str]:
+    """By each machine's name, the name that it is counted under: its own, less a suffix that nobody typed."""
+    stacks = cache(list_stacks)
+
+    def without_the_lanes_suffix(name: str) -> str:
+        usual = _LANES_SUFFIX.sub("", name)
+        if usual == name or usual not in machines:
+            return name
+        # A person's own name may end alike, as one with a commit or a date in it does.
+        return name if any(name.endswith(bare_stack(it)) for it in stacks() if _LANES_SUFFIX.search(it)) else usual
+
+    return {name: _SPARE_STACKS_SUFFIX.sub("", without_the_lanes_suffix(name)) for name in machines}
 
 
 def _parts(
