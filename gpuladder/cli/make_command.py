@@ -146,12 +146,19 @@ def make(
     if dry_run:
         on_project(call, output(as_json), may_create=True)
     else:
-        follow_make(call, as_json, may_create=True)
+        folder = file.parent if file else None
+        follow_make(call, lambda project: project.find_make(code=folder), as_json, may_create=True)
 
 
 def follow_make(
-    call: Callable[["Project"], "MakeReport"], as_json: bool, *, must_succeed: bool = True, may_create: bool = False
+    call: Callable[["Project"], "MakeReport"],
+    find: Callable[["Project"], "Make | None"],
+    as_json: bool,
+    *,
+    must_succeed: bool = True,
+    may_create: bool = False,
 ) -> None:
+    """`find` gives the make that `call` acts on, so that after Ctrl-C the user is told what goes on of it."""
     from gpuladder.cli.make_table import MakeTable
 
     out = MakeTable(as_json, SHARED_FLAGS.verbose)
@@ -167,13 +174,16 @@ def follow_make(
     try:
         out.show(checked)
     except KeyboardInterrupt:
-        with suppress(GpuladderError):
-            typer.echo("\n" + "\n".join(_what_goes_on()), err=True)
+        try:
+            lines = _what_goes_on(find)
+        except GpuladderError as error:
+            lines = [f"Interrupted. Whatever has started goes on. {error}"]
+        typer.echo("\n" + "\n".join(lines), err=True)
         raise
 
 
 def make_meant(named: Named, whole_family: bool) -> Callable[["Project"], "Make"] | None:
-    """How to get the make that a command's name stands for. None if that is a run's."""
+    """A function that finds the make which the command's NAME stands for. None where NAME is a run's."""
     name = None if named == (None, None, None) else run_name(*named, whole_family)
 
     def find(project: "Project") -> "Make":
@@ -197,11 +207,14 @@ def status_of_all(project: "Project") -> "Record":
     return MakeAndRuns(**dict(found.status()), runs=runs.runs) if found else runs
 
 
-def _what_goes_on() -> list[str]:
+def _what_goes_on(find: Callable[["Project"], "Make | None"]) -> list[str]:
     """From the journal alone, so that it is said at once."""
     from gpuladder.cli.make_views import what_goes_on
 
-    found = gpuladder.Project.open().find_make()
+    found = find(project := gpuladder.Project.open())
     if found is None or (report := found.status(ask_machines=False)).is_over:
-        return ["Interrupted. Nothing of this make goes on, and nothing was rented."]
-    return ["Detached.", *what_goes_on(report)]
+        return ["Interrupted. Nothing of this make goes on, and no machine is being rented for it."]
+    needs_its_id = True
+    with suppress(SettingsError):
+        needs_its_id = not (of_this_folder := project.find_make()) or of_this_folder.id != found.id
+    return ["Detached.", *what_goes_on(report, by_id=needs_its_id)]

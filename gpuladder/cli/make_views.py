@@ -33,16 +33,20 @@ def cells(job: JobStatus) -> list[str]:
     return [job.name, state_of(job), on_nodes(job.machine, job.nodes) or "-", time_taken(seconds), cost, detail]
 
 
-def what_goes_on(report: MakeReport) -> Iterator[str]:
+def what_goes_on(report: MakeReport, *, by_id: bool = False) -> Iterator[str]:
+    """`by_id` is for a make other than the one that `wait` and `cancel` would take in this folder."""
+    wait, cancel = (
+        f"`gpuladder {command} {report.id}`" if by_id else f"`gpuladder {command}`" for command in ("wait", "cancel")
+    )
     live = [job for job in report.jobs if not job.is_over and job.state != "waiting"]
     if live:
         yield f"Under way, also with this computer off: {_names(live)}."
     if waiting := [job for job in report.jobs if job.state == "waiting"]:
-        yield f"To be started by `gpuladder wait`, or by `gpuladder timer install`: {_names(waiting)}."
+        yield f"To be started by {wait}, or by `gpuladder timer install`: {_names(waiting)}."
     yield from _billing(report)
     if any(job.state == RunState.STARTING and not job.machine for job in live):
-        yield "A machine that was being rented may bill too, until one of these commands has seen to it."
-    yield "`gpuladder wait` goes on with the make, and `gpuladder cancel` ends it and its machines."
+        yield "A machine that was being rented may bill too, until one of these commands uses or deletes it."
+    yield f"{wait} goes on with the make, and {cancel} ends it and its machines."
 
 
 @as_text.register
@@ -100,7 +104,7 @@ def _dry_run(report: MakeReport) -> Iterator[Part]:
         yield "Nothing to do."
         return
     likely = "" if report.estimated_cost is None else f", about {dollars(report.estimated_cost)} by earlier runs,"
-    most = "an amount that nothing bounds" if report.max_cost is None else f"at most {dollars(report.max_cost)}"
+    most = "a cost with no upper limit" if report.max_cost is None else f"at most {dollars(report.max_cost)}"
     yield f"{count:,} of {len(report.jobs):,} would run{likely} for {most}. `maxHours` and --max-cost set limits."
 
 

@@ -222,7 +222,7 @@ def wait(
     if make := make_meant((name, issue, suffix), whole_family):
         if to:
             raise SettingsError("A make keeps the results folder that it began with. Leave out --to.")
-        return follow_make(lambda project: make(project).wait(), as_json)
+        return follow_make(lambda project: make(project).wait(), make, as_json)
     which = run_name(name, issue, suffix, whole_family)
     return follow_runs(lambda it: runs_in(it, which, whole_family).wait(to=to), which, as_json, many=whole_family)
 
@@ -232,6 +232,6 @@ def cancel(
 ) -> None:
     """End a run's processes, and save what it has. With no NAME, this folder's make."""
     if make := make_meant((name, issue, suffix), whole_family):
-        follow_make(lambda project: make(project).cancel(), as_json, must_succeed=False)
+        follow_make(lambda project: make(project).cancel(), make, as_json, must_succeed=False)
     else:
         on_runs(lambda it: it.cancel(), (name, issue, suffix), whole_family, as_json)
