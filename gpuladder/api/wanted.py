@@ -124,14 +124,21 @@ def _as_changes(settings: Mapping[str, object]) -> dict[str, str | None]:
     for typed, value in settings.items():
         if (key := typed.strip().removeprefix("gpuladder:")) not in (*keys, *Settings.refused_keys()):
             raise SettingsError(f"`{key[:80]}` is not a setting.{nearest(to_camel(key.replace('-', '_')), keys)}")
-        changes[key] = (
-            (value if value.strip() else None)
-            if isinstance(value, str)
-            else None
-            if value is None
-            else json.dumps(value)
-        )
+        changes[key] = _as_text(key, value)
     return changes
+
+
+def _as_text(key: str, value: object) -> str | None:
+    """None, for an empty value too, removes the setting."""
+    if value is None or isinstance(value, str | PathLike):
+        text = os.fsdecode(value or "")
+        return text if text.strip() else None
+    try:
+        return json.dumps(value)
+    except TypeError:
+        raise SettingsError(
+            f"`{key}` is given as a {type(value).__name__}. Give a text, a number, or a list or dict of those."
+        ) from None
 
 
 def _merged(settings: Mapping[str, str | None], flags: Mapping[str, str]) -> dict[str, str | None]:

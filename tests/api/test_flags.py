@@ -1,7 +1,11 @@
 """The flags of `provision`, which are saved as settings."""
 
+from pathlib import Path
+
 import pytest
 
+from gpuladder.api.wanted import changes_for
+from gpuladder.core.errors import SettingsError
 from gpuladder.core.reporter import Reporter
 from gpuladder.machines.flags import with_origins
 from tests.support.world import ON
@@ -24,6 +28,12 @@ SAVED = {"gpuType": "H200", "gpuladder-flags:gpuType": "H200", "gpuCount": "2", 
 def test_an_intent_for_a_new_machine_clears_only_what_flags_saved(flags, own, rents, left):
     after = own | with_origins(flags, own, lambda: rents, Reporter())
     assert {key: after[key] for key in ("gpuType", "gpuCount") if after.get(key)} == left
+
+
+def test_a_setting_from_python_may_be_a_path_and_anything_else_that_is_no_json_is_named():
+    assert changes_for({"settings": {"envFile": Path("keys/.env")}})["envFile"] == "keys/.env"
+    with pytest.raises(SettingsError, match="`apt` is given as a set"):
+        changes_for({"settings": {"apt": {"ffmpeg"}}})
 
 
 @pytest.mark.slow
