@@ -1,6 +1,8 @@
 # shellcheck shell=bash
-# SLURM ends whatever a step has left running, and gives a step other variables than its job. So a step only knocks:
-# the job's own script runs the command, and named pipes carry its input, output and status.
+# SLURM ends whatever a step has left running, and gives a step other variables than its job. So the job's own
+# script runs each command, and named pipes carry its input, output and status.
+#   door open              in the job: runs each command whose folder is written to the pipe `bell`
+#   door knock COMMAND...  in a step: hands the command over, and relays its input, output and status
 own=${0%/*}
 
 open() {

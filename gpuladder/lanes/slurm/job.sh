@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# A job. It makes a home of its own, so that the user's shared dotfiles are never touched, opens its door, and then is
-# the watchdog. The home, which holds the secrets, ends with the job; the checkout stays.
+# A job. It makes a home of its own, so that the user's shared dotfiles are never touched, starts door.sh to run the
+# commands of sessions, and then becomes the watchdog. The home and the secrets end with the job; the checkout stays.
 : "${library:?}" "${join:?}" "${door:?}" "${install_from:?}" "${needed_urls?}" "${watchdog:?}"
 eval "$library"
 restore_login_variables
@@ -11,8 +11,18 @@ export SLURM_EXPORT_ENV=ALL
 unset SLURM_TIME_FORMAT "${!SSH_@}"
 
 home=${workspace:?}/.home-$SLURM_JOB_ID
-# Without cgroups, SLURM loses track of what a session has detached.
-trap 'remove_folder "$home"; end_processes "$home" 0; remove_folder "$home"; ! declare -F leave_group >/dev/null || leave_group' EXIT
+
+clean_up() {
+  remove_secrets_folder
+  remove_folder "$home"
+  # Without cgroups, SLURM loses track of what a session has detached. Until that has ended, it can write again.
+  end_processes "$home" 0
+  remove_secrets_folder
+  remove_folder "$home"
+  ! declare -F leave_group >/dev/null || leave_group
+}
+
+trap clean_up EXIT
 trap exit TERM
 trap : USR1
 make_own_home "$home" || exit
@@ -33,6 +43,13 @@ if [[ $install_from == login ]] || { [[ $install_from == auto ]] && ! has_intern
   touch install-from-login
   # So that `uv run` uses what is installed, and waits for no index.
   export UV_OFFLINE=1
+fi
+
+# The secrets stay in the home where another computer needs them: the login node to install, or the job's other nodes
+# for the user's own srun.
+if [[ ! -e install-from-login ]] && ((SLURM_JOB_NUM_NODES == 1)) && make_secrets_folder; then
+  # shellcheck disable=SC2317,SC2329
+  each_turn() { copy_or_restore_secrets; }
 fi
 
 cd "$workspace" || exit

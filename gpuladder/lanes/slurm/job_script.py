@@ -15,7 +15,10 @@ from gpuladder.remote.own_home import own_home_functions
 from gpuladder.remote.shell import assignments
 
 # What a job must have of the login's environment, at a site that passes none of it on.
-_NEEDED = ("HOME", "USER", "LOGNAME", "LANG", "PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "MODULEPATH", "MODULESHOME")
+_NEEDED = (
+    *("HOME", "USER", "LOGNAME", "LANG", "PATH", "GPULADDER_MEMORY"),
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "MODULEPATH", "MODULESHOME"),
+)
 
 
 def job_script(cluster: Cluster, order: Order, marker: Marker, workspace: str, login_variables: str) -> str:
@@ -26,7 +29,7 @@ def job_script(cluster: Cluster, order: Order, marker: Marker, workspace: str, l
         "from_login": shlex.join(f"{name}={login[name]}" for name in _NEEDED if name in login),
         "modules": "\n".join(cluster.modules),
     }
-    library = assignments(site) + own_home_functions(order.lease.public_key) + _text("site")
+    library = assignments(site) + own_home_functions(order.lease.public_key) + _text("site") + _text("secrets")
     start = order.watchdog_start(marker)
     values = {
         "library": library,

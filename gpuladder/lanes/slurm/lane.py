@@ -67,9 +67,9 @@ class SlurmLane(Lane):
 
     def describe(self, machine: Machine) -> Machine | None:
         job, _ = self._job(machine)
-        return job and self._as_asked(job, machine)
+        return job and self._job_or_member(job, machine)
 
-    def _as_asked(self, job: Machine, asked: Machine) -> Machine:
+    def _job_or_member(self, job: Machine, asked: Machine) -> Machine:
         """The job, or the member of it that was asked about."""
         if asked.rank is None:
             return job
@@ -145,7 +145,7 @@ class SlurmLane(Lane):
             if job is None or not job.active:
                 raise self._why_it_ended(machine, cluster, workspace, reason)
             if job.status == "running" and self._is_ready(job, workspace):
-                return self._as_asked(job, machine)
+                return self._job_or_member(job, machine)
             if job.waiting and job.waiting != last_reported and reason != "None":
                 self._caller.reporter.say(f"{rung.name}: Job {job.id} is {job.waiting}.")
             last_reported = job.waiting

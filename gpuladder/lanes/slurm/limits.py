@@ -35,7 +35,7 @@ class Limits:
         return self._node.read(parse_config, "scontrol", "show", "config")
 
     def check_version(self) -> str:
-        """Both count, since a login node's commands may be older than the controller."""
+        """Checks both the controller and the login node's commands, which may be older."""
         versions = [self._config["SLURM_VERSION"], self._node.read(str, "srun", "--version")]
         numbers = [found for text in versions if (found := re.search(r"(\d+)\.(\d+)\S*", text))]
         oldest = min(numbers, key=lambda found: (int(found[1]), int(found[2])))
