@@ -221,7 +221,7 @@ class Project:
 
     @api_call
     def cost(self, *, since: str | datetime | timedelta | None = None, by: str = "name") -> CostReport:
-        """What this backend's machines have cost, ended ones too, by "owner", "name" or "lane"."""
+        """What this backend's machines have cost, ended ones too, by "owner", "name", "lane" or "day"."""
         from gpuladder.machines.costs import cost_report
 
         return cost_report(self._context(), since, by)

@@ -100,9 +100,17 @@ class Run:
         """As `Stack.sweep`, of the job that `rerun` would submit."""
         from gpuladder.runs.sweeps import sweep
 
-        how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
         context, job, resolved = self._again(changes)
-        return sweep(context, job, texts_of(each), resolved=resolved, **how)
+        return sweep(
+            context,
+            job,
+            texts_of(each),
+            parallel=parallel,
+            detach=detach,
+            to=as_path(to),
+            wait_for_capacity=wait_for_capacity,
+            resolved=resolved,
+        )
 
     @api_call
     def plan_rerun(self, **changes: Unpack[RerunWanted]) -> Plan:
@@ -238,13 +246,14 @@ class Family:
         return self._states(members_with_machines(self._context(), self._name), one)
 
     def _finish_its_sweep(self, to: Path | None, *, cancels: bool) -> None:
-        """Some of its members may have no run yet."""
+        """Waits for the sweep of this name, or cancels it, since some of its members may have no run yet."""
         from gpuladder.runs.make.finding import unfinished_sweep
 
         if self._name and (found := unfinished_sweep(context := self._context(), self._name.stack)):
             from gpuladder.runs.sweeps import finish_sweep
 
-            finish_sweep(context, found[0], to, found[1] * cancels)
+            journal, jobs = found
+            finish_sweep(context, journal, to, cancelled=jobs if cancels else ())
 
     def _states(self, members: list[StackName], act: Callable[[Context, StackName], MachineState]) -> MachineStates:
         from gpuladder.runs.family import for_each_member, unless_any_failed

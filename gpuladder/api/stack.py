@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from gpuladder.api.calls import OnEvent, api_call
 from gpuladder.api.run import Family, Folder, Run, as_path, submit_job
@@ -125,8 +125,15 @@ class Stack:
         is run again only if something that went into it has changed."""
         from gpuladder.runs.sweeps import sweep
 
-        how: Any = {"parallel": parallel, "detach": detach, "to": as_path(to), "wait_for_capacity": wait_for_capacity}
-        return sweep(self._context(), job_from(self.name, command, code, wanted), texts_of(each), **how)
+        return sweep(
+            self._context(),
+            job_from(self.name, command, code, wanted),
+            texts_of(each),
+            parallel=parallel,
+            detach=detach,
+            to=as_path(to),
+            wait_for_capacity=wait_for_capacity,
+        )
 
     @property
     def last_run(self) -> Run:

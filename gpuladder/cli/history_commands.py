@@ -1,4 +1,4 @@
-"""The commands for runs that have been."""
+"""The commands for past runs."""
 
 from typing import Annotated
 

@@ -1,5 +1,6 @@
-"""Which runs this computer has lately told a store that it relies on. That holds for a day, so it is not said anew
-at every `make`."""
+"""The runs whose results this computer has lately marked as in use in a store, so that `prune` keeps them.
+
+The mark holds for a day, so `make` renews it at most once an hour."""
 
 import json
 import time

@@ -109,7 +109,8 @@ def _own_state(context: Context, name: StackName) -> StackState:
         except GpuladderError as error:
             if (owner := state.lease.owner) != getpass.getuser():
                 context.reporter.warn(
-                    f"{name.machine} belongs to {owner!r}. Whether that is you cannot be told: {error}"
+                    f"{name.machine} belongs to {owner!r}, and the settings that would say whether that is you "
+                    f"cannot be read: {error}"
                 )
         check_owner(state.lease, owner)
     return state

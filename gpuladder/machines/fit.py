@@ -15,25 +15,15 @@ from gpuladder.lanes.settings import Settings
 from gpuladder.lanes.trust import needs_of_inputs, why_not_there
 from gpuladder.local.known_machines import KnownMachine
 
-# Held against the machine below, or brought by each run, or of use only in renting. Every other setting must be equal.
+# The functions below check these against the machine, or each run brings its own, or they matter only in renting.
+# Every other setting must be what the machine was rented with.
 _MAY_DIFFER = {
     *keys_of(JobSettings),
     *("intent", "intents", "gpu", "gpuType", "gpuCount", "cpus", "memoryGb", "minGpuMemoryGb", "minComputeCapability"),
-    *(
-        "maxPrice",
-        "maxCost",
-        "order",
-        "lanes",
-        "waitMinutes",
-        "bootMinutes",
-        "settleSeconds",
-        "burnCap",
-        "burnScope",
-        "skipChecks",
-    ),
+    *("maxPrice", "maxCost", "order", "lanes", "waitMinutes", "bootMinutes", "settleSeconds", "burnCap", "burnScope"),
     *("ref", "uploadFrom", "envFile", "requiredEnv", "setup", "preflight", "minFreeDiskGb", "stepMinutes", "owner"),
     *("image", "apt", "python", "install", "pins", "micromambaUrl"),
-    *("nodes", "replaceMinutes"),
+    *("nodes", "replaceMinutes", "skipChecks"),
 }
 # A kept machine is given these by `pulumi up`. On one that lingers, each run has an expiry of its own.
 _LIFE = {"ttlDays", "maxTtlDays"}

@@ -123,7 +123,7 @@ def _volumes(context: Context, found: Inventory) -> tuple[ListedVolume, ...]:
 
 
 def _released(context: Context, entry: Entry) -> bool:
-    """A machine that has gone with its run's end is no news."""
+    """Whether it was deleted because its run ended. Such a machine is left out of the list."""
     run = entry.gone and entry.state and context.stores.with_what_is_known_here(entry.state).run
     return bool(run and run.finished and not run.keep)
 

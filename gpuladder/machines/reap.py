@@ -1,4 +1,4 @@
-"""The reaper: sees to runs, and takes each stack that has expired through the gate in core/gate.py."""
+"""The reaper: recovers lost runs, releases finished runs' machines, and takes expired stacks through core/gate.py."""
 
 import getpass
 import os
@@ -22,7 +22,7 @@ from gpuladder.local.timer import ProjectTimer
 from gpuladder.machines.consent import Confirm, require_consent
 from gpuladder.machines.context import Context
 from gpuladder.machines.gated_stack import gate_of
-from gpuladder.machines.inventory import Inventory, take_inventory
+from gpuladder.machines.inventory import Entry, Inventory, take_inventory
 from gpuladder.machines.listing import row_of
 
 
@@ -34,11 +34,8 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
     causes: dict[str, GpuladderError] = {}
 
     def reap_one(state: StackState) -> ReapedStack | None:
-        stack, worker, expired = (
-            state.stack,
-            context.for_worker(state.stack),
-            found.has_expired(state, caller.clock.now()),
-        )
+        stack, worker = state.stack, context.for_worker(state.stack)
+        expired = found.has_expired(state, caller.clock.now())
         try:
             row = _tend_run(worker, found, state, expired, dry_run) if _has_runs(context, state) else None
             if expired and not (row and row.action == "released"):
@@ -78,9 +75,13 @@ def reap(context: Context, dry_run: bool, parallel: int) -> ReapReport:
 
 def _is_past_its_last_moment(found: Inventory, state: StackState, now: float) -> bool:
     """For a machine whose own watchdog cannot delete it at `maxTtlDays`."""
-    held = [entry for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone]
+    held = _machines_held(found, state)
     ends = [(last_moment(it.machine, state.expiry_of(it.machine) or 0), found.time_at(it.site, now)) for it in held]
     return bool(ends) and all(last and last <= at for last, at in ends)
+
+
+def _machines_held(found: Inventory, state: StackState) -> list[Entry]:
+    return [entry for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone]
 
 
 def _has_runs(context: Context, state: StackState) -> bool:
@@ -92,9 +93,7 @@ def _tend_run(
 ) -> ReapedStack | None:
     """A failure here never keeps an expired stack from the gate, and is only a warning while a machine runs that
     can end itself."""
-    machines = [
-        entry.machine for entry in found.entries if entry.state and entry.state.stack == state.stack and not entry.gone
-    ]
+    machines = [entry.machine for entry in _machines_held(found, state)]
     try:
         return context.runs.tend(context, state, bool(machines), dry_run)
     except LockedError as error:
@@ -102,7 +101,7 @@ def _tend_run(
     except GpuladderError as error:
         if not expired and not any(machine.active and not needs_reaper(machine) for machine in machines):
             raise
-        context.reporter.warn(f"its run could not be seen to: {error}")
+        context.reporter.warn(f"its run could not be checked, recovered or released: {error}")
         return None
 
 
@@ -136,7 +135,10 @@ def delete_orphan(context: Context, machine_id: str, dry_run: bool, confirm: Con
     if not matches and (failure := combined_error("\n".join(found.reasons), found.failures.values())):
         raise failure
     if len(matches) != 1:
-        raise MachineError(f"{len(matches)} machines with a gpuladder marker have the id {machine_id!r}; it takes one.")
+        how_many = f"{len(matches)} machines of gpuladder's have" if matches else "No machine of gpuladder's has"
+        raise MachineError(
+            f"{how_many} the id {machine_id!r}, so nothing was deleted. `gpuladder list` names each orphan."
+        )
     entry = matches[0]
     if entry.state:
         raise SettingsError(f"{entry.machine.label} has a stack. Run `gpuladder terminate {entry.state.stack}`.")

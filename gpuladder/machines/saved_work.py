@@ -55,8 +55,8 @@ def pull_branch(context: Context, name: StackName, branch: str, code: Path, to: 
 def _checkout_for(branch: str, code: Path) -> Checkout:
     if (checkout := find_checkout(code)) is None:
         raise SettingsError(f"--branch needs a git checkout, and {code.absolute()} is in none. Run it in your code.")
-    is_valid = git(checkout.top, "check-ref-format", "--normalize", f"refs/heads/{branch}", check=False).strip()
-    if is_valid != f"refs/heads/{branch}" or branch.startswith("-") or branch == "HEAD":
+    normalized = git(checkout.top, "check-ref-format", "--normalize", f"refs/heads/{branch}", check=False).strip()
+    if normalized != f"refs/heads/{branch}" or branch.startswith("-") or branch == "HEAD":
         raise SettingsError(f"--branch is {branch!r:.80}, which git does not take as a branch's name.")
     if has_branch(checkout.top, branch):
         raise SettingsError(f"{checkout.top} has a branch {branch} already. Choose a new name.")

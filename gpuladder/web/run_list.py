@@ -35,9 +35,7 @@ class RunList:
         self._is_read.wait(_FIRST_READING_SECONDS)
         (table, problem), since = self._latest, self._reading_since
         if since and not problem and (seconds := time.monotonic() - since) > _SLOW_SECONDS:
-            problem = (
-                f"The stores have been read for {seconds:.0f} s with no end, so runs may be missing or out of date."
-            )
+            problem = f"Reading the stores has taken {seconds:.0f} s so far, so runs may be missing or out of date."
         return table, problem
 
     def with_news(self, runs: list[PastRun]) -> tuple[list[PastRun], list[str]]:
