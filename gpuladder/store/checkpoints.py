@@ -95,6 +95,8 @@ class Checkpoints:
         self._last: Snapshot | None = None
         self._blocks_of: dict[tuple[str, Version], list[str]] = {}
         self._sent: set[str] = set()
+        # The blocks of saves that could not be restored. Any of them may be damaged, so a save sends them again.
+        self._doubtful: set[str] = set()
 
     def snapshot(self) -> Snapshot:
         return snapshot(self._checkout, self._roots)
@@ -128,7 +130,13 @@ class Checkpoints:
 
     def _read_indexes(self) -> dict[str, list[Entry]]:
         """Newest first. Their blocks need not be sent again."""
-        earlier = {name: read_index(self._store, name) for name in saves_in(self._store)}
+        earlier = dict[str, list[Entry]]()
+        for name in saves_in(self._store):
+            try:
+                earlier[name] = read_index(self._store, name)
+            except DamagedError:
+                # It must not prevent later saves. It keeps its number, and is pruned in its turn.
+                earlier[name] = []
         self._sent |= {block for entries in earlier.values() for entry in entries for block in entry.blocks}
         return earlier
 
@@ -160,12 +168,12 @@ class Checkpoints:
         self._blocks_of = blocks_of
         for name, version in seen.items():
             blocks = blocks_of.get((name, version))
-            if name in sources and (blocks is None or not self._sent.issuperset(blocks)):
+            if name in sources and (blocks is None or not all(map(self._is_stored, blocks))):
                 blocks = []
                 for data in _read_unchanged(sources[name], version, name in growing):
                     blocks.append(block := hashlib.sha256(data).hexdigest())
                     self._store.on_progress(block)
-                    if block not in self._sent and block not in yielded:
+                    if not self._is_stored(block) and block not in yielded:
                         yielded.add(block)
                         yield block, data
                 blocks_of[name, version] = blocks
@@ -193,8 +201,14 @@ class Checkpoints:
             raise ChangedError
         return sources
 
-    def _send(self, block: tuple[str, bytes]) -> None:
-        self._sent.add(self._store.put(f"{layout.BLOCKS}/{block[0]}", block[1]))
+    def _is_stored(self, block: str) -> bool:
+        return block in self._sent and block not in self._doubtful
+
+    def _send(self, hash_and_data: tuple[str, bytes]) -> None:
+        block, data = hash_and_data
+        self._store.put(f"{layout.BLOCKS}/{block}", data)
+        self._sent.add(block)
+        self._doubtful.discard(block)
 
     def _prune(self, newest_first: dict[str, list[Entry]]) -> None:
         kept = list(newest_first.values())[:_SAVES_KEPT]
@@ -225,8 +239,11 @@ class Checkpoints:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch()
         pieces = ((path, index, block) for path, entry in files for index, block in enumerate(entry.blocks))
+        blocks = {block for _, entry in files for block in entry.blocks}
+        self._doubtful |= blocks
         for_each(pieces, partial(_fetch, store), _AT_ONCE)
-        # Never through a link, which an index that is not ours could have lead anywhere.
+        self._doubtful -= blocks
+        # A link is never made below another link: in a forged index, that one could lead anywhere.
         for path, entry in places:
             if entry.link and path.parent.resolve() == path.parent:
                 path.symlink_to(entry.link)

@@ -31,7 +31,7 @@ def connect(access: StoreAccess, seconds: float, token_of: TokenSource) -> Any:
         endpoint = endpoint or aws_endpoint(options.get("region"))
     client: Any = {"timeout": timedelta(days=1), "read_timeout": limit, "allow_http": endpoint.startswith("http:")}
     if (host := urlsplit(endpoint).hostname) in ("127.0.0.1", "::1", "localhost"):
-        # Only a proxy of our own choosing, with an exception, sets the environment's aside.
+        # obstore has no switch to ignore HTTP_PROXY. Naming a proxy, and exempting this host from it, does that.
         client |= {"proxy_url": endpoint, "proxy_excludes": host}
     common: Any = {"prefix": parts.path.strip("/") or None, "client_options": client}
     common["retry_config"] = {"max_retries": 4, "retry_timeout": limit}

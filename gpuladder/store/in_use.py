@@ -22,9 +22,9 @@ ROUND_SECONDS: float = 120
 # A bucket's times are in whole seconds, and come from several servers.
 _SLACK_SECONDS = 5
 _POLL_SECONDS = 0.2
-# A run's id is whole in this, and enough of a hash.
+# A round lists this many characters of each name: all of a run's id, and enough of a hash.
 _SHORT = 24
-# Of any other input, a store has only the list of its files.
+# The inputs whose content a store holds. Of any other, it has only the list of its files.
 KINDS_IN_A_STORE = (InputKind.LOCAL, InputKind.RUN)
 
 

@@ -17,8 +17,10 @@ from gpuladder.store.in_use import InUse, declare
 from gpuladder.store.opening import open_store
 
 _READ_BYTES = 1 << 20
-# Outputs larger than the first are copied only if the disk then has the second free, and as much as they take.
-_SMALL_BYTES, _SPARE_BYTES = 16 << 20, 5 << 30
+# Outputs of up to this size are always copied.
+_SMALL_BYTES = 16 << 20
+# Larger ones are copied only if that leaves this much of the disk free, and at least their own size.
+_SPARE_BYTES = 5 << 30
 
 
 class LocalRunFiles:
@@ -31,11 +33,11 @@ class LocalRunFiles:
         self._content = store / layout.content("").strip("/")
 
     def drop_what_attempts_need(self) -> None:
-        """Its code, and the checkpoints that a client has carried here."""
+        """Deletes what only a later attempt would need: its code, and the checkpoints that were carried here."""
         carried = self.folder / layout.BLOCKS, self.folder / layout.CHECKPOINTS, *self.folder.glob("attempt-*/so-far")
         for folder in (self.code_folder, *carried):
             shutil.rmtree(folder, ignore_errors=True)
-        for index in self.folder.glob("attempt-*/so-far.json"):
+        for index in self.folder.glob("attempt-*/so-far*.json"):
             index.unlink(missing_ok=True)
 
     def has_checkpoint(self) -> bool:

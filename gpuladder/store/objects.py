@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +25,8 @@ _READ_BYTES = 1 << 20
 # These two bound the memory that uploads take.
 _PARTS_AT_ONCE = 3
 _LARGE_FILES = threading.BoundedSemaphore(2)
+# Files that macOS and NFS put into any folder.
+_LITTER = re.compile(r"\.DS_Store|\._.*|\.nfs[0-9a-f]+")
 
 
 class StoredFile(NamedTuple):
@@ -107,12 +110,8 @@ class Store:
 
     def holds(self, key: str, etag: str, sha256: str) -> bool:
         """Whether the key has exactly the content with these `digests`."""
-        try:
-            with as_store_errors(self._access):
-                found = self._store.head(self._path(key))
-        except NotInStoreError:
-            return False
-        return self._matches(key, found["e_tag"], etag, sha256)
+        found = self._metadata(key)
+        return found is not None and self._matches(key, found["e_tag"], etag, sha256)
 
     def put(self, key: str, data: bytes) -> str:
         """Returns the data's SHA-256, once the store is shown to hold it."""
@@ -152,20 +151,11 @@ class Store:
             return None
 
     def size_of(self, key: str) -> int | None:
-        try:
-            with as_store_errors(self._access):
-                return int(self._store.head(self._path(key))["size"])
-        except NotInStoreError:
-            return None
+        return int(found["size"]) if (found := self._metadata(key)) else None
 
     def version_of(self, key: str) -> tuple[int, str] | None:
         """Its size, and a text that changes whenever it is written. None if there is no such file."""
-        try:
-            with as_store_errors(self._access):
-                found = self._store.head(self._path(key))
-        except NotInStoreError:
-            return None
-        return int(found["size"]), str(found["e_tag"])
+        return (int(found["size"]), str(found["e_tag"])) if (found := self._metadata(key)) else None
 
     def time_of(self, key: str) -> float:
         """When it was written, by the store's clock."""
@@ -190,7 +180,7 @@ class Store:
         with as_store_errors(self._access):
             found = self._store.list_with_delimiter(self._path(key))
         sizes = dict.fromkeys(found["common_prefixes"], 0) | {it["path"]: it["size"] for it in found["objects"]}
-        return {path.rpartition("/")[2]: size for path, size in sizes.items()}
+        return {name: size for path, size in sizes.items() if not is_litter(name := path.rpartition("/")[2])}
 
     def discard(self, key: str) -> bool:
         """Returns whether it is gone. An S3 key that may not delete is enough for a run, so this raises nothing."""
@@ -225,9 +215,14 @@ class Store:
             )
         return written["e_tag"], _etag_of_parts(part_md5s), sha256.hexdigest()
 
-    def _require_answer(self, key: str) -> None:
+    def _metadata(self, key: str) -> Any:
+        """obstore's description of the file, or None if there is no such file."""
         with suppress(NotInStoreError), as_store_errors(self._access):
-            self._store.head(self._path(key))
+            return self._store.head(self._path(key))
+        return None
+
+    def _require_answer(self, key: str) -> None:
+        self._metadata(key)
         self.on_progress(f"{key} slow")
 
     def _verified(self, key: str, etag: str | None, md5: str, sha256: str) -> str:
@@ -235,7 +230,7 @@ class Store:
             with as_store_errors(self._access), (self._folder / self._path(key)).open("rb") as file:
                 os.fsync(file.fileno())
         if not self._matches(key, etag, md5, sha256):
-            raise StoreError(f"{self.url}/{key} does not hold what was written to it")
+            raise StoreError(f"{self._access.url.rstrip('/')}/{self._path(key)} does not hold what was written to it")
         self.on_progress(key)
         return sha256
 
@@ -251,6 +246,10 @@ class Store:
     def _path(self, key: str) -> str:
         path = key if key.startswith("/") else f"{self._prefix}/{key}"
         return path.strip("/") if self._keeps_names else as_stored(path)
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.fullmatch(name))
 
 
 def as_stored(key: str) -> str:

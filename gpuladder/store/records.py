@@ -12,7 +12,7 @@ from gpuladder.store.runs import RunStore
 class RunRecords:
     def __init__(self, local: RunStore, results: RunStore | None) -> None:
         self.local, self.results = local, results
-        # Clients that race are told apart here.
+        # The store whose conditional writes decide between clients that act at the same time.
         self.deciding = results or local
 
     def begin(self, run: RunHistory, earlier_runs: int) -> bool:

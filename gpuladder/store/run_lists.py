@@ -1,17 +1,19 @@
 """Which runs a store has. A bucket is listed whole once a day, and in between is asked only what has changed."""
 
 import os
+from itertools import filterfalse
 from pathlib import Path
 
 from gpuladder.core.errors import CouldNotAskError
 from gpuladder.core.records import Record
 from gpuladder.store import format_1, layout
 from gpuladder.store.added_runs import Position, added_since, position_in
+from gpuladder.store.objects import is_litter
 from gpuladder.store.opening import open_store, store_errors_as_ours
 from gpuladder.store.runs import RunStore
 from gpuladder.store.workers import in_background
 
-# For what no gpuladder has done, such as a run's folder that was copied in or deleted by hand.
+# After this a bucket is listed whole again, to notice a run's folder that was copied in or deleted by hand.
 _TRUSTED_SECONDS = 24 * 3600
 
 
@@ -45,7 +47,7 @@ def list_runs(store: RunStore, earlier: RunList | None, now: float) -> RunList:
             return marks, earlier.pruned
         return marks, frozenset(top.children(layout.PRUNED_RUNS))
 
-    # The release announces no run, so its folders are listed each time.
+    # A client that writes format 1 announces no run in added/, so the folders of that format are listed each time.
     old, pruned = in_background(lambda: format_1.ids_in(store)), in_background(pruning)
     with store_errors_as_ours():
         if folder:
@@ -65,7 +67,8 @@ def list_own_runs(folder: Path) -> RunList:
 
     def names_in(key: str) -> frozenset[str]:
         try:
-            return frozenset(os.listdir(folder / key.strip("/")))  # noqa: PTH208 (paths take ten times as long)
+            names = os.listdir(folder / key.strip("/"))  # noqa: PTH208 (paths take ten times as long)
+            return frozenset(filterfalse(is_litter, names))
         except FileNotFoundError:
             return frozenset()
         except OSError as error:

@@ -71,9 +71,12 @@ class RunStore:
                 return merged
 
     def copy(self, run: RunHistory) -> None:
-        """For a run that another store decides about."""
+        """Keeps a copy of a run whose records another store has. It never goes back from the run's end."""
         number, known = self._newest(run.id)
-        is_needless = (_gist(known) == _gist(run) or _is_ahead(known, run)) if known else self.pruned_among([run.id])
+        if known:
+            is_needless = _gist(known) == _gist(run) or _how_far(known) > _how_far(run)
+        else:
+            is_needless = bool(self.pruned_among([run.id]))
         if not is_needless:
             self._create(run, number + 1)
 
@@ -167,17 +170,13 @@ class RunStore:
             return self._top.create(key, run.model_dump_json(by_alias=True, exclude_none=True).encode())
 
 
-def _is_ahead(known: RunHistory, run: RunHistory) -> bool:
-    return _how_far(known) > _how_far(run)
-
-
 def _how_far(run: RunHistory) -> tuple[bool, ...]:
     """An attempt that was lost or declined is saved too, and the run goes on after it."""
     return run.finished, run.finished and run.is_saved, run.machine_has_ended
 
 
 def _gist(run: RunHistory) -> object:
-    """All that is worth another record."""
+    """The fields whose change is worth another record."""
     news = run.record and (run.record.progress, run.record.state, run.record.store_error)
     return (
         run.placement,
