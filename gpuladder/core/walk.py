@@ -352,8 +352,11 @@ class Walk:
 
     def _give_up(self, reason: str) -> NoComputeAvailableError:
         self._delete_leftovers(self._sites_with_possible_leftovers)
+        billing = "Nothing is billing."
+        if self.order.request.retired:
+            billing = "Nothing new was rented. A machine that the run has lost may still bill for its disk."
         return NoComputeAvailableError(
-            f"{reason}. Nothing is billing.\n{attempts_table(self.attempts)}\n"
+            f"{reason}. {billing}\n{attempts_table(self.attempts)}\n"
             "Run it again later, or set `waitMinutes` to keep trying."
         )
 

@@ -59,6 +59,15 @@ def test_a_walk_that_gives_up_deletes_what_its_bad_hosts_left():
     assert (ids(world), world.journal.unconfirmed_creates()) == ([], {GCP: 0})
 
 
+def test_a_walk_that_gives_up_beside_a_runs_preempted_machine_does_not_say_that_nothing_bills():
+    world = world_with("no-capacity", "no-capacity")
+    world.lanes[GCP].add(ours("preempted", status="stopped"))
+    world.order = replace(world.order, request=world.order.request.model_copy(update={"retired": ("preempted",)}))
+    with pytest.raises(NoComputeAvailableError, match="may still bill for its disk") as raised:
+        world.up()
+    assert ("Nothing is billing" in str(raised.value), ids(world)) == (False, ["preempted"])
+
+
 def test_a_second_machine_that_may_hold_work_is_kept_with_a_warning():
     world = world_with()
     world.journal = MemoryJournal({GCP: 0})
