@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from gpuladder.config.yaml_text import Map, as_plain, is_null
 from gpuladder.core.errors import SettingsError
+from gpuladder.core.gpu_choice import MAX_GPUS
 from gpuladder.core.input_settings import parse_inputs
 from gpuladder.core.job import Job
 from gpuladder.core.job_graph import (
@@ -25,11 +25,11 @@ from gpuladder.core.validation import nearest
 
 SCHEMA_NAME = "gpuladder.schema.json"
 JOB_NAME = rf"[A-Za-z0-9](?:[A-Za-z0-9_-]{{0,{MOST_NAME_LENGTH - 2}}}[A-Za-z0-9])?"
-# A file says these in its own way.
+# Settings that a job file expresses in another way, as `env` for `runEnv`, or that do not apply to its jobs.
 NOT_IN_A_FILE = ("name", "code", "job", "sync", "subfolder", "stopped", "bootstrap", "runEnv")
 OWN_KEYS = ("needs", "each", "code", "machines", "perMachine", "env")
 NOT_IN_DEFAULTS = ("needs", "each")
-# What other tools call it.
+# Our key for each of those that other tools use.
 _USUALLY_MEANT = {
     **{"cmd": "run", "command": "run", "script": "run", "deps": "needs", "depends_on": "needs", "outs": "outputs"},
     **{"matrix": "each", "foreach": "each", "envs": "env", "runenv": "env", "stages": "jobs", "parallel": "machines"},
@@ -102,7 +102,7 @@ class _JobFile:
             raise self._error(line, str(error)) from None
 
     def _values(self, given: Map, refused: Collection[str] = ()) -> Map:
-        """With `settings` laid out beside the other keys. None takes a default back."""
+        """With `settings` laid out beside the other keys. A null value cancels a default."""
         keys = [key for key in (*OWN_KEYS, *self._job_keys, *self._other_settings) if key not in refused]
         self._refuse_unknown_keys(given, keys)
         self._refuse_unknown_keys(inner := self._map(given, "settings"), [it for it in keys if it not in OWN_KEYS])
@@ -130,7 +130,7 @@ class _JobFile:
             case "code":
                 return tuple(_texts(value, "paths or globs"))
             case "machines" | "perMachine":
-                most = MOST_MACHINES if key == "machines" else 16
+                most = MOST_MACHINES if key == "machines" else MAX_GPUS
                 if not (isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value) and 1 <= int(value) <= most):
                     raise ValueError(f"give a number from 1 to {most}")
                 return int(value)
@@ -180,7 +180,5 @@ def _each(given: Any) -> dict[str, tuple[str, ...]]:
     for name, values in given.items():
         if not (isinstance(values, list) and all(isinstance(it, str) for it in values)):
             raise ValueError(f"give {name[:80]} a list of values in brackets, as in [1e-4, 3e-4]")
-        if twice := next((value for value, count in Counter(values).items() if count > 1), None):
-            raise ValueError(f"{name[:80]} has {twice[:80]!r} twice")
     count_members(each := {name: tuple(map(str, values)) for name, values in given.items()})
     return each

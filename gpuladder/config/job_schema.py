@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from gpuladder.config.job_file import JOB_NAME, NOT_IN_A_FILE, NOT_IN_DEFAULTS
+from gpuladder.core.gpu_choice import MAX_GPUS
 from gpuladder.core.job_graph import DEFAULT_MACHINES, MOST_MACHINES
 from gpuladder.core.options import Options, flat_fields
 
@@ -30,7 +31,7 @@ _OWN: dict[str, dict[str, Any]] = {
         "description": "rent machines with the GPUs for this many members at once",
         "type": "integer",
         "minimum": 1,
-        "maximum": 16,
+        "maximum": MAX_GPUS,
     },
     "env": {"description": "its variables", "type": ["object", "null"], "additionalProperties": _VALUE},
     "inputs": {"description": "data to put beside the code: {PATH: SOURCE}", "type": ["object", "array", "null"]},
@@ -39,7 +40,7 @@ _OWN: dict[str, dict[str, Any]] = {
 
 def job_schema(settings: type[Options]) -> dict[str, Any]:
     found = {
-        key: _schema_of(field.annotation, field.description or "")
+        key: _schema_of(key, field.annotation, field.description or "")
         for key, field in flat_fields(settings).items()
         if key not in NOT_IN_A_FILE
     }
@@ -70,8 +71,8 @@ def _map_of(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
 
 
-def _schema_of(annotation: object, description: str) -> dict[str, Any]:
+def _schema_of(key: str, annotation: object, description: str) -> dict[str, Any]:
     """Lists and maps may also be typed as one text, and `gpu` as a list."""
-    is_structured = re.search(r"tuple|dict|Mapping", str(annotation)) or "`H100`" in description
+    is_structured = re.search(r"tuple|dict|Mapping", str(annotation)) or key == "gpu"
     kinds = {"type": ["array", "object", *_VALUE["type"]]} if is_structured else _VALUE
     return kinds | {"description": re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", description)}

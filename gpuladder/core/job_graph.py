@@ -76,6 +76,9 @@ def count_members(each: Each) -> int:
             raise ValueError(f"a value of {name} has a NUL, or more than 4,096 characters")
     if (count := math.prod(map(len, each.values()))) > MOST_MEMBERS:
         raise ValueError(f"that sweep has {count:,} members, and the limit is {MOST_MEMBERS:,}")
+    for name, values in each.items():
+        if repeated := [value for value, times in Counter(values).items() if times > 1]:
+            raise ValueError(f"{name[:80]} has {shown_value(name, repeated[0])[:80]!r} twice")
     return count
 
 
@@ -121,9 +124,9 @@ def in_order(specs: Sequence[JobSpec]) -> list[JobSpec]:
 
 
 def with_their_needs(ordered: Sequence[JobSpec], names: Sequence[str], file: str) -> list[JobSpec]:
-    """All of them for no names."""
+    """The named jobs and all that they need. With no names, every job."""
     known, wanted = [spec.name for spec in ordered], set(names)
-    if unknown := next((name for name in names if name not in known), None):
+    if (unknown := next((name for name in names if name not in known), None)) is not None:
         raise SettingsError(
             f"{file} has no job {unknown[:80]!r}.{nearest(unknown, known)} Its jobs: {', '.join(known)}."
         )

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from gpuladder.core import packing
 from gpuladder.core.budget import paid_time, seconds_bought
-from gpuladder.core.job_graph import count_members, members_of
+from gpuladder.core.errors import SettingsError
+from gpuladder.core.job import Job
+from gpuladder.core.job_graph import JobSpec, count_members, members_of, with_their_needs
 from gpuladder.core.job_keys import SameOutputError, key_of, passed_on, upstream_of
 from gpuladder.core.pinned_inputs import ListedFile
 from gpuladder.core.policy import Policy
@@ -27,6 +29,17 @@ def test_a_sweep_has_every_combination():
 def test_a_sweep_that_cannot_be_is_refused(each):
     with pytest.raises(ValueError, match=r"values|variable|limit"):
         count_members(each)
+
+
+@pytest.mark.parametrize("values", [["1", "2", "2"], ["", ""]])
+def test_a_value_that_is_given_twice_is_refused_since_two_members_would_share_a_folder(values):
+    with pytest.raises(ValueError, match=f"SEED has {values[-1]!r} twice"):
+        count_members({"SEED": values})
+
+
+def test_an_empty_name_as_from_an_unset_variable_is_no_job():
+    with pytest.raises(SettingsError, match="has no job ''"):
+        with_their_needs([JobSpec("train", Job(name="train", run="true"))], [""], "gpuladder.yaml")
 
 
 @given(st.lists(st.text("aAß/.,=%~ $\n", max_size=4) | st.text(max_size=200), min_size=1, max_size=6, unique=True))
