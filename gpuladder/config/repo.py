@@ -52,8 +52,9 @@ class Repo:
 
 def parse_repo(text: str) -> Repo:
     text = text.strip().rstrip("/")
-    if match := re.fullmatch(r"(?:ssh://)?git@([\w.-]+)(?::\d+/|[:/])(.+)", text):
-        text = f"https://{match[1]}/{match[2]}"
+    # An owner's name may be a number, so digits are a port only after ssh://, or where OWNER/NAME follows them.
+    if match := re.fullmatch(r"(ssh://)?git@([\w.-]+)(?::\d+/(?(1)|(?=.+/))|[:/])(.+)", text):
+        text = f"https://{match[2]}/{match[3]}"
     elif re.fullmatch(r"[\w-]+/[\w.-]+", text):
         text = f"https://github.com/{text}"
     parts = urlsplit(text)

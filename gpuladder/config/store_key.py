@@ -1,6 +1,7 @@
 """The key to `results`. It goes to the machine, so it is only ever one that the user has chosen for that."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -16,7 +17,7 @@ _S3_KEY = {
 }
 _S3_PLACE = {"endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "region": ("AWS_REGION", "AWS_DEFAULT_REGION")}
 GOOGLE_KEY = "GPULADDER_RESULTS_GOOGLE_KEY"
-# What begins the variables by which Pulumi reaches a state in a bucket.
+# The prefixes of the variables by which Pulumi reaches a state in a bucket.
 BACKEND_VARIABLES = ("AWS_", "GOOGLE_")
 # The supervisor gets these, and the command does not.
 STORE_CREDENTIALS = (*(ours for ours, _ in _S3_KEY.values()), GOOGLE_KEY)
@@ -24,10 +25,8 @@ STORE_CREDENTIALS = (*(ours for ours, _ in _S3_KEY.values()), GOOGLE_KEY)
 
 def store_options(url: str, env_file: Mapping[str, str], environ: Mapping[str, str], project: Path) -> dict[str, str]:
     """The environment's own AWS_* and GOOGLE_* are never used: they may open the state backend, or a whole account."""
-    parts, chosen = (
-        urlsplit(url),
-        _filled(env_file) | _filled({name: environ.get(name, "") for name in STORE_CREDENTIALS}),
-    )
+    parts = urlsplit(url)
+    chosen = _filled(env_file) | _filled({name: environ.get(name, "") for name in STORE_CREDENTIALS})
     if parts.scheme == "file":
         return {}
     if parts.scheme == "gs":
@@ -63,7 +62,8 @@ def _s3_key(chosen: Mapping[str, str], url: str) -> dict[str, str]:
 def _google_key(chosen: Mapping[str, str], project: Path) -> dict[str, str]:
     value, fault = chosen.get(GOOGLE_KEY, ""), "it has no `private_key` or no `client_email`"
     try:
-        key = json.loads(value if value.startswith("{") else (project / Path(value).expanduser()).read_bytes())
+        path = project / os.path.expanduser(value)  # noqa: PTH111 (it never raises)
+        key = json.loads(value if value.startswith("{") else path.read_bytes())
         if isinstance(key, dict) and key.get("private_key") and key.get("client_email"):
             return {"service_account_key": json.dumps(key)}
     except OSError as error:

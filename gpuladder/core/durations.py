@@ -7,11 +7,11 @@ from gpuladder.core.errors import SettingsError
 
 Since = str | datetime | timedelta | None
 _UNITS = {
-    1: "s sec secs seconds",
-    60: "m min mins minutes",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
     3600: "h hr hrs hour hours",
     86400: "d day days",
-    604800: "w",
+    604800: "w week weeks",
 }
 _SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 

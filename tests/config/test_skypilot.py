@@ -120,3 +120,8 @@ def test_keys_are_mounted_only_once_allowed_and_then_as_secrets(read, tmp_path, 
         read(text)
     (spec,) = read(text, allowed=[(tmp_path / path).parent])
     assert (spec.job.inputs, len(spec.job.secrets)) == ({}, 1)
+
+
+def test_a_source_in_the_home_of_an_unknown_user_is_a_path_like_any_other(read, tmp_path):
+    (spec,) = read("file_mounts: {/data: {name: lab, source: ~nobody-here/data, mode: COPY}}\nrun: x")
+    assert list(spec.job.inputs.values()) == [str(tmp_path / "~nobody-here/data")]

@@ -106,6 +106,11 @@ def test_every_form_of_a_repository_becomes_https(text):
     assert (repo.origin, repo.slug, repo.name) == ("https://github.com", "lab/my.repo", "my.repo")
 
 
+@pytest.mark.parametrize("text", ["git@github.com:20471/model", "ssh://git@github.com:22/20471/model"])
+def test_an_owner_whose_name_is_a_number_is_not_taken_for_a_port(text):
+    assert parse_repo(text).url == "https://github.com/20471/model"
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [

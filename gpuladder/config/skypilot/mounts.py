@@ -77,7 +77,7 @@ class _Reader:
                 storage.pass_over("mode")
         for source in local:
             # Of a list, each keeps its name. So does a file.
-            is_named = isinstance(given, list) or Path(source).expanduser().is_file()
+            is_named = isinstance(given, list) or _local_path(source).is_file()
             inner = posixpath.join(destination, Path(source).name) if is_named else destination
             self._add_copy(key, inner, source, "copy_to" if bucket else "link_to")
 
@@ -87,7 +87,7 @@ class _Reader:
             if scheme[1].lower() not in ("s3", "gs", "hf", "https", "http"):
                 raise self._given.error(key, f"is in {scheme[0]}, and gpuladder reads only s3, gs, hf and https")
         else:
-            source = os.path.abspath(os.path.expanduser(source))  # noqa: PTH100, PTH111 (they never raise)
+            source = str(_local_path(source))
             if self._has_allowed_keys(key, Path(source)):
                 self._add_keys(key, destination, Path(source))
                 return ""
@@ -121,3 +121,7 @@ class _Reader:
             self.found.secrets[variable] = base64.b64encode(content).decode() or "="
             target = posixpath.normpath(posixpath.join(destination, path.relative_to(source)))
             self.found.lines.append(shlex.join(["secret_to", target, variable]))
+
+
+def _local_path(source: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(source)))  # noqa: PTH100, PTH111 (they never raise)
