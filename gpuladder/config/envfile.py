@@ -11,7 +11,6 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.job_settings import MAX_VALUE_BYTES
 
 MAX_FILE_BYTES = 256 * 1024
-# Linux refuses to start a program with a longer variable than 128 KiB.
 
 GIT_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")

@@ -16,8 +16,8 @@ from gpuladder.core.run_history import RunHistory
 COST_FORMAT = 1
 # A cloud's bill may lag. For this long after a machine has gone, ours is taken if it is higher.
 BILL_LAG_SECONDS = 6 * 3600
-# "due" changes nothing by itself. It says by when the machine ends itself, which nobody may be there to see.
-# Nor does "traffic", which says what the machine's uploads for one run have cost so far.
+# Two of these are no change of state. "due" says by when the machine ends itself, in case nobody sees that happen.
+# "traffic" says what the machine's uploads for one run have cost so far.
 Change = Literal["rented", "running", "stopped", "gone", "due", "traffic"]
 
 

@@ -41,7 +41,7 @@ def group_of(members: Iterable[Machine], known: Machine | None = None) -> Machin
         running_disk_cost_per_hour=sum(it.running_disk_cost_per_hour for it in billing),
         volume=newest.volume,
         stop_erases=any(it.stop_erases for it in nodes),
-        # One that is no longer ours must keep the whole from being deleted.
+        # If any member has lost our token, the group has no marker, and so is not deleted.
         marker=marker if all(it.token == marker.token for it in ordered) else None,
         host=head and head.host,
         port=head and head.port,

@@ -20,21 +20,8 @@ _DECLARES = re.compile(
 _LISTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 # Programs that read only the files that their arguments name, and those above.
 _PLAIN_PROGRAMS = {
-    *(
-        "pip",
-        "pip3",
-        "uv",
-        "conda",
-        "mamba",
-        "micromamba",
-        "pixi",
-        "poetry",
-        "pipenv",
-        "apt",
-        "apt-get",
-        "curl",
-        "wget",
-    ),
+    *("pip", "pip3", "uv", "conda", "mamba", "micromamba", "pixi", "poetry", "pipenv"),
+    *("apt", "apt-get", "curl", "wget"),
     *("hf", "huggingface-cli", "module", "bash", "sh", "source", ".", "export", "unset", "set", "true", "false", ":"),
     *("echo", "printf", "cat", "cp", "mv", "ln", "rm", "mkdir", "touch", "chmod", "tar", "unzip", "gunzip", "sleep"),
     *("test", "[", "[[", "exit", "date", "wc", "tee", "grep", "sed", "fi", "done", "which", "command"),

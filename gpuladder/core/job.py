@@ -10,14 +10,14 @@ from pydantic.alias_generators import to_camel
 from gpuladder.core.errors import SettingsError
 from gpuladder.core.images import parse_image
 from gpuladder.core.job_settings import MOST_PATHS, AptPackages, InstallFile, JobSettings, PythonVersion, parse_paths
-from gpuladder.core.options import AsText, Command, GpuCount, Line, Script, keys_of
+from gpuladder.core.options import AsText, Command, GpuCount, Line, Script, keys_of, without_dollar_sign
 from gpuladder.core.policy import MOST_NODES
 from gpuladder.core.validation import explain
 
 # They may lead up from the folder that the job starts in, so they are held to the checkout once that is known.
 _Paths = Annotated[tuple[Line, ...], BeforeValidator(parse_paths), Field(max_length=MOST_PATHS)]
 NodeCount = Annotated[int, Field(ge=1, le=MOST_NODES)]
-# These say how the job is found or what it reads from, and are no setting's.
+# The fields that are not also settings.
 _NOT_SETTINGS = {"name", "code", "settings"}
 
 
@@ -82,10 +82,7 @@ class Job(JobSettings):
             raise SettingsError(f"`{twice[0]}` is given twice, by --set and by a flag of its own.")
         return {**self.settings, **given}
 
-    @field_validator("max_price", "max_cost", mode="before")
-    @classmethod
-    def _without_dollar_sign(cls, price: object) -> object:
-        return price.strip().removeprefix("$") if isinstance(price, str) else price
+    _dollars = field_validator("max_price", "max_cost", mode="before")(without_dollar_sign)
 
 
 # An error then names a field as the settings do.

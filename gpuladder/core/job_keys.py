@@ -57,7 +57,7 @@ class Awaited:
 
 
 class SameOutputError(Exception):
-    """Its message is for the user."""
+    """Two jobs that one job needs have written different files at one path. The message is for the user."""
 
 
 def digest(value: object) -> str:

@@ -18,7 +18,7 @@ from gpuladder.core.results_url import parse_results
 _NAME = r"^[A-Za-z_][A-Za-z0-9_]*$"
 EnvName = Annotated[str, StringConstraints(pattern=_NAME)]
 MOST_PATHS = 200
-# Of a secret, or of a variable in the .env.
+# Of a secret, or of a variable in the .env. Linux refuses to start a program that has a variable of over 128 KiB.
 MAX_VALUE_BYTES = 64 * 1024
 
 
@@ -52,8 +52,7 @@ EnvValue = Annotated[
     StringConstraints(strip_whitespace=False, max_length=4096, pattern=r"^[^\x00]*$"),
     BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value),
 ]
-SecretValue = Annotated[str, StringConstraints(strip_whitespace=False)]
-_AsItIs = Annotated[str, StringConstraints(strip_whitespace=False)]
+_Unstripped = Annotated[str, StringConstraints(strip_whitespace=False)]
 
 
 def _a_package(name: str) -> str:
@@ -127,7 +126,7 @@ class JobSettings(Options):
         None, alias="job", description="in its place, a job of the [job file](make.md), or `all`"
     )
     env: Annotated[dict[EnvName, EnvValue], Structured] = Field({}, alias="runEnv", description="more variables for it")
-    secrets: Annotated[dict[str, SecretValue | None], BeforeValidator(parse_secrets)] = Field(
+    secrets: Annotated[dict[str, _Unstripped | None], BeforeValidator(parse_secrets)] = Field(
         {},
         repr=False,
         description="the names of its [secrets](inputs.md#secrets), which the environment or the `.env` has",
@@ -144,7 +143,7 @@ class JobSettings(Options):
         Annotated[str, StringConstraints(pattern=r"^(true|false|s[0-9a-f]{20})$")] | None,
         BeforeValidator(_truth_as_text),
     ] = Field(None, description="`false` runs a commit, and not [what is on the disk](runs.md#which-code-runs)")
-    inputs: Annotated[dict[_AsItIs, _AsItIs], BeforeValidator(parse_inputs)] = Field(
+    inputs: Annotated[dict[_Unstripped, _Unstripped], BeforeValidator(parse_inputs)] = Field(
         {}, repr=False, description="[data to put beside the code](inputs.md): `{PATH: SOURCE}`"
     )
     outputs: Paths = Field(

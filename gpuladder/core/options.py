@@ -171,6 +171,10 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def without_dollar_sign(price: object) -> object:
+    return price.strip().removeprefix("$") if isinstance(price, str) else price
+
+
 AsText = BeforeValidator(_as_text)
 Structured = BeforeValidator(_structured)
 Listed = BeforeValidator(_listed)

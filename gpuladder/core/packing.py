@@ -36,7 +36,7 @@ class MachineFacts(Record):
 
 
 def seconds_left(expected: float | None, elapsed: float) -> float:
-    """Of a run that nothing is known of, or that is overdue, the best guess is as long again."""
+    """A run with no expected time is taken to be half done. One that is late is taken to need its delay again."""
     return max(expected - elapsed, elapsed - expected) if expected is not None else elapsed
 
 

@@ -30,7 +30,7 @@ def phases_of(run: RunHistory, now: float) -> list[Phase]:
 def _ends(run: RunHistory, record: AttemptRecord, end: float) -> dict[str, float]:
     """When each phase has ended, in their order. The one that has not ended lasts until `end`."""
     ends, stopped, booted = dict[str, float](), record.ended_at or end, record.booted_at
-    # A record of the release has only `started_at`, which is the first attempt's.
+    # A record of format 1 has only `started_at`, which is the first attempt's.
     started = record.command_at or (None if record.accepted_at and run.attempt > 1 else record.started_at)
     if run.claim_was_used:
         was_restarted = booted and booted > (record.started_at or 0)

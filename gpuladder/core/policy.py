@@ -12,7 +12,18 @@ from gpuladder.core.gpus import NO_GPU, Gpus, card_named
 from gpuladder.core.images import parse_image
 from gpuladder.core.intents import INTENTS, TRANSLATIONS, Intent, general_gpus, untranslated_gpus
 from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN
-from gpuladder.core.options import AsText, Command, Composed, GpuCount, Line, Listed, Lower, Structured, Word
+from gpuladder.core.options import (
+    AsText,
+    Command,
+    Composed,
+    GpuCount,
+    Line,
+    Listed,
+    Lower,
+    Structured,
+    Word,
+    without_dollar_sign,
+)
 
 DAY = 86400
 MOST_NODES = 256
@@ -159,10 +170,7 @@ class Policy(Composed):
             parse_gpu(text)
         return text
 
-    @field_validator("max_price", "max_cost", mode="before")
-    @classmethod
-    def _without_dollar_sign(cls, price: object) -> object:
-        return price.strip().removeprefix("$") if isinstance(price, str) else price
+    _dollars = field_validator("max_price", "max_cost", mode="before")(without_dollar_sign)
 
     @field_validator("ssh_source_ranges")
     @classmethod

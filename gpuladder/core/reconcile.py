@@ -77,7 +77,7 @@ def reconcile(
 
 
 def left_to_its_make(run: RunHistory, verdict: Verdict, now: float) -> Verdict:
-    """The verdict on a run whose make chooses the machines. One that has only died at boot is rented anew as ever."""
+    """The verdict on a run whose make chooses the machines. If its machine died at boot, it recovers as any run."""
     if verdict.step != NextStep.RECOVER or not (run.is_guest or run.any_attempt_started):
         return verdict
     if run.any_attempt_started:
@@ -116,7 +116,7 @@ def rungs_after_losses(
 
 
 def _next_attempt(run: RunHistory, now: float, *, same_machine: bool) -> Verdict:
-    record, number = run.current, max(run.attempt, run.record.attempt if run.record else 0)
+    record, number = run.current, run.last_attempt
     what = record.detail if record and record.state == RunState.LOST else "its machine was lost"
     # A machine that was rented for other runs is not bootstrapped again for this one.
     same_machine = same_machine and (run.keep or not run.is_guest)

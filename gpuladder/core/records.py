@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from gpuladder.core.images import ImageName
 
-# Of a machine whose claim has no name. Format 1 had no other.
+# The prefix of a machine whose claim records no name. It is part of the stored format, whatever the default becomes.
 _FIRST_PREFIX = "epm-"
 
 FORMAT = 1

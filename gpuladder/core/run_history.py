@@ -166,7 +166,7 @@ class RunHistory(Record):
 
     @property
     def placement(self) -> tuple[object, ...]:
-        """What clients decide. A record is added only if this is still as its writer last saw it."""
+        """The fields that clients decide. A record is added only if this is still as its writer last saw it."""
         return self.attempt, self.stack, self.claim and self.claim.machine.id, self.is_guest, self.closed
 
     @property
@@ -216,7 +216,7 @@ class RunHistory(Record):
     def with_newer_record(self, record: AttemptRecord | None) -> Self:
         """With this record, if it is the run's own and not behind the one that is known.
 
-        That a machine has declined the run is no news once the run has left it."""
+        A record that a machine has declined the run is ignored once the run has left that machine."""
         if record is None or record.run_id != self.id or (self.record and record.progress < self.record.progress):
             return self
         if record.reason == EndReason.DECLINED and not self.is_guest:

@@ -20,9 +20,7 @@ def turns_pass(world, count=3):
 
 def overdue(world, expiry=None):
     """Takes away the grace of a machine that has expired, in the file that its watchdog reads."""
-    terms = Path(world.machine()["workspace"], ".gpuladder", "terms")
-    version, saved, _, *rest = terms.read_text().split()
-    terms.write_text(" ".join([version, str(expiry or saved), "0", *rest]))
+    _edit_terms(world.machine()["workspace"], expiry=expiry, grace=0)
 
 
 def expiry_passes(world):
@@ -31,9 +29,14 @@ def expiry_passes(world):
 
 def idle_after(workspace, seconds):
     """Sets the idle limit in the file that the watchdog reads. As a setting, it could end the machine in mid-`up`."""
+    _edit_terms(workspace, idle=seconds)
+
+
+def _edit_terms(workspace, expiry=None, grace=None, idle=None):
     terms = Path(workspace, ".gpuladder", "terms")
-    version, expiry, grace, _, *rest = terms.read_text().split()
-    terms.write_text(" ".join([version, expiry, grace, str(seconds), *rest]))
+    version, *saved = terms.read_text().split()
+    edited = [old if new is None else str(new) for old, new in zip(saved, (expiry, grace, idle), strict=False)]
+    terms.write_text(" ".join([version, *edited, *saved[3:]]))
 
 
 @contextmanager
