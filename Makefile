@@ -9,7 +9,7 @@ QUICK_WORKERS ?= $(shell echo $$(($(CORES) * 3 / 2)))
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 export PULUMI_SKIP_UPDATE_CHECK := true
 
-.PHONY: install torch demo example test test-slow chaos conformance bench live lint lock
+.PHONY: install torch demo example test test-slow chaos conformance gpu bench live lint lock
 
 install: .venv/installed
 
@@ -34,7 +34,7 @@ example: install
 	$(BIN)/python scripts/example.py results/example
 
 test: install
-	$(PYTEST) -n $(QUICK_WORKERS) -m 'not slow and not chaos and not conformance'
+	$(PYTEST) -n $(QUICK_WORKERS) -m 'not slow and not chaos and not conformance and not gpu'
 
 test-slow: install
 	$(PYTEST) -n $(WORKERS) -m 'slow and not chaos and not conformance'
@@ -45,6 +45,9 @@ chaos: install
 
 conformance: install
 	scripts/conformance.sh
+
+gpu: install
+	$(BIN)/pytest -m gpu tests/gpu
 
 bench: install
 	scripts/ensure-s3.sh
