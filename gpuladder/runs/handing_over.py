@@ -1,9 +1,9 @@
 """The warm path: a run goes to a machine that is up already, over one SSH login and with no Pulumi."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, NamedTuple
@@ -14,6 +14,7 @@ from gpuladder.core.expiry import expiry_of
 from gpuladder.core.names import short_name
 from gpuladder.core.run_history import RunHistory
 from gpuladder.core.run_record import EndReason, RunState
+from gpuladder.core.tables import counted
 from gpuladder.local.commit_parts import parts_of_upload
 from gpuladder.local.files import locked, state_path
 from gpuladder.local.known_machines import KnownMachine, forget_machine, known_machines
@@ -48,7 +49,7 @@ from gpuladder.store.workers import in_background
 
 # A machine that has not answered by then may be gone, and its cloud tells that sooner than the dial's time limit.
 _QUICK_LOGIN_SECONDS = 2
-_SAID_BYTES = 4000
+_LOG_TAIL_BYTES = 4000
 
 
 class _TransferBrokeError(CouldNotAskError):
@@ -240,7 +241,8 @@ def _submit(
 ) -> tuple[OpenRun, bool]:
     """All that another client needs to recover the run is on record before the machine hears of it."""
     run, assignment, machine = offer.run, offer.assignment, offer.machine
-    with _handing_over(context, run.id) as settled, tempfile.TemporaryFile() as bundle:
+    lock = handover_lock(run.id)
+    with locked(lock, "the run's handover", context.caller), tempfile.TemporaryFile() as bundle:
         if parts:
             write_bundle(parts, _haves(offer, parts, "all"), bundle)
         _keep_for_later_attempts(context, offer, job, payload, parts)
@@ -257,8 +259,9 @@ def _submit(
         except (CouldNotAskError, MachineError) as error:
             context.reporter.warn(f"{machine.claim.name} may not have taken the run: {error}")
             opened.close()
+            # The lock's file stays, to show a later command that it was this computer that was handing the run over.
             return opened, False
-        settled.append(True)
+    state_path("locks", lock).unlink(missing_ok=True)
     return opened, True
 
 
@@ -278,7 +281,8 @@ def _await_start(opened: OpenRun, offer: _Offer) -> bool:
         caller.reporter.say(f"{name} has not started the run{f', since {record.detail}' if record else ''}.")
         return False
     if record.state == RunState.QUEUED:
-        caller.reporter.say(f"The run {record.run_id} is queued on {name}, behind {offer.prospects.waits_for or 1}.")
+        ahead = counted(offer.prospects.waits_for or 1, "other run")
+        caller.reporter.say(f"The run {record.run_id} is queued on {name}, behind {ahead}.")
     elif record.reason in (EndReason.SETUP_FAILED, EndReason.INPUT_FAILED, EndReason.EDITS_ON_MACHINE):
         raise why_it_has_not_started(opened, record.detail, record.reason)
     elif record.started_at:
@@ -290,8 +294,10 @@ def _await_start(opened: OpenRun, offer: _Offer) -> bool:
 
 def why_it_has_not_started(opened: OpenRun, detail: str, reason: EndReason) -> GpuladderError:
     observed = with_its_log_kept(opened, opened.observe())
-    record_end_and_release(opened, observed)
-    name, stack, bills = opened.machine_name, short_name(observed.run.stack), opened.machine_stays
+    outcome = record_end_and_release(opened, observed)
+    why_it_is_kept = outcome.detail if outcome and outcome.action == "guarded" else ""
+    name, stack = opened.machine_name, short_name(observed.run.stack)
+    bills = opened.machine_stays or bool(why_it_is_kept)
     if reason == EndReason.EDITS_ON_MACHINE:
         return GuardError(
             f"The run was not started, since {name} has changes of its own: {detail}. `gpuladder pull {stack} PATH` "
@@ -299,25 +305,15 @@ def why_it_has_not_started(opened: OpenRun, detail: str, reason: EndReason) -> G
             machine=name,
             still_bills=bills,
         )
-    said = b"".join(opened.files_here.read_log(observed.run.attempt, 0))[-_SAID_BYTES:].decode(errors="replace").strip()
-    after = (
-        f"It still bills, and takes the next run. `gpuladder terminate {stack}` ends it."
-        if bills
-        else "It is released."
-    )
+    log = b"".join(opened.files_here.read_log(observed.run.attempt, 0))
+    tail = log[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
+    if opened.machine_stays:
+        after = f"It still bills, and takes the next run. `gpuladder terminate {stack}` ends it."
+    else:
+        after = why_it_is_kept or "It is released."
     return BootstrapError(
-        f"{said}\nThe run was not started on {name}: {detail}. {after}".strip(), machine=name, still_bills=bills
+        f"{tail}\nThe run was not started on {name}: {detail}. {after}".strip(), machine=name, still_bills=bills
     )
-
-
-@contextmanager
-def _handing_over(context: Context, run_id: str) -> Iterator[list[bool]]:
-    """The lock's file stays unless the block adds to the list. It shows that this computer was handing the run over."""
-    settled: list[bool] = []
-    with locked(handover_lock(run_id), "the run's handover", context.caller):
-        yield settled
-    if settled:
-        state_path("locks", handover_lock(run_id)).unlink(missing_ok=True)
 
 
 def _keep_for_later_attempts(
@@ -350,4 +346,5 @@ def _write_edits(offer: _Offer, parts: Sequence[Part], kept: KeptUpload, into: I
 
 
 def _haves(offer: _Offer, parts: Sequence[Part], which: str) -> dict[int, list[str]]:
+    """By part of the snapshot, the git objects that the machine has: "all", or the "base" that any would have."""
     return {number: offer.prospects.haves.get(part.path, {}).get(which, []) for number, part in enumerate(parts)}

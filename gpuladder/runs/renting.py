@@ -23,6 +23,7 @@ from gpuladder.machines.lifecycle import WAIT_FOR_CAPACITY_MINUTES
 from gpuladder.machines.owned_stack import OwnedStack
 from gpuladder.runs.early_login import EarlyLogin
 from gpuladder.runs.finding import runs_of
+from gpuladder.runs.lost_machines import add_what_still_bills
 from gpuladder.runs.open_run import OpenRun, RunObservation, handover_lock
 from gpuladder.runs.recording import record_end
 from gpuladder.runs.releasing import record_end_and_release
@@ -70,7 +71,7 @@ def start_attempts_that_are_due(
 def start_next_attempt(
     opened: OpenRun, observed: RunObservation, job: ResolvedJob | None = None, *, wait_for_capacity: bool = False
 ) -> None:
-    """It returns without that if the attempt's machine dies, and another is due then. Observe the run again.
+    """It also returns if the new machine dies before the command starts, so observe the run again afterwards.
 
     `job` is given by the client that submits the run."""
     context, due = opened.context, observed.run
@@ -177,8 +178,12 @@ def _after_failed_start(opened: OpenRun, error: GpuladderError, attempt: int) ->
     try:
         observed = opened.observe()
     except GpuladderError:
+        if opened.run.claim is None:
+            add_what_still_bills(error, opened, opened.run)
         raise error from None
     run, claim = observed.run, opened.state.claim
+    if run.claim is None and observed.step != NextStep.DONE:
+        add_what_still_bills(error, opened, run)
     if observed.step == NextStep.DONE and run.closed and not (run.claim or run.keep) and claim and opened.is_in_state:
         # It was cancelled while its machine was being rented.
         gate_of(context, opened.state.stack).release_after_run(run.replace(claim=claim), None)
@@ -200,7 +205,7 @@ def _after_failed_start(opened: OpenRun, error: GpuladderError, attempt: int) ->
             opened.decide(failed)
         raise error
     opened.close()
-    gate_of(context, opened.state.stack).release_after_run(run, None)
+    outcome = gate_of(context, opened.state.stack).release_after_run(run, None)
     if (run.attempt > 1 or isinstance(error, MachineError)) and run.attempt <= run.recoveries:
         context.reporter.warn(f"{cause} Its machine has been deleted.")
         return
@@ -213,8 +218,11 @@ def _after_failed_start(opened: OpenRun, error: GpuladderError, attempt: int) ->
         context.stores.local.copy(failed)
     with suppress(GpuladderError):
         _up(context, run.stack, Instructions(run_action="tidy", run_history=failed))
+    # A machine that an earlier attempt has lost stays where it cannot pass the gate.
+    deleted = "has been deleted" if outcome.action == "guarded" else "has been deleted, and nothing bills"
     raise reported_class(error)(
-        f"{cause}\n{run.claim.name} has been deleted, and nothing bills. To look into such a failure, pass --keep.",
+        f"{cause}\n{run.claim.name} {deleted}. To look into such a failure, pass --keep."
+        + (f"\n{outcome.detail}" if outcome.action == "guarded" else ""),
         machine=run.claim.name,
-        still_bills=False,
+        still_bills=outcome.action == "guarded",
     )

@@ -10,7 +10,7 @@ from gpuladder.core.node_choice import interconnect_of, nodes_of
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.reports import RunStatuses
 from gpuladder.core.run_history import RunHistory
-from gpuladder.core.run_record import AttemptRecord, EndReason, RunState, with_hashes
+from gpuladder.core.run_record import LIVE_STATES, AttemptRecord, EndReason, RunState, with_hashes
 from gpuladder.core.run_status import RunStatus
 from gpuladder.machines.context import Context
 from gpuladder.machines.gpu_use import gpu_use_on
@@ -18,6 +18,7 @@ from gpuladder.machines.stopped_disk import disk_of
 from gpuladder.remote.remote_run import RemoteRun
 from gpuladder.runs.finding import runs_of
 from gpuladder.runs.logs import RunLog
+from gpuladder.runs.lost_machines import stopped_machines_of
 from gpuladder.runs.missing_outputs import explain
 from gpuladder.runs.open_run import OpenRun, RunObservation
 
@@ -109,18 +110,13 @@ def status_of(opened: OpenRun, observed: RunObservation) -> RunStatus:
     record = run.current or AttemptRecord(run.id, run.attempt, commit=earlier.commit, started_at=earlier.started_at)
     state, detail = _state_and_detail(observed, record, short_name(opened.run.name))
     notes = [detail, record.store_error and f"saving to `results` failed: {record.store_error}"]
-    notes += (
-        [explain(run)]
-        if record.saved
-        or observed.machine_state not in ("none", "gone")
-        or opened.has_readable_disk(observed.machine_state)
-        else []
-    )
-    notes += (
-        [f"it could not be asked: {observed.lookup_error}"]
-        if observed.lookup_error and observed.step == NextStep.WATCH
-        else []
-    )
+    has_no_machine = observed.machine_state in ("none", "gone")
+    if record.saved or not has_no_machine or opened.has_readable_disk(observed.machine_state):
+        notes.append(explain(run))
+    if observed.lookup_error and observed.step == NextStep.WATCH:
+        notes.append(f"it could not be asked: {observed.lookup_error}")
+    left_behind = stopped_machines_of(opened, run) if has_no_machine and state not in LIVE_STATES else []
+    notes += map(str, left_behind)
     is_waiting_for_runs = observed.machine_state == "running" and run.releases_machine and run.may_share_its_machine
     return RunStatus(
         name=opened.display_name,
@@ -146,7 +142,7 @@ def status_of(opened: OpenRun, observed: RunObservation) -> RunStatus:
         inputs=tuple(with_hashes(run.inputs, run.record)),
         cost=run.cost(opened.lanes.caller.clock.now()),
         detail="; ".join(filter(None, notes)),
-        machine=observed.machine_state,
+        machine="stopped" if left_behind else observed.machine_state,
         nodes=nodes_of(run),
         interconnect=interconnect_of(run),
         failed_node=record.failed_node,
