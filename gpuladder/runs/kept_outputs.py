@@ -1,6 +1,6 @@
 """The outputs of a run without `results` that nobody had pulled when its machine was to go.
 
-The gate fetches them, and leaves word in the WorkStore, so that a later `pull` finds them."""
+The gate fetches them, and records where in the WorkStore, so that a later `pull` finds them."""
 
 import json
 import socket
@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from gpuladder.agent.outputs import as_typed
 from gpuladder.core.errors import MachineError
 from gpuladder.core.names import StackName, short_name
 from gpuladder.core.reports import Pulled
@@ -18,7 +19,7 @@ from gpuladder.machines.context import Context
 from gpuladder.machines.work_store import SavedOutputs, WorkStore
 from gpuladder.runs.finding import RunRef, latest_run, require_run
 from gpuladder.runs.open_run import OpenRun, RunObservation
-from gpuladder.runs.pulling import pull, pull_run
+from gpuladder.runs.pulling import paths_among_results, pull, pull_run
 from gpuladder.runs.transfers import from_store, selected
 from gpuladder.store import layout
 from gpuladder.store.objects import Store
@@ -65,7 +66,7 @@ def pull_wherever_kept(context: Context, ref: RunRef, paths: Sequence[str], to: 
         )
         if not (kept and is_wanted):
             raise
-    return _pull_kept(context, name, work_store, kept, paths, to)
+    return _pull_kept(context, name, work_store, kept, paths_among_results(paths), to)
 
 
 def _pull_kept(
@@ -73,7 +74,9 @@ def _pull_kept(
 ) -> Pulled:
     path = (to or Path("results", name.stack)).expanduser().absolute()
     if not (files := selected(kept.files, paths)):
-        raise MachineError(f"The saved results of the run {kept.run.id} have nothing at {', '.join(paths)}.")
+        raise MachineError(
+            f"The saved results of the run {kept.run.id} have nothing at {', '.join(map(as_typed, paths))}."
+        )
     adopt(context.stores.local, kept.run)
     note_here(context.stores.local, kept.run)
     folder = ResultsFolder(path, kept.run.id, context.reporter, one_run_only=to is None)
@@ -84,7 +87,7 @@ def _pull_kept(
         if not ((source := Path(kept.folder, file.path)).is_file() and folder.place(file, 0, _pieces(source))):
             raise MachineError(
                 f"The outputs of the run {kept.run.id} were fetched to {kept.folder} on {kept.computer}, and "
-                f"{file.path} is not to be had there as it was."
+                f"{file.path} is missing there, or has been changed."
             )
     folder.finish(to_json({"record": kept.run.record, "files": files}), [])
     return Pulled(name=name.machine, folder=folder.path, files=len(files), bytes=sum(it.size for it in files), run=None)

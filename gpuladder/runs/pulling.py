@@ -52,10 +52,7 @@ _FEW_FILES = 50
 
 
 def pull(context: Context, ref: RunRef, paths: Sequence[str], to: Path | None) -> Pulled:
-    try:
-        paths = [_as_result(path.strip()) for path in paths]
-    except ValueError as error:
-        raise SettingsError(f"A path to pull is not valid: {error}.") from None
+    paths = paths_among_results(paths)
     run = require_run(context, ref) if isinstance(ref, str) else latest_run(context, ref.stack).run
     if not isinstance(ref, str) and (run is None or (paths and _has_another_machine(context, ref, run))):
         return _without_a_run(context, ref, paths, to)
@@ -80,11 +77,14 @@ def _has_another_machine(context: Context, name: StackName, run: RunHistory) -> 
     return bool(state and state.claim and not run.is_on(state.claim) and run.finished and not is_for_other_runs)
 
 
-def _as_result(typed: str) -> str:
-    """`~/x` is in the machine's home, even where a shell has put this computer's in its place."""
-    if typed.startswith(home := f"{Path.home()}/"):
-        typed = f"~/{typed.removeprefix(home)}"
-    return below_checkout(as_result(typed))
+def paths_among_results(typed: Sequence[str]) -> list[str]:
+    """As a manifest names them. `~/x` is in the machine's home, even where a shell has expanded it to this one's."""
+    home = f"{Path.home()}/"
+    paths = (f"~/{it.removeprefix(home)}" if it.startswith(home) else it for it in map(str.strip, typed))
+    try:
+        return [below_checkout(as_result(path)) for path in paths]
+    except ValueError as error:
+        raise SettingsError(f"A path to pull is not valid: {error}.") from None
 
 
 def pull_run(
