@@ -18,7 +18,7 @@ _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 class _Attendance:
     def __init__(self, context: Context, undo: ExitStack) -> None:
         self._context, self._undo = context, undo
-        # Set once a group may have been rented on our word alone.
+        # Set once a group may have been rented that only this process would end.
         self.run_id: str | None = None
         self._terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
         self._is_ending = False

@@ -89,8 +89,11 @@ def latest_run(
         and (run := run_in(context, context.backend.plain_state(listed)))
     ):
         # A make may have given the name back to an earlier run, which the store says.
-        found += [run] * (run.name == name and not (run.make and found))
-    found += copy_of_format_1(context, name) if not found or found[0].format == 1 else []
+        is_superseded = run.make and found
+        if run.name == name and not is_superseded:
+            found.append(run)
+    if not found or found[0].format == 1:
+        found += copy_of_format_1(context, name)
     try:
         settings = settings or context.project.settings(name)
         if settings.job.results:
@@ -133,13 +136,9 @@ def run_in(context: Context, state: StackState) -> RunHistory | None:
 def runs_of(context: Context, state: StackState, *, with_those_of_a_tidied_stack: bool = False) -> list[RunHistory]:
     """The state's own run comes first. The rest were handed to its machines, and have no other stack's state yet."""
     own, found = run_in(context, state), dict[str, RunHistory]()
-    token = (
-        state.lease.token
-        if state.lease
-        else own.claim.marker.token
-        if with_those_of_a_tidied_stack and own and own.claim
-        else ""
-    )
+    token = state.lease.token if state.lease else ""
+    if not token and with_those_of_a_tidied_stack and own and own.claim:
+        token = own.claim.marker.token
     stores = [context.stores.local] if token else []
     if token and own and own.results and own.may_share_its_machine:
         # A computer with no key to it knows its own guests. The machine's gate still knows of all.

@@ -72,7 +72,7 @@ def withheld_variables(env: Mapping[str, str], settings: Settings) -> dict[str, 
 
 
 def keys_with_effect(settings: Settings) -> dict[str, Any]:
-    """The same, by their keys."""
+    """As `settings_with_effect`, by each setting's key."""
     return {name.strip("`"): value for name, value in settings_with_effect(settings).items()}
 
 

@@ -8,7 +8,7 @@ from gpuladder.core.run_history import LostMachine, RunHistory
 from gpuladder.lanes.settings import Settings
 from gpuladder.runs.assigning import FIXED_KEYS
 
-# In dollars. No offer can be had for it, and the ladder says so.
+# What is left of a `maxCost` that is spent, in dollars. It must be above 0, and no offer can be had for it.
 _NOTHING = 1e-9
 
 

@@ -1,4 +1,4 @@
-"""A run's log, from its machine or its store, by way of this computer's copy. Offsets make sure of each byte once."""
+"""A run's log, from its machine or its store, by way of this computer's copy. Offsets see that no byte comes twice."""
 
 import codecs
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from gpuladder.core.run_record import AttemptRecord, EndReason, SavedFile
 from gpuladder.remote.remote_run import RemoteRun
 from gpuladder.runs.open_run import OpenRun, RunObservation
 from gpuladder.store import layout
+from gpuladder.store.objects import Store
 from gpuladder.store.opening import store_errors_as_ours
 
 
@@ -96,17 +97,12 @@ class RunLog:
         if (store := self._opened.results) is None:
             return
         with store_errors_as_ours():
-            whole = layout.log(attempt)
-            if (size := store.children(whole.rpartition("/")[0]).get(whole.rpartition("/")[2])) is not None:
-                pieces = {whole: (0, size)}
-            else:
-                parts = sorted(store.children(layout.log_parts(attempt)).items())
-                pieces = {f"{layout.log_parts(attempt)}/{name}": (int(name), size) for name, size in parts}
+            pieces = pieces_of_log(store, attempt)
             if not pieces and self._opened.run.finished:
                 self._opened.records.deciding.refuse_if_pruned(self._opened.run.id)
-            for key, (start, size) in pieces.items():
-                if start <= (offset := self._opened.files_here.log_size(attempt)) < start + size:
-                    for data in store.read(key, offset - start):
+            for key, span in pieces.items():
+                if (offset := self._opened.files_here.log_size(attempt)) in span:
+                    for data in store.read(key, offset - span.start):
                         self._opened.files_here.write_log(attempt, offset, data)
                         offset += len(data)
 
@@ -123,6 +119,15 @@ class RunLog:
 
     def _new_filter(self) -> NodeFilter | None:
         return None if self._node is None else NodeFilter(self._node)
+
+
+def pieces_of_log(store: Store, attempt: int) -> dict[str, range]:
+    """By key, the bytes of the log that each has: the whole log once it is saved, and until then its parts."""
+    folder, _, name = (whole := layout.log(attempt)).rpartition("/")
+    if (size := store.children(folder).get(name)) is not None:
+        return {whole: range(size)}
+    parts = sorted(store.children(folder := layout.log_parts(attempt)).items())
+    return {f"{folder}/{start}": range(int(start), int(start) + size) for start, size in parts}
 
 
 def with_its_log_kept(opened: OpenRun, observed: RunObservation) -> RunObservation:

@@ -22,8 +22,10 @@ def explain(run: RunHistory) -> str:
     give_up = f"`gpuladder terminate {stack} --skip-guard`"
     kept = f"its machine is kept because of the missing output {', '.join(map(repr, record.missing_outputs))}"
     if not listed:
-        look = f"`gpuladder resume {stack}` starts it for you to look"
-        look = f"`gpuladder ssh {stack}` lets you look" if run.may_share_its_machine else look
+        if run.may_share_its_machine:
+            look = f"`gpuladder ssh {stack}` lets you look"
+        else:
+            look = f"`gpuladder resume {stack}` starts it for you to look"
         nothing = "No new file was found in the checkout, the workspace or the home"
         return f"{kept}. {nothing}. {look}, and {give_up} gives it up"
     paths = list(record.found_elsewhere)

@@ -80,7 +80,7 @@ class OpenRun:
         self._heard_at = 0.0
 
     def go_on_with(self, remote: RemoteRun, records: RunRecords, machine: Machine) -> None:
-        """For a client that has just handed the run over."""
+        """Takes over a login that the caller has to the run's machine, as after handing the run to it."""
         self._remote, self.records, self._logged_in_to, self._is_adopted = remote, records, machine, True
 
     def use_login(self, session: AgentSession) -> None:
@@ -174,7 +174,7 @@ class OpenRun:
         machine_state, live, lookup_error = self._ask_cloud_and_machine()
         if live and live.members:
             if machine_state == "running" and isinstance(lookup_error, CouldNotAskError) and not self.run.finished:
-                self.learn(self._word_of_a_lost_head(live))
+                self.learn(self._ask_workers_about_the_head(live))
             machine_state = state_of_group(self.run, live, machine_state)
         if live and machine_state == "stopped" and not lookup_error and self._came_too_late(live):
             self.learn(declined(self.run.id, self.run.attempt, "it had ended", self.lanes.caller.clock.now()))
@@ -390,7 +390,7 @@ class OpenRun:
             lane.give_up(live)
         return "preempted", live
 
-    def _word_of_a_lost_head(self, group: Machine) -> AttemptRecord | None:
+    def _ask_workers_about_the_head(self, group: Machine) -> AttemptRecord | None:
         """A head that hangs is running to its cloud. Its workers know better, and have ended the attempt."""
         claim, record = self.run.claim, self.run.current
         if claim is None or (record and record.ended):

@@ -320,7 +320,7 @@ class Planner:
         return UpPlan(inputs if state.lease else None, kept, outputs=self._without_machine(run))
 
     def _leave(self, settings: Settings, wants_machine: bool) -> UpPlan:
-        """An `up` for the machine's sake."""
+        """Leaves the run as it is, for an `up` that only provisions, extends, stops or resumes the machine."""
         is_new_to_the_api = self._instructions.run_action and not self._instructions.run_history
         if is_new_to_the_api or (run := run_in(self._context, self._state)) is None:
             return UpPlan(self._beside_other_runs(self._local_inputs(settings), None), needs_machine=True)
@@ -399,10 +399,14 @@ class Planner:
             return Inputs(request, saved.payload, saved.has_settings, store)
         inputs = self._local_inputs(settings)
         # A key may have been rotated since. A clone that has none goes on with what the run was given.
-        with suppress(*[GpuladderError] * bool(saved)):
+        try:
             store = results_access(self._project, settings, url) if url else None
-        has_no_env = saved and inputs.payload.env is None
-        payload = replace(inputs.payload, env=saved.payload.env) if saved and has_no_env else inputs.payload
+        except GpuladderError:
+            if not saved:
+                raise
+        payload = inputs.payload
+        if saved and payload.env is None:
+            payload = replace(payload, env=saved.payload.env)
         return replace(inputs, payload=payload, store=store)
 
     def _local_inputs(self, settings: Settings, *, may_rent: bool = True) -> Inputs:

@@ -20,16 +20,13 @@ def tend(context: Context, state: StackState, has_machine: bool, dry_run: bool) 
     runs, recovered, failures = list[RunHistory](), list[str](), list[GpuladderError]()
     for run in runs_of(context, state):
         try:
-            run, was_due = (
-                (run, False) if run.finished and run.is_saved else _see_to(context, run, has_machine, dry_run)
-            )
+            run, was_due = _recover_or_record_end(context, run, has_machine, dry_run)
         except GpuladderError as error:
             failures.append(error)
             continue
         runs.append(run)
-        recovered += [f"attempt {run.attempt}{f' of {run.name}' * (run.name != state.name.stack)}"] * (
-            was_due and not run.finished
-        )
+        if was_due and not run.finished:
+            recovered.append(f"attempt {run.attempt}" + ("" if run.name == state.name.stack else f" of {run.name}"))
     if failures:
         raise failures[0]
     if recovered:
@@ -60,8 +57,12 @@ def cost_records(context: Context, state: StackState) -> list[CostRecord]:
     return [record for record in (due, *(CostRecord.traffic_of(run, now) for run in runs)) if record]
 
 
-def _see_to(context: Context, run: RunHistory, has_machine: bool, dry_run: bool) -> tuple[RunHistory, bool]:
+def _recover_or_record_end(
+    context: Context, run: RunHistory, has_machine: bool, dry_run: bool
+) -> tuple[RunHistory, bool]:
     """The run afterwards, and whether an attempt was due."""
+    if run.finished and run.is_saved:
+        return run, False
     with OpenRun(context, run) as opened:
         observed = opened.observe()
         # A first attempt that found no machine has told its user so. Renting for it days later would surprise them.
@@ -82,9 +83,8 @@ def _release(
     opened: OpenRun, stack: str, observed: RunObservation, has_machine: bool, dry_run: bool
 ) -> ReapedStack | None:
     run, live = observed.run, observed.live
-    if observed.step != NextStep.DONE or (
-        has_machine and not (run.releases_machine and not (live and was_started_since(run, live)))
-    ):
+    is_wanted = not run.releases_machine or (live and was_started_since(run, live))
+    if observed.step != NextStep.DONE or (has_machine and is_wanted):
         return None
     assert run.current is not None
     detail = f"its run has ended: {run.current.shown_state}"

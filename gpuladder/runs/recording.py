@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import suppress
 
 from gpuladder.config.envfile import exported
 from gpuladder.core.errors import GpuladderError, LockedError
@@ -45,10 +44,13 @@ def record_end(opened: OpenRun, run: RunHistory) -> bool:
             _notify(opened, run)
     else:
         opened.run = run
-        with suppress(*[GpuladderError] * run.is_in_store):
-            opened.context.stores.local.copy(run)
         try:
-            # Otherwise its manifest says the same.
+            opened.context.stores.local.copy(run)
+        except GpuladderError:
+            if not run.is_in_store:
+                raise
+        try:
+            # A run that its machine has saved to `results` has its end in the manifest there.
             if run.results and not run.is_in_store:
                 opened.records.deciding.copy(run)
         except GpuladderError:

@@ -172,17 +172,11 @@ def _release(opened: OpenRun, run: RunHistory, is_unused: bool) -> Outcome:
 def _let_it_run_its_guard(opened: OpenRun, run: RunHistory) -> None:
     """A machine that has saved its own results is at its gate already, and a guard should not run twice at once."""
     is_at_its_gate = run.current and opened.lanes.caller.clock.now() >= (run.current.ended_at or 0) + run.linger_seconds
-    if (
-        (claim := run.claim)
-        and (terms := opened.state.terms)
-        and opened.state.guarded
-        and run.current
-        and is_at_its_gate
-    ):
+    if (claim := run.claim) and (terms := opened.state.terms) and opened.state.guarded and is_at_its_gate:
         limit = terms.guard_seconds + 30 if spec_of(claim.site.lane).can_stop else _UNSTOPPABLE_GUARD_SECONDS
         for _ in poll(opened.context.caller, f"{claim.name} to run its guard", 0 if opened.is_in_the_way else limit):
             live = opened.lanes(claim.site).describe(claim.machine)
-            if live is None or live.status == "stopped" or live.started > (run.current.ended_at or 0):
+            if live is None or live.status == "stopped" or was_started_since(run, live):
                 return
 
 
@@ -190,9 +184,9 @@ def _guard_evidence(opened: OpenRun) -> Callable[[Machine, list[str]], bool]:
     def has_passed(machine: Machine, guards: list[str]) -> bool:
         with suppress(GpuladderError), store_errors_as_ours():
             if opened.results and (written := opened.results.get(layout.GUARD_PASSED)):
-                word = json.loads(written)
+                passed = json.loads(written)
                 digests = {hashlib.sha256(guard.encode()).hexdigest() for guard in guards or [""]}
-                return bool(digests == {word["guardSha256"]} and machine.started <= word["at"])
+                return bool(digests == {passed["guardSha256"]} and machine.started <= passed["at"])
         return False
 
     return has_passed

@@ -1,7 +1,7 @@
 """The gate's step before the guard: a machine's runs are ended, and their results are saved or found to be safe."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from gpuladder.core.errors import CouldNotAskError, GpuladderError, GuardError
 from gpuladder.core.names import short_name
@@ -32,10 +32,10 @@ def save_results(context: Context, state: StackState, reason: EndReason, fetch: 
         # Nothing is ended where the machine could not go afterwards. A lone run is observed only once.
         for run in runs if len(runs) > 1 else ():
             with OpenRun(context, run) as opened:
-                _refuse_to_end(state, opened.observe(), reason, fetch)
+                _refuse_to_end(state, opened.observe(), reason)
         for run in runs:
-            with ExitStack() as closing:
-                _save(closing.enter_context(OpenRun(context, run)), state, reason, fetch)
+            with OpenRun(context, run) as opened:
+                _save(opened, state, reason, fetch)
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _as_guard_errors() -> Iterator[None]:
         raise GuardError(f"The results of its run could not be saved: {error}") from None
 
 
-def _refuse_to_end(state: StackState, observed: RunObservation, reason: EndReason, fetch: bool) -> None:
+def _refuse_to_end(state: StackState, observed: RunObservation, reason: EndReason) -> None:
     run = observed.run
     if reason != EndReason.CANCEL or observed.step != NextStep.WATCH or observed.lookup_error or run.is_saved:
         return
@@ -66,7 +66,7 @@ def _save(opened: OpenRun, state: StackState, reason: EndReason, fetch: bool) ->
     observed, name = opened.observe(), short_name(opened.run.name)
     if observed.seen.is_saved and observed.seen.is_on(state.claim) and not observed.seen.finished:
         return
-    _refuse_to_end(state, observed, reason, fetch)
+    _refuse_to_end(state, observed, reason)
     fetch = fetch or (reason == EndReason.CANCEL and not observed.run.outputs)
     if observed.step == NextStep.WATCH and not observed.lookup_error:
         observed = _end(opened, observed, reason)

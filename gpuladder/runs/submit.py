@@ -43,7 +43,7 @@ def submit(
     latest = latest_run(context, job.name.stack, job.settings, only_own=True, read_state=is_read_directly)
     if (earlier := latest.run) and not (earlier.finished and earlier.is_saved):
         with OpenRun(context, earlier) as opened:
-            if _stands_for(opened, job):
+            if _is_the_same_and_live(opened, job):
                 return OpenRun(context, opened.run)
     if earlier and earlier.snapshot and not job.settings.job.snapshot:
         # A kept machine still has that run's edits.
@@ -110,14 +110,16 @@ def plan_run(context: Context, job: ResolvedJob) -> Plan:
     )
 
 
-def _stands_for(opened: OpenRun, job: ResolvedJob) -> bool:
+def _is_the_same_and_live(opened: OpenRun, job: ResolvedJob) -> bool:
     """Whether the name's latest run makes a new one needless. It raises if that run is in a new one's way."""
     context, settings = opened.context, job.settings
     observed = observe_even_if_stopped(opened)
     run: RunHistory = observed.run
-    changed = differences(run, settings, context.project.folder, job.inputs.pins) if run.made_of else []
-    # A make has digests of another kind.
-    changed = ["its job"] if run.make else changed
+    if run.make:
+        # Its digests are of another kind, and cannot be compared.
+        changed = ["its job"]
+    else:
+        changed = differences(run, settings, context.project.folder, job.inputs.pins) if run.made_of else []
     goes_on = observed.step in (NextStep.WATCH, NextStep.RECOVER, NextStep.START) or ending_is_on_the_disk(observed)
     if goes_on and (observed.seen.any_attempt_started or observed.seen.is_guest) and run.made_of and not changed:
         context.reporter.say(f"{job.name.machine} has this run already, as {run.id}. No other was started.")

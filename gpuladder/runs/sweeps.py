@@ -1,4 +1,4 @@
-"""`run --each`: a make of one job, whose members are told of as runs."""
+"""`run --each`: a make of one job, whose members are reported as runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,8 +51,8 @@ def sweep(
             reporter.emit(event)
         elif reasons.get(event.stack) != (reason := event.job.reason) and reason not in ("", NOT_RUN_YET):
             reasons[event.stack] = reason
-            again = "Running it again: " * (event.job.action == "run")
-            reporter.emit(Progress(text=f"{again}{reason if again else reason.capitalize()}.", stack=event.stack))
+            text = f"Running it again: {reason}" if event.job.action == "run" else reason[0].upper() + reason[1:]
+            reporter.emit(Progress(text=f"{text}.", stack=event.stack))
 
     def as_runs(report: MakeReport) -> RunStatuses:
         billing = {machine.stack for machine in report.machines}

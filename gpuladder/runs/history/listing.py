@@ -72,8 +72,8 @@ def _all_runs(context: Context, failures: list[GpuladderError]) -> list[PastRun]
     settled, live = {key: row for key, row in note.runs.items() if key in ids}, list[PastRun]()
 
     @cache
-    def results_at(url: str, name: str) -> RunStore:
-        return context.stores.results(results_access(context.project, context.project.settings(name or None), url))
+    def results_at(url: str, name: str | None) -> RunStore:
+        return context.stores.results(results_access(context.project, context.project.settings(name), url))
 
     def read(run_id: str) -> None:
         store = stores.get(run_id)
@@ -84,7 +84,7 @@ def _all_runs(context: Context, failures: list[GpuladderError]) -> list[PastRun]
                 settled[run_id] = None
                 return
             if store is None and run.results and not (run.finished and run.current and run.current.pulled):
-                store = results_at(run.results, run.name * bool(context.project.own(run.name)))
+                store = results_at(run.results, run.name if context.project.own(run.name) else None)
             if (stored := read_stored(context, run, store)).is_settled:
                 settled[run_id] = stored.summary(now)
             else:

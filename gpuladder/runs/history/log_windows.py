@@ -8,8 +8,8 @@ from gpuladder.core.errors import SettingsError
 from gpuladder.core.log_reading import LogBytes, matches_in, window_of, window_of_node
 from gpuladder.core.node_choice import node_to_filter_by
 from gpuladder.core.run_files import LogMatches, LogWindow
+from gpuladder.runs.logs import pieces_of_log
 from gpuladder.runs.open_run import OpenRun
-from gpuladder.store import layout
 from gpuladder.store.objects import Store
 from gpuladder.store.opening import store_errors_as_ours
 
@@ -56,11 +56,7 @@ def _log_of(opened: OpenRun, attempt: int, ask_results: bool) -> LogBytes:
     here = LogBytes(files.log_size(attempt), partial(_read_file, files.log(attempt)))
     if files.has_whole_log(attempt) or not ask_results or (store := opened.results) is None:
         return here
-    if (size := store.size_of(layout.log(attempt))) is not None:
-        pieces = {layout.log(attempt): range(size)}
-    else:
-        parts = sorted(store.children(folder := layout.log_parts(attempt)).items())
-        pieces = {f"{folder}/{name}": range(int(name), int(name) + size) for name, size in parts}
+    pieces = pieces_of_log(store, attempt)
     there = LogBytes(max((it.stop for it in pieces.values()), default=0), partial(_read_pieces, store, pieces))
     return there if there.size > here.size else here
 

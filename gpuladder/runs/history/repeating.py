@@ -42,7 +42,7 @@ _AS_IT_HAD = (
 _IF_ITS_OWN = ("maxPrice", "maxCost", "order", "ttlDays", "volume")
 # A machine that outlives its run is asked for anew each time.
 _NEVER = ("run", "inputs", "ref", "sync", "runTag", "job", "keep", "linger", "notify")
-# A make gives each run what is left of these. So it does with `maxHours`, where less is safer than no limit.
+# A make's run has only what was left of these, so they are not repeated. Its `maxHours` is: less is safer than none.
 _OF_ITS_MAKE = ("maxCost", "recoveries")
 # By a flag's key, those that would overrule it.
 _GIVE_WAY = {"intent": ("gpu", "gpuType", "gpuCount"), "gpu": ("gpuType", "gpuCount"), "gpuType": ("gpu",)}
@@ -51,7 +51,7 @@ _GIVE_WAY = {"intent": ("gpu", "gpuType", "gpuCount"), "gpu": ("gpuType", "gpuCo
 def job_again(
     context: Context, ref: RunRef, flags_for: Callable[[str, str], Job], ask: AskSecret | None
 ) -> tuple[Job, ResolvedJob]:
-    """`flags_for` is given the run's name and command. Its job has the new run's, and whatever else is to differ."""
+    """`flags_for` takes the recorded name and command, and returns a Job with the new run's, and the user's flags."""
     run = (recorded := RecordedRun(context, ref, is_relied_on=True)).run
     given = (flags := flags_for(run.name, recorded.stored.command or _UNKNOWN)).as_settings()
     if flags.run == _UNKNOWN:

@@ -40,6 +40,7 @@ class CodeOfJobs:
     def __init__(self, context: Context, specs: Sequence[JobSpec], file: Path | None, results: Path | None) -> None:
         """`specs` are all the jobs of the file, so that a job's code is the same whichever are wanted."""
         self._context, self._listings = context, Listings(context.stores.folder)
+        self._is_of_a_file = file is not None
         self._not_code = [file, file.with_name(SCHEMA_NAME)] if file else []
         self._not_code += [results / it for spec in specs for it in (spec.name, f"{spec.name}.*")] if results else []
         self._not_code += [results / ".gitignore"] if results else []
@@ -57,7 +58,7 @@ class CodeOfJobs:
             return {"repo": "", "ref": "", "repoAuth": "token"} | {
                 key: str(value) for key, value in spec.job.as_settings().items() if key in ("repo", "ref")
             }
-        if not self._not_code or (spec.sends == "checkout" and spec.job.settings.get("repo")):
+        if not self._is_of_a_file or (spec.sends == "checkout" and spec.job.settings.get("repo")):
             return {}
         repo = str(self._context.project.config().get("repo") or "")
         if repo and spec.sends == "checkout":
@@ -89,7 +90,7 @@ class CodeOfJobs:
             settings.env_file,
         )
         if (key := ("choice", *asked)) not in self._memo:
-            bare = settings.replace(inputs={}) if self._not_code else settings
+            bare = settings.replace(inputs={}) if self._is_of_a_file else settings
             self._memo[key] = choice = choose_code(bare, project, stack, folder, data=self._data, **how)
             choice.report_to(self._context.reporter)
         known: CodeChoice = self._memo[key]

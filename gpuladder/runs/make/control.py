@@ -73,7 +73,7 @@ def wait(context: Context, journal: Journal, to: Path | None = None) -> MakeRepo
 
 
 def cancel(context: Context, journal: Journal, jobs: Collection[str]) -> MakeReport:
-    """All of them, for none. A client that is driving the make does it, and otherwise this one."""
+    """With no `jobs`, all are cancelled. The client that drives the make does it, or this one if there is none."""
     jobs = jobs or journal.about["jobs"]
     if journal.is_unfinished:
         journal.ask_to_cancel(jobs)
@@ -180,7 +180,7 @@ def _make_way(context: Context, plan: MakePlan) -> Journal | None:
 
 
 def _about(plan: MakePlan, max_cost: float | None) -> dict[str, Any]:
-    """It has no secret."""
+    """The journal's description of the make. It is stored in clear, so it has no secret."""
     recipes: dict[str, str] = {}
     for job in plan.jobs:
         recipes[job.name] = digest(

@@ -148,9 +148,10 @@ class Decider:
                 return error.cause
             return ""
 
-        is_anew = job.name in plan.forced or job.plan.doubt
+        # A job that must run again can still use a run that has begun since this make did.
+        since = plan.created if job.name in plan.forced or job.plan.doubt else 0
         is_unknown = known_keys is not None and key not in known_keys
-        found = Finding() if is_unknown else self._earlier.find(key, why_unusable, since=plan.created * bool(is_anew))
+        found = Finding() if is_unknown else self._earlier.find(key, why_unusable, since=since)
         decision = partial(Decision, key=key, finding=found, last=last)
         if found.manifest:
             how = "the run that it waited for has succeeded" if task.waits_for else "nothing has changed"

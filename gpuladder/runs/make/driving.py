@@ -93,7 +93,7 @@ class Driver:
             self._until_done(turn, stays, errands.collect)
             if self.is_over:
                 dealer.give_up_lost_machines()
-                self._until_done(turn, stays, bool)
+                self._until_done(turn, stays, collect=lambda _: None)
 
     def report(self, max_cost: float | None = None, estimated_cost: float | None = None) -> MakeReport:
         has_pool, now = "pool" in vars(self), self._context.clock.now()
@@ -110,7 +110,7 @@ class Driver:
         )
 
     def failure(self) -> GpuladderError | None:
-        """Of ours. A command that has failed is none."""
+        """gpuladder's own errors, as one. A job whose command has failed is not among them."""
         named = {str(task.error): (task.row.name, task.error) for task in reversed(self.board.tasks) if task.error}
         lines = [f"{name}: {error}" for name, error in reversed(named.values())]
         others = list({str(error): error for error in self._troubles if str(error) not in named}.values())

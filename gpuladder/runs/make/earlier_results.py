@@ -80,6 +80,7 @@ class EarlierResults:
         with store_errors_as_ours():
             found, is_going_on, is_void = Finding(self._index.count(key)), True, False
             for age, entry in zip(range(_MOST_ENTRIES), self._index.newest_first(key, found.count), strict=False):
+                # An entry with no run takes back the claim that came before it.
                 was_void, is_void = is_void, not entry.run_id
                 if is_void or was_void or entry.at < since:
                     continue

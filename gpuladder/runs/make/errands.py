@@ -80,7 +80,9 @@ class Errands:
     def rent(self, task: Task, allowance: float | None) -> None:
         own, kind = self._runs.settings_of(task.job).job, self._runs.kind_of(task.job)
         stays, takes_others = own.keep or own.linger_seconds > 0, not self._runs.has_own_machines(task.job)
-        machine = Machine(new_id(self._now), None, True, allowance, stays, kind, self._now, is_usable=takes_others)
+        machine = Machine(
+            new_id(self._now), allowance=allowance, stays=stays, kind=kind, began=self._now, is_usable=takes_others
+        )
         start = replace(self._begin(task, machine, 1, machine.key), allowance=allowance)
         self._pool.keep(machine)
         self._board.keep(task, must_last=True)
@@ -140,7 +142,7 @@ class Errands:
 
     def cancel(self, task: Task) -> None:
         """Whoever follows the run sees its end."""
-        self._spawn(partial(self._fleet.cancel, task, task.run_id), bool, self.troubles.append)
+        self._spawn(partial(self._fleet.cancel, task, task.run_id), lambda _: None, self.troubles.append)
 
     def release(self, machine: Machine, *, gives_up_lost_runs: bool = False) -> None:
         """One that is not the make's to end is only left."""
@@ -236,7 +238,7 @@ class Errands:
             )
             self._board.keep(task)
             bound = f", and at most {dollars(machine.allowance)} in all" if facts.cutoff else ""
-            up = f"{facts.name} is up for {job.name}{f' on {facts.nodes} nodes' * (facts.nodes > 1)}"
+            up = f"{facts.name} is up for {job.name}" + (f" on {facts.nodes} nodes" if facts.nodes > 1 else "")
             self._context.reporter.say(f"{up}, at {dollars(facts.price)} an hour{bound}.")
         self._pool.keep(machine)
 
@@ -294,7 +296,7 @@ class Errands:
         if status and seen.has_reached_the_budget:
             is_of_the_budget = not task.is_borrowing or bool(machine.facts and machine.facts.cutoff)
             machine.is_usable &= not is_of_the_budget
-            task.may_not_borrow, task.spent_allowance = True, (machine.allowance or 0) * is_of_the_budget
+            task.may_not_borrow, task.spent_allowance = True, (machine.allowance or 0) if is_of_the_budget else 0
         elif status and not (seen.is_replaced and self._false_starts[task] < _MOST_FALSE_STARTS):
             return self._failed(task, machine, seen)
         return self._again(task, machine)
@@ -303,11 +305,11 @@ class Errands:
         status = seen.status
         assert status is not None
         self._take_off(task, machine)
-        how = status.detail or f"it exited {status.exit_code}" * (status.exit_code is not None)
+        how = status.detail or ("" if status.exit_code is None else f"it exited {status.exit_code}")
         self._board.settle(task, status.state, status.exit_status, detail=how)
-        if seen.said and task.is_of_a_file and self._logs_shown[task.job] < _MOST_LOGS_SHOWN:
+        if seen.log_tail and task.is_of_a_file and self._logs_shown[task.job] < _MOST_LOGS_SHOWN:
             self._logs_shown[task.job] += 1
-            self._context.reporter.warn(f"{task.row.name} has failed. Its log ends:\n{seen.said}")
+            self._context.reporter.warn(f"{task.row.name} has failed. Its log ends:\n{seen.log_tail}")
 
     def _lost_sight(self, task: Task, machine: Machine, run_id: str, error: GpuladderError) -> None:
         """The journal goes on naming the run, so the next client follows it."""

@@ -60,7 +60,7 @@ class Sighting:
     started_at: float | None = None
     ended_at: float | None = None
     # The end of the log of a run that has failed.
-    said: str = ""
+    log_tail: str = ""
 
 
 class Fleet:
@@ -332,11 +332,11 @@ def _sighting(opened: OpenRun, status: RunStatus) -> Sighting:
     run, record = opened.run, opened.run.record
     is_lost = run.is_replaced and run.any_attempt_started
     is_cut_off = status.reason == EndReason.EXPIRY and bool(run.claim and run.claim.marker.cutoff)
-    said = ""
+    log_tail = ""
     if status.state in (RunState.FAILED, RunState.STALLED):
         size = opened.files_here.log_size(status.attempt)
         tail = b"".join(opened.files_here.read_log(status.attempt, max(0, size - _TAIL_BYTES)))
-        said = "\n".join(tail.decode(errors="replace").strip().splitlines()[-_TAIL_LINES:])
+        log_tail = "\n".join(tail.decode(errors="replace").strip().splitlines()[-_TAIL_LINES:])
     return Sighting(
         status,
         is_over=False,
@@ -345,7 +345,7 @@ def _sighting(opened: OpenRun, status: RunStatus) -> Sighting:
         has_reached_the_budget=status.reason == EndReason.MAX_COST or is_cut_off,
         started_at=record.started_at if record else None,
         ended_at=record.ended_at if record else None,
-        said=said,
+        log_tail=log_tail,
     )
 
 

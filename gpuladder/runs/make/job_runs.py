@@ -134,7 +134,7 @@ class JobRuns:
         changes = {**others, **base.changes, **{key: "" if value is None else value for key, value in values.items()}}
         settings = base.settings.replace(**{to_snake(key): value for key, value in values.items()})
         inputs = job.inputs if start.awaited else self._with_upstream(job)
-        self._share(job)
+        self._put_in_the_store(job)
         return ResolvedJob(name, base.code, changes, settings, inputs)
 
     def pull(self, task: Task, run_id: str) -> None:
@@ -171,7 +171,8 @@ class JobRuns:
         source = {UPSTREAM_PATH: InputSource(Protocol.OUTPUTS, access.url, options=access.options)} if access else {}
         return PinnedInputs((*job.inputs.pins, pin), {**job.inputs.sources, **source})
 
-    def _share(self, job: LiveJob) -> None:
+    def _put_in_the_store(self, job: LiveJob) -> None:
+        """The list of its code's files, and the members.json of each sweep that it needs."""
         with self._preparing:
             if job not in self._uploaded:
                 self._earlier.share_listing(job.plan.parts[CODE])

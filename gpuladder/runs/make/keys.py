@@ -19,7 +19,7 @@ _SALT = "gpuladder make"
 
 
 def parts_of(settings: Settings, project: Path, *, is_of_a_file: bool) -> Parts:
-    """A credential only opens a door, so a teammate's or a rotated one gives the same result.
+    """A credential is left out, since a teammate's or a rotated one gives the same result.
 
     `run --each` has no file to say what its jobs depend on, so there every secret and setting counts."""
     dotenv = for_machine(

@@ -1,4 +1,4 @@
-"""One thread changes a make's state. Whatever may block runs in others, and is heard of here."""
+"""One thread changes a make's state. Whatever may block runs in others, and its outcome is handled in that one."""
 
 from collections.abc import Callable
 from contextlib import suppress

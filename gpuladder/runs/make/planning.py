@@ -22,7 +22,7 @@ from gpuladder.runs.inputs.pinning import PinnedInputs, keys_for, pin_beside, pi
 from gpuladder.runs.make.code import CodeOfJobs, JobCode
 from gpuladder.runs.make.keys import parts_of
 from gpuladder.runs.make.plan import MakePlan, PlannedJob
-from gpuladder.runs.make.reading import JobFile, MakeRequest, checked_sweep
+from gpuladder.runs.make.reading import JobFile, MakeRequest, check_sweep
 from gpuladder.runs.resolving import ResolvedJob, resolve_but_for_inputs
 from gpuladder.runs.variables import refuse_a_credential_in_the_command
 
@@ -47,9 +47,9 @@ def plan_file(context: Context, file: JobFile, request: MakeRequest) -> MakePlan
         created=now,
         file=str(file.path),
         results=results,
-        jobs=tuple(_with_task_ids(jobs, make_id * request.force) if is_skypilots else jobs),
-        forced=named * request.force,
-        accepted=named * request.accept,
+        jobs=tuple(_with_task_ids(jobs, make_id if request.force else "") if is_skypilots else jobs),
+        forced=named if request.force else (),
+        accepted=named if request.accept else (),
         max_cost=planned[0][1].max_cost,
         wait_for_capacity=request.wait_for_capacity,
         stack=request.stack,
@@ -65,10 +65,10 @@ def plan_sweep(
     wait_for_capacity: bool,
     resolved: ResolvedJob | None = None,
 ) -> MakePlan:
-    """For `run --each`. `rerun` gives the job `resolved`."""
+    """For `run --each`. `rerun` passes `resolved`, which has the recorded code and inputs."""
     if not each:
         raise SettingsError("A sweep needs a list of values for each variable, as in --each LR=0.1,0.01.")
-    checked_sweep(each, machines)
+    check_sweep(each, machines)
     spec = JobSpec(context.project.stack_named(job.name).stack, job, each=each, machines=machines or DEFAULT_MACHINES)
     planned, settings = _Planner(context, CodeOfJobs(context, [spec], None, None), is_of_a_file=False).plan(
         spec, resolved
@@ -119,7 +119,9 @@ class _Planner:
         mounts = tuple(from_the_top(job.settings.job.subfolder, path) for path in spec.mounts)
         inputs = resolved.inputs if resolved else self._inputs(spec, job.settings, code, mounts)
         parts = parts_of(job.settings, project.folder, is_of_a_file=self._is_of_a_file)
-        doubts = self._unanswered + ["which commit it would run could not be found out"] * (not code.digest)
+        doubts = list(self._unanswered)
+        if not code.digest:
+            doubts.append("which commit it would run could not be found out")
         doubts += [
             f"the server of its {pin.label} does not tell whether that has changed"
             for pin in inputs.pins

@@ -77,10 +77,10 @@ class Pool:
         """Those that the make is not done with."""
         return iter([machine for machine in self.all.values() if machine.ended_at is None])
 
-    def keep(self, machine: Machine, *, must_last: bool = False) -> None:
+    def keep(self, machine: Machine) -> None:
         self.all[machine.key] = machine
         fields = {name: getattr(machine, name) for name in _KEPT} | {"facts": machine.facts and machine.facts.dump()}
-        self._journal.add("machine", machine.key, fields, must_last=must_last)
+        self._journal.add("machine", machine.key, fields)
 
     def free_dollars(self, now: float) -> float:
         """A machine that may still bill holds its whole allowance."""

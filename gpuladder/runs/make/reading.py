@@ -30,7 +30,7 @@ class MakeRequest:
     # Where the job file is looked for, unless `file` names one.
     folder: Path
     file: Path | None = None
-    # None are named for all.
+    # The jobs that are wanted. Empty stands for all.
     names: Sequence[str] = ()
     # What lies over each job of the file. Its name and its command mean nothing.
     flags: Job | None = None
@@ -69,7 +69,7 @@ def read_jobs(request: MakeRequest, reporter: Reporter, project: ProjectFolder |
     return JobFile(path, specs, with_their_needs(specs, names, name))
 
 
-def checked_sweep(each: Each, machines: int | None) -> None:
+def check_sweep(each: Each, machines: int | None) -> None:
     try:
         count_members(each)
     except ValueError as error:
@@ -107,7 +107,7 @@ def _specs_in(
 
 def _with_flags(spec: JobSpec, request: MakeRequest, is_named: bool) -> JobSpec:
     """--each and --parallel are for the jobs that are named, and the other flags for all."""
-    checked_sweep(each := {**spec.each, **(request.each if is_named else {})}, request.machines)
+    check_sweep(each := {**spec.each, **(request.each if is_named else {})}, request.machines)
     spec = replace(spec, each=each, machines=request.machines if is_named and request.machines else spec.machines)
     if not (request.flags or request.stack_settings):
         return spec

@@ -34,7 +34,7 @@ def prune(
         # The question may have been open for days.
         with _failing_with("Nothing was deleted."):
             survey = Survey(context, ended_before, only_runs=survey.doomed)
-        survey.keep_shared_files_but(agreed)
+        survey.limit_garbage_to(agreed)
     context.started("deleting")
     with _failing_with("The prune has stopped, and all that is kept is whole. Type it again to go on."):
         return Deletion(context, survey).run()

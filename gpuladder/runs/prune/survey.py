@@ -101,7 +101,8 @@ class Survey:
         """A list's mark promises all of the list's files, so it stays only while they all do."""
         return sha256 in (self.needs.listings if file.key.startswith(layout.UPLOADED) else self.needs.hashes)
 
-    def keep_shared_files_but(self, urls_and_keys: Collection[tuple[str, str]]) -> None:
+    def limit_garbage_to(self, urls_and_keys: Collection[tuple[str, str]]) -> None:
+        """To the shared files that the user has agreed to delete."""
         for store, files in self.garbage.items():
             spared = [(sha256, it) for sha256, it in files if (store.url, it.key) not in urls_and_keys]
             self.needs.add([InUse(listings=[sha256 for sha256, it in spared if it.key.startswith(layout.UPLOADED)])])
