@@ -110,6 +110,9 @@ class Answers:
         """What would become of the attempt now, and what the machine has of the repositories at those paths."""
         if "GPULADDER_CHECKOUT" not in os.environ:
             raise RefusedError("it has restarted, and has not been bootstrapped since")
+        # A reboot leaves this link with no file. The agent could make a new key, but only `pulumi up` registers one.
+        if (deploy_key := Path.home() / ".gpuladder" / "deploy_key").is_symlink() and not deploy_key.exists():
+            raise RefusedError("it has restarted, and has lost its deploy key")
         declined, waits_for = prospects(self._queue, Assignment.from_document(assignment))
         has_ended = declined in (IS_ENDING, NO_LONGER_LINGERS)
         _frame(

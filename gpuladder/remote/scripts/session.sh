@@ -32,6 +32,9 @@ if [[ -z ${GPULADDER_STEP-} && ! ${BASH_EXECUTION_STRING-} =~ ^(GPULADDER_STEP=1
   # Any session but a test of the login is a person's, who may edit even while a run's command writes.
   [[ -n ${GPULADDER_SESSION-} || ${BASH_EXECUTION_STRING-} =~ ^(\.\ ~/\.bashrc.)?true$ ]] ||
     { : >>"$GPULADDER_WORKSPACE/.gpuladder/visited"; } 2>/dev/null || true
+  # On a server of the user's own this is a link to a file in memory, and the login outlives a reboot.
+  [[ -n ${GPULADDER_SESSION-} || -e $HOME/.gpuladder/exports || ! -L $HOME/.gpuladder/exports ]] ||
+    echo "This machine has restarted, and has lost its .env and its git login. Run \`gpuladder resume NAME\` on your computer." >&2
   [[ ! -e $HOME/.gpuladder/exports ]] || . "$HOME/.gpuladder/exports"
   gpuladder_venv=${UV_PROJECT_ENVIRONMENT:-.venv}
   [[ $gpuladder_venv == /* ]] || gpuladder_venv=$GPULADDER_CHECKOUT/$gpuladder_venv
