@@ -48,7 +48,7 @@ def source_checks(settings: Settings, source: Source, lanes: Lanes) -> list[Chec
 
 
 def site_checks(site: Site, rungs: Iterable[Rung], settings: Settings, lanes: Lanes) -> list[Check]:
-    """None for a site that the walk would not try."""
+    """Empty for a site that the walk would not try."""
     tried = [rung for rung in rungs if rung.site == site.key and not rung.skip]
     return _wanted(lanes(site).checks(tried, settings), settings) if tried else []
 

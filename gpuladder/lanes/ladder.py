@@ -81,7 +81,7 @@ def all_offers(
     traffic: ExpectedTraffic | None = None,
     needs: Mapping[Entrusted, str] = {},
 ) -> list[Rung]:
-    """Lane by lane. `live` has, by site, those that a catalog has given."""
+    """Every lane's rungs, unranked. `live` has those from today's catalogs, by site; other sites get built-in ones."""
     offers: list[Rung] = []
     for spec in _specs_in_order(settings):
         if not any(site.lane == spec.name for site in sites):

@@ -71,7 +71,8 @@ def ladder_for(request: Request, lanes: Lanes, *, down: Collection[str] = ()) ->
 
 
 def _needs_of_its_source(request: Request) -> Needs:
-    """A token or a login that merely is there is no need. Only where a lane withholds it is it tried without."""
+    """Whether the repository needs its token, and the image its registry's login. Having one does not mean needing
+    it, so where a lane would withhold it, this tries without."""
     settings, source, needs = request.settings, request.source, Needs()
     kept_back = {what for site in request.sites for what in withheld(site.lane, settings)}
     if not (source and kept_back) or request.settings_error:

@@ -1,4 +1,4 @@
-"""What a job's traffic adds to a rung's price, and how much of it its checkpoints are allowed."""
+"""What a job's traffic adds to a rung's price, and how much its checkpoints may spend on traffic."""
 
 from collections.abc import Mapping, Sequence
 

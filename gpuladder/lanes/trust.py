@@ -17,7 +17,7 @@ from gpuladder.lanes.settings import Settings
 if TYPE_CHECKING:
     from gpuladder.local.payload import Payload
 
-# The options of an input's source that open it.
+# The options of an input's source that hold a secret.
 _KEYS = ("secret_access_key", "service_account_key", "token")
 _INSTEAD: dict[Entrusted, str] = {
     "repo": "set `repoAuth: upload`",
@@ -28,17 +28,19 @@ _INSTEAD: dict[Entrusted, str] = {
 
 
 def withheld(lane: str, settings: Settings) -> set[Entrusted]:
+    """The kinds of secret that the lane's machines may not have."""
     key = spec_of(lane).trust_setting
     return set(get_args(Entrusted)) - set(settings.value_of(key)) if key else set()
 
 
 def lanes_that_withhold(what: Entrusted, settings: Settings) -> list[str]:
-    """Among those that are set up."""
+    """The lanes that are set up and whose machines may not have this kind of secret."""
     lanes = (lane for lane in settings.lanes or all_specs() if what in withheld(lane, settings))
     return [lane for lane in lanes if spec_of(lane).sites(settings, os.environ)]
 
 
 def is_named(secret: str, settings: Settings) -> bool:
+    """Whether the user has passed this value to the job themselves, which lets it go to any machine."""
     return secret in (*settings.job.secrets.values(), *settings.job.env.values())
 
 
@@ -87,7 +89,7 @@ def named_variables(env: Mapping[str, str], settings: Settings) -> dict[str, str
 
 
 def payload_for(claim: Claim, settings: Settings, payload: "Payload") -> "Payload":
-    """What that machine may have of it."""
+    """The payload without the secrets that this machine's host may not read."""
     kept_back = withheld(claim.site.lane, settings)
     if "env" in kept_back and payload.env is not None:
         payload = replace(payload, env=named_variables(payload.env, settings))

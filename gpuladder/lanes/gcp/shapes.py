@@ -89,7 +89,7 @@ ACCELERATORS = {
     B200: "nvidia-b200",
     RTX_PRO_6000: "nvidia-rtx-pro-6000",
 }
-# A GB of either type of boot disk.
+# The same for either type of boot disk.
 DISK_DOLLARS_PER_GB_HOUR = 0.10 / 730
 
 

@@ -36,7 +36,7 @@ report() {
   echo "machine ${folder##*-} $state $started $record $folder"
 }
 
-# Sees to one of this user's claims, and reports it.
+# Reports one of this user's claims. It first restarts a dead watchdog, or removes a claim that is half made or ended.
 look_at() (
   read_claim "$1" && [[ -O $1 && $at == /*/gpuladder-"${1##*/}" ]] || exit 0
   folder=$at

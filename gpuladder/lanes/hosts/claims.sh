@@ -79,7 +79,7 @@ judge_cards() {
   done <<<"$listing"
 }
 
-# In this shell and its descendants.
+# Gives this shell and its descendants the machine's home and cards.
 become_the_machine() {
   use_own_home "$folder/home"
   export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES
@@ -98,7 +98,8 @@ write_indexes() {
   echo "${indexes#,}" >"$folder/indexes"
 }
 
-# The rest is for the user's own machine in $folder. All but `release` need the lock, and its claim read.
+# The functions below act on the user's own machine in $folder. Except for `release`, the caller holds the lock and has
+# called read_claim.
 
 # Its secrets lie in memory, so that they do not outlive a reboot. After one, another user may have taken that name.
 has_secrets_folder() {
@@ -146,14 +147,14 @@ start_watchdog() {
   write_claim
 }
 
-# An extension is written there, and a watchdog that has died has not passed it on.
+# `extend` writes the workspace's terms file, and a watchdog that has died has not copied that expiry to the claim.
 read_extension() {
   local expires grace
   { read -r _ expires grace _ <"$folder/work/.gpuladder/terms"; } 2>/dev/null || return 0
   [[ ! "$expires $grace" =~ ^[0-9]+\ [0-9]+$ ]] || until=$((expires + grace > until ? expires + grace : until))
 }
 
-# Sees to a claim whose watchdog has died, as in a reboot. It ends no work: a claim that has run out only loses its cards.
+# Restarts a watchdog that has died, as in a reboot. It ends no work: a claim that has run out only loses its cards.
 tend() {
   local card pids
   if [[ $state == held ]] && ! watchdog_lives; then

@@ -1,4 +1,4 @@
-"""Which of the servers reach each other, and at which addresses. It is tried, with the questions of network.sh."""
+"""Finds which of the servers reach each other, and at which addresses, by having each call the others."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -61,7 +61,7 @@ class Network:
 
 
 def try_network(servers: Mapping[str, Server], given: Mapping[str, str]) -> Network:
-    """`given` has the addresses that are not for the servers to find."""
+    """`given` has the addresses that are known already, by server. Each other server finds its own."""
     network, words = Network(), {host: secrets.token_hex(8) for host in servers}
     # By server, for each of its listeners: the address, the port, the process and its birth.
     listeners: dict[str, list[list[str]]] = {}
@@ -82,7 +82,7 @@ def try_network(servers: Mapping[str, Server], given: Mapping[str, str]) -> Netw
         elif host in given:
             network.unusable[host] = f"{given[host]} is not one of its addresses; check `hostsAddresses`"
         else:
-            network.unusable[host] = "no private address of its was found; give one in `hostsAddresses`"
+            network.unusable[host] = "no private address was found on it; give one in `hostsAddresses`"
 
     def reach(host: str) -> None:
         others = {words[it]: it for it in listeners if it != host}
@@ -94,14 +94,14 @@ def try_network(servers: Mapping[str, Server], given: Mapping[str, str]) -> Netw
             return
         network.reached.update([(host, others[it.split()[1]], it.split()[0]) for it in answer.lines.get("reached", ())])
 
-    def hush(host: str) -> None:
+    def stop_listening(host: str) -> None:
         # A listener also ends by itself.
         with suppress(CouldNotAskError):
-            ask(host, "hush", listeners="\n".join(" ".join(line[2:]) for line in listeners[host]))
+            ask(host, "stop_listening", listeners="\n".join(" ".join(line[2:]) for line in listeners[host]))
 
     try:
         on_each(listen, list(servers))
         on_each(reach, list(listeners) if len(listeners) > 1 else [])
     finally:
-        on_each(hush, list(listeners))
+        on_each(stop_listening, list(listeners))
     return network

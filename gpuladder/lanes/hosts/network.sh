@@ -62,7 +62,7 @@ reach() {
   return 0
 }
 
-hush() {
+stop_listening() {
   local pid born
   while read -r pid born; do
     ! { birth_of "$pid" && [[ $born_now == "$born" ]]; } || kill "$pid" 2>/dev/null

@@ -42,7 +42,7 @@ class Servers:
         return {f"{host} {name}": value for host, identity in answers.items() for name, value in identity.items()}
 
     def as_seen_on(self, host: str, machines: Sequence[Machine]) -> list[Machine]:
-        """With all that `lane_of` needs."""
+        """The machines with their server's name and identity among their options, which `lane_of` reads."""
         place = self.lane(host).verify_account() | {"server": host} if machines else {}
         return [it.model_copy(update={"options": (it.options or {}) | place}) for it in machines]
 
@@ -76,7 +76,7 @@ def server_of(machine: Machine) -> str:
 
 
 def outcomes(work: Callable[[str], T], hosts: Sequence[str]) -> tuple[dict[str, T], dict[str, GpuladderError]]:
-    """Side by side. By server and in their order, the results and the failures."""
+    """Runs `work` for all the servers in parallel. Returns the results and the failures, each by server."""
 
     def outcome(host: str) -> T | GpuladderError:
         try:

@@ -7,7 +7,7 @@ end() {
   if [[ $1 == terminate ]]; then release ending; else release kept; fi && exit 0
 }
 
-# Tells the other users of an extension. It also writes the claim again if somebody has cleared it away.
+# Copies an extended expiry to the claim, where other users see it. It also writes the claim again if somebody has cleared it away.
 each_turn() {
   local state until pid born cards at due=$((expires + grace))
   # logind may empty a user's shared memory at a logout.
