@@ -19,7 +19,7 @@ from gpuladder.store.errors import StoreError
 from gpuladder.store.objects import Store
 
 IS_ENDING, NO_LONGER_LINGERS = "it is ending", "it no longer lingers"
-_EARLIER_ENDS_SECONDS = 300
+_EARLIER_ATTEMPT_ENDS_SECONDS = 300
 
 
 class RefusedError(Exception):
@@ -49,7 +49,7 @@ def admit(queue: Queue, folder: RunFolder, job: Assignment) -> None:
         elif reason := _reason_to_decline(queue, job, others, has_room):
             return decline(folder, job.attempt, reason)
         if _enter(queue, folder, job, entry, has_room) and not job.has_own_folder:
-            # Its client has seen to it that those had nothing left to lose.
+            # This run takes over their checkout. Its client has made sure that their results are safe.
             for other in others:
                 queue.remove(other.run_id)
         queue.tell_watchdog(job.run_id)
@@ -99,7 +99,7 @@ def _enter(queue: Queue, folder: RunFolder, job: Assignment, entry: Entry, has_r
         private_folder(job.run_id).mkdir(mode=0o700, exist_ok=True)
         replace_file(private_folder(job.run_id) / "assignment.json", to_json(job))
         folder.prepare_for_attempt()
-        _become_the_agent(queue.workspace)
+        _make_this_version_the_agent(queue.workspace)
         record = AttemptRecord(job.run_id, job.attempt, RunState.STARTING if has_room else RunState.QUEUED)
         traffic = earlier.traffic_dollars if earlier else 0
         record = replace(record, accepted_at=time.time(), started_at=job.started_at, traffic_dollars=traffic)
@@ -123,7 +123,7 @@ def _is_known(folder: RunFolder, job: Assignment) -> bool:
 
 def _end_the_earlier_attempt(queue: Queue, folder: RunFolder, job: Assignment) -> None:
     """A node that has outlived another may not know yet that their attempt is lost."""
-    deadline = time.monotonic() + _EARLIER_ENDS_SECONDS
+    deadline = time.monotonic() + _EARLIER_ATTEMPT_ENDS_SECONDS
     while True:
         with queue.locked():
             if (record := folder.record()) is None or _is_known(folder, job):
@@ -145,14 +145,14 @@ def _entry_for(job: Assignment) -> Entry:
     capacity = job.machine_gpus or 1
     # A path outside the working folder is the same for every run, so a run that has an input there runs alone.
     # So does one that needs the outputs of those before it.
-    alone = job.run_id * (bool(job.awaited) or any(pin.is_outside for pin in job.inputs.pins))
+    runs_alone = bool(job.awaited) or any(pin.is_outside for pin in job.inputs.pins)
+    # Runs share a machine only where this is equal, and no other run has the same id.
+    needs = f"{job.preparation.credentials} {job.preparation.setup_command}{job.run_id if runs_alone else ''}"
     return Entry(
         job.run_id,
         share=(job.gpus or capacity) if job.has_own_folder else capacity,
         capacity=capacity,
-        credentials=hashlib.sha256(
-            f"{job.preparation.credentials} {job.preparation.setup_command}{alone}".encode()
-        ).hexdigest(),
+        credentials=hashlib.sha256(needs.encode()).hexdigest(),
         has_own_folder=job.has_own_folder,
         is_bootstrapped=job.is_bootstrapped,
         linger_seconds=job.linger_seconds,
@@ -163,7 +163,7 @@ def _entry_for(job: Assignment) -> Entry:
 def _has_room(queue: Queue, entry: Entry, others: list[Entry]) -> bool:
     phase, last_run = queue.phase()
     if phase == "live" and not others and last_run != entry.run_id:
-        # 6d0add6 has started that run, and has no queue.
+        # A release from before the queue has started that run, so it has no entry.
         return bool((record := RunFolder(queue.workspace, last_run).record()) is None or record.final)
     needed = entry.share
     for other in others:
@@ -201,7 +201,7 @@ def _masks(job: Assignment) -> list[str]:
     return [*job.masks, *(line for text in hidden for line in text.split("\n")), *masks_for(job.secrets.values())]
 
 
-def _become_the_agent(workspace: Path) -> None:
+def _make_this_version_the_agent(workspace: Path) -> None:
     """The watchdog starts whichever version of the agent has last accepted a run."""
     launcher, ours = workspace / ".gpuladder" / "supervisor", Path(sys.argv[0], "launch")
     if not launcher.is_symlink() or launcher.readlink() != ours:

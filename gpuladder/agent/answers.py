@@ -30,9 +30,9 @@ from gpuladder.store.workers import for_each
 _FRAME_BYTES = 1 << 20
 _POLL_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 2
-# To ask after a run is no reason to keep its machine, but these are.
+# These requests count as use of the machine. Asking for a run's status or log does not keep it up.
 _USES = ("submit", "describe", "send")
-# For a client that has closed the queue to release the machine, before the watchdog does.
+# A client that has closed the queue gets this long to release the machine, before the watchdog does.
 _CLIENT_RELEASES_SECONDS = 120
 
 
@@ -183,7 +183,7 @@ class Answers:
                 self._folder.update(saved=True, pulled=True)
                 shutil.rmtree(self._folder.outputs_set_aside, ignore_errors=True)
             phase, last_run = self._queue.phase()
-            # A run that 6d0add6 has started is in no queue, so only its own end may change the phase.
+            # A run of a release from before the queue has no entry, so only its own end may change the phase.
             if phase and (last_run == self._folder.run_id or self._queue.entries()):
                 phase = self._queue.tell_watchdog(last_run)
             lingers = time.time() < self._queue.lingers_until() and not even_if_it_lingers

@@ -79,7 +79,7 @@ class Assignment:
     cluster: str = ""
     # Whether an engine runs the command, as on a machine that is no container itself.
     is_in_an_image: bool = False
-    # Below that, where the command starts. Empty for the folder itself.
+    # Where the command starts, below the working folder. Empty for that folder itself.
     subfolder: str = ""
     env: dict[str, str] = field(default_factory=dict)
     # Variables too, whose values are among the masks and are never put on record.
@@ -87,6 +87,7 @@ class Assignment:
     inputs: InputOrder = field(default_factory=InputOrder)
     # The paths of those inputs whose changes are written back to their buckets.
     mounts: list[str] = field(default_factory=list)
+    # The runs whose outputs this one needs, if it was queued behind them.
     awaited: Awaited | None = None
     outputs: list[str] = field(default_factory=list)
     # Whether, with none named, the outputs are what the command writes in the checkout.
@@ -100,18 +101,18 @@ class Assignment:
     store: StoreAccess | None = None
     # Whether the checkout is made equal to a snapshot that every attempt gets.
     is_synced: bool = False
-    # The first attempt's, for a later one.
+    # For a later attempt: the first attempt's commit and start.
     commit: str = ""
     started_at: float | None = None
     # The runs of the same job that this one continues, oldest first: by id, each one's last attempt.
     earlier_runs: dict[str, int] = field(default_factory=dict)
     max_seconds: float | None = None
-    # How far `maxCost` goes: to a time, and for so long after the run has been given its folder.
+    # `maxCost` is used up at this time, or this many seconds after the run has been given its working folder.
     paid_until: float | None = None
     paid_seconds: float | None = None
     stall_seconds: float | None = None
     kill_after_seconds: float = 15
-    # In its place, once the machine has been given notice.
+    # Takes the place of `kill_after_seconds` once the machine has been given notice.
     notice_pause_seconds: float = 10
     # For how long saving may go without progress.
     patience_seconds: float = 300

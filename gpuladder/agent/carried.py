@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.folder import RunFolder, modified_at
 from gpuladder.store import layout
 from gpuladder.store.access import StoreAccess
 
@@ -54,14 +54,10 @@ class CarriedStore:
     def wait_for_the_client(self, ended_at: float) -> None:
         """For a machine that is about to be taken away."""
         deadline = time.monotonic() + _MOST_WAIT_SECONDS
-        while _changed_at(self._asked) > ended_at - _ATTACHED_SECONDS and time.monotonic() < deadline:
-            if _changed_at(self._copied) > ended_at - 1:
+        while modified_at(self._asked) > ended_at - _ATTACHED_SECONDS and time.monotonic() < deadline:
+            if modified_at(self._copied) > ended_at - 1:
                 return
             time.sleep(0.1)
 
     def drop(self) -> None:
         shutil.rmtree(self._path, ignore_errors=True)
-
-
-def _changed_at(path: Path) -> float:
-    return path.stat().st_mtime if path.exists() else 0

@@ -20,13 +20,13 @@ REQUESTS = (EndReason.CANCEL, EndReason.EXPIRY, EndReason.NOTICE)
 _RESERVE_BYTES = 1 << 20
 _LOCK_POLL_SECONDS = 0.005
 
-# In a run's folder until what its command has written is in its mounted buckets.
+# A file that is in a run's folder until what its command has written is in its mounted buckets.
 UNWRITTEN_MOUNTS = "unwritten-mounts"
-# In the head's until it has the other nodes' outputs.
+# In the head's run folder until it has the other nodes' outputs.
 UNGATHERED = "ungathered"
-# In a node's once a later attempt has been submitted to it.
+# In a node's run folder once a later attempt has been submitted to it.
 SUPERSEDED = "superseded"
-# A folder in it, for what a node knows of the attempt that it was last given.
+# A folder inside the run's, for what a node knows of the attempt that it was last given.
 OF_THE_NODES = "of-the-nodes"
 
 
@@ -146,6 +146,11 @@ def read_if_there(path: Path) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         return b""
+
+
+def modified_at(path: Path) -> float:
+    """0 if there is no such file."""
+    return path.stat().st_mtime if path.exists() else 0
 
 
 def socket_address(path: Path) -> bytes:

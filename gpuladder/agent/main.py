@@ -83,7 +83,7 @@ def _stop_all(queue: Queue, reason: EndReason) -> list[RunFolder]:
 
 
 def _report_guard(queue: Queue, guard: str) -> None:
-    """A machine that can only power itself off leaves word, so that it can be deleted without being started again."""
+    """Notes in the store that the guard has passed, so that a client can delete this machine without starting it."""
     from gpuladder.store import layout
     from gpuladder.store.objects import Store
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.code import CodePool, describe_code, files_of, git, has_edits
 from gpuladder.agent.environment import describe_environment
-from gpuladder.agent.folder import RunFolder, read_if_there, replace_file
+from gpuladder.agent.folder import RunFolder, modified_at, read_if_there, replace_file
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.fetching import Fetching
 from gpuladder.agent.inputs.placing import Place
@@ -58,8 +58,8 @@ class Preparer:
         """Raises NotPreparedError. It can be run again from the start."""
         job, wanted = self._job, hashlib.sha256(self._steps.credentials.encode()).hexdigest().encode()
         # The bootstrap's first step writes the one file, and its last step the other.
-        booted_at = _written_at(Path.home() / ".gpuladder" / "session.sh")
-        ready_at = _written_at(self._folder.workspace / ".gpuladder" / "ready") if job.is_bootstrapped else 0
+        booted_at = modified_at(Path.home() / ".gpuladder" / "session.sh")
+        ready_at = modified_at(self._folder.workspace / ".gpuladder" / "ready") if job.is_bootstrapped else 0
         cache = InputCache(self._folder.workspace, job.inputs, job.run_id)
         fetching = Fetching(cache, job.inputs) if job.inputs.pins else None
         # `pulumi up` skips a step whose inputs it has seen, and knows nothing of the runs that came in between.
@@ -199,7 +199,3 @@ class Preparer:
 
 def _installs_from_login() -> bool:
     return (Path.home() / ".gpuladder" / "install-from-login").exists()
-
-
-def _written_at(path: Path) -> float:
-    return path.stat().st_mtime if path.exists() else 0

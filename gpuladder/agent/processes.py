@@ -16,16 +16,16 @@ from pathlib import Path
 from gpuladder.agent import scripts
 from gpuladder.agent.assignment import Assignment, private_folder
 from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.gpus import VISIBLE_GPUS, our_gpus
 from gpuladder.core.run_record import to_json
 
-# Has session.sh take a working folder for the checkout.
+# Tells session.sh to use this working folder in place of the machine's checkout.
 FOLDER_VARIABLE = "GPULADDER_WORKING_FOLDER"
 # Finds the command's processes even if the keeper has been killed.
-_MARKER = "GPULADDER_PROCESS_TREE"
+MARKER_VARIABLE = "GPULADDER_PROCESS_TREE"
 # scripts/in_image.sh gives the marker this name inside a container. The engine's own processes do not have it.
-_MARKER_IN_THE_IMAGE = "GPULADDER_IN_IMAGE"
+MARKER_VARIABLE_IN_IMAGE = "GPULADDER_IN_IMAGE"
 _PR_SET_CHILD_SUBREAPER = 36
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class ProcessTree:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=inherited_variables(job) | {_MARKER: marker},
+            env=inherited_variables(job) | {MARKER_VARIABLE: marker},
             start_new_session=True,
-            preexec_fn=_become_keeper,
+            preexec_fn=become_subreaper,
         )
-        born = found.born if (found := _process(keeper.pid)) else None
+        born = found.born if (found := live_process(keeper.pid)) else None
         self._folder.write(self._identity, to_json(known | {"pid": keeper.pid, "born": born}))
 
     def exit_status(self) -> int | None:
@@ -70,7 +70,7 @@ class ProcessTree:
 
     def keeper(self) -> Process | None:
         known = json.loads(self._folder.read(self._identity) or "{}")
-        process = _process(known["pid"]) if "pid" in known else None
+        process = live_process(known["pid"]) if "pid" in known else None
         return process if process and process.born == known["born"] else None
 
     def members(self) -> list[Process]:
@@ -78,27 +78,22 @@ class ProcessTree:
         known, keeper = json.loads(self._folder.read(self._identity) or "{}"), self.keeper()
         if keeper and not known.get("isInAnImage") and _is_childless(keeper):
             return []
-        everyone = [found for name in Path("/proc").glob("[0-9]*") if (found := _process(int(name.name)))]
+        everyone = all_processes()
         if known.get("isInAnImage"):
             # An engine must outlive its container, to tell how that has ended. Docker's are no descendants of ours.
-            inside = _marked(_MARKER_IN_THE_IMAGE, known["marker"], everyone)
+            inside = marked_processes(MARKER_VARIABLE_IN_IMAGE, known["marker"], everyone)
             if inside or self.exit_status() is not None:
                 return inside
         if keeper:
-            return list(_descendants({keeper.pid}, everyone))
-        return _marked(_MARKER, known["marker"], everyone) if known else []
+            return list(descendants({keeper.pid}, everyone))
+        return marked_processes(MARKER_VARIABLE, known["marker"], everyone) if known else []
 
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds for process in (self.keeper(), *self.members()) if process)
 
-    def signal(self, *numbers: signal.Signals) -> int:
+    def signal(self, number: signal.Signals) -> int:
         """Returns how many processes there were."""
-        members = self.members()
-        for process in members:
-            with suppress(OSError):
-                for number in numbers:
-                    os.kill(process.pid, number)
-        return len(members)
+        return signal_all(self.members(), number)
 
     def dismiss_keeper(self) -> None:
         if keeper := self.keeper():
@@ -119,9 +114,22 @@ class ProcessTree:
         return {name: paths[real] for name in names if (real := (checkout / name).resolve()) in paths}
 
 
-def _marked(variable: str, marker: str, everyone: list[Process]) -> list[Process]:
+def all_processes() -> list[Process]:
+    return [found for name in Path("/proc").glob("[0-9]*") if (found := live_process(int(name.name)))]
+
+
+def signal_all(members: list[Process], number: signal.Signals) -> int:
+    """Returns how many processes there were."""
+    for process in members:
+        with suppress(OSError):
+            os.kill(process.pid, number)
+    return len(members)
+
+
+def marked_processes(variable: str, marker: str, everyone: list[Process]) -> list[Process]:
+    """Those whose environment has that value in the variable, and all that they have started."""
     marked = [process for process in everyone if f"{variable}={marker}".encode() in environment_of(process.pid)]
-    return list({*marked, *_descendants({process.pid for process in marked}, everyone)})
+    return list({*marked, *descendants({process.pid for process in marked}, everyone)})
 
 
 def _is_childless(process: Process) -> bool:
@@ -136,38 +144,31 @@ def command_script(job: Assignment, attempt: int, command: str, variables: Mappi
     # Git carries no empty folder, so the one that `run` was typed in may not be there.
     place = shlex.quote(f"./{job.subfolder}")
     first = f"set -eo pipefail\n[[ -d {place} ]] || mkdir -p {place}\ncd {place}\n"
-    enter = f'[[ ${_MARKER_IN_THE_IMAGE} ]] || GPULADDER_SESSION=run exec ~/.gpuladder/in-image bash --norc "$0"\n'
+    enter = f'[[ ${MARKER_VARIABLE_IN_IMAGE} ]] || GPULADDER_SESSION=run exec ~/.gpuladder/in-image bash --norc "$0"\n'
     variables = {**variables, "GPULADDER_ATTEMPT": str(sum(job.earlier_runs.values()) + attempt)}
     if job.machine_gpus and not job.gpus:
         # A job that asks for no GPU must give the same result on a machine that has some.
-        first += f"export {_VISIBLE}=\n"
+        first += f"export {VISIBLE_GPUS}=\n"
     return enter * job.is_in_an_image + session_script(job, command, variables, first + last)
 
 
 def session_script(job: Assignment, command: str, variables: Mapping[str, str], first: str = "") -> str:
     """Runs a shell line as an SSH session would: in the checkout, with the .env. `first` comes just before it."""
     given = {**job.env, **job.secrets, "GPULADDER_RUN_ID": job.run_id, **variables}
-    if (ours := our_gpus()) and _VISIBLE in given:
+    if (ours := our_gpus()) and VISIBLE_GPUS in given:
         # The user counts from 0 among the machine's cards, and must not get at a colleague's.
-        given[_VISIBLE] = ",".join(
-            ours[int(at)] for at in re.findall(r"(?<![\w-])\d+", given[_VISIBLE]) if int(at) < len(ours)
+        given[VISIBLE_GPUS] = ",".join(
+            ours[int(at)] for at in re.findall(r"(?<![\w-])\d+", given[VISIBLE_GPUS]) if int(at) < len(ours)
         )
-    elif 0 < job.gpus < job.machine_gpus and _VISIBLE in os.environ:
+    elif 0 < job.gpus < job.machine_gpus and VISIBLE_GPUS in os.environ:
         # The image or the .env may name others. It is unset for the `notify` of a run that never got its GPUs.
-        given[_VISIBLE] = os.environ[_VISIBLE]
+        given[VISIBLE_GPUS] = os.environ[VISIBLE_GPUS]
     exports = " ".join(shlex.quote(f"{name}={value}") for name, value in given.items())
     return (
         f"export GPULADDER_SESSION=run PYTHONUNBUFFERED=1 {FOLDER_VARIABLE}={shlex.quote(job.checkout)}\n"
         '. ~/.gpuladder/session.sh && cd "$GPULADDER_CHECKOUT" || exit\n'
         f"export {exports}\n{first}eval -- {shlex.quote(command)}\n"
     )
-
-
-def use_only(job: Assignment, gpu_positions: list[int]) -> None:
-    """From here on, this process and its command see only those of the machine's GPUs."""
-    if 0 < job.gpus < job.machine_gpus and gpu_positions:
-        cards = os.environ[_VISIBLE].split(",") if os.environ.get(_VISIBLE) else list(map(str, range(job.machine_gpus)))
-        os.environ[_VISIBLE] = ",".join(cards[position] for position in gpu_positions)
 
 
 def end_session(leader: int) -> None:
@@ -178,25 +179,20 @@ def end_session(leader: int) -> None:
                 os.kill(int(path.name), signal.SIGKILL)
 
 
-def our_gpus() -> list[str]:
-    """The indexes of the machine's cards on a computer that it shares. It is empty where all are ours."""
-    visible = os.environ.get(_VISIBLE, "")
-    return visible.split(",") if re.fullmatch(r"[\d,]+", visible) else []
-
-
 def inherited_variables(job: Assignment) -> dict[str, str]:
     hidden = (*job.hidden_variables, "PUBLIC_KEY")
     return {name: value for name, value in os.environ.items() if name not in hidden and "GPULADDER_" not in name}
 
 
-def _become_keeper() -> None:
+def become_subreaper() -> None:
+    """For a new process, before it starts its program: orphans among its descendants then become its children."""
     # A shell starts a background job with some signals ignored, and the supervisor ignores more.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _process(pid: int) -> Process | None:
+def live_process(pid: int) -> Process | None:
     """None for one that has ended, even if nobody has waited for it."""
     try:
         state, parent, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -208,7 +204,7 @@ def _process(pid: int) -> Process | None:
     return Process(pid, int(parent), sum(map(int, rest[9:13])) / os.sysconf("SC_CLK_TCK"), int(rest[17]))
 
 
-def _descendants(parents: set[int], everyone: list[Process]) -> Iterator[Process]:
+def descendants(parents: set[int], everyone: list[Process]) -> Iterator[Process]:
     while children := [process for process in everyone if process.parent in parents]:
         yield from children
         parents = {child.pid for child in children}

@@ -172,12 +172,12 @@ def count_as_a_session() -> None:
 
 
 def wake_pipe() -> Path:
-    """The watchdog pauses by reading this. One that f195723 started has none."""
+    """The watchdog pauses by reading this. The first release's watchdog makes none."""
     return Path.home() / ".gpuladder" / "wake"
 
 
 def wake_watchdog() -> None:
-    """Opening works only while it pauses. One that is busy for long looks again after its next pause."""
+    """The pipe opens only while the watchdog pauses. One that is busy for over a second is left to its next turn."""
     for _ in range(50 if wake_pipe().is_fifo() else 0):
         with suppress(OSError), os.fdopen(os.open(wake_pipe(), os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
             pipe.write(b"\n")

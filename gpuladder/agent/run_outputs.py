@@ -89,7 +89,7 @@ class RunOutputs:
 
     @classmethod
     def find(cls, folder: RunFolder) -> "RunOutputs | None":
-        """None where no command has started, or 6d0add6 started it."""
+        """None where no command has started, or an earlier release started it and wrote no such file."""
         written = folder.read(_WANTED)
         return cls(folder, from_document(Wanted, json.loads(written))) if written else None
 

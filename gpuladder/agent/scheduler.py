@@ -24,7 +24,7 @@ from gpuladder.core.run_record import AttemptRecord, RunState
 _TURN_SECONDS = 1
 # A supervisor that has died this often will not finish.
 _MOST_STARTS = 20
-# Of runs that end without starting, as after a restart, so many are seen to at once.
+# Runs that end without starting, as after a restart, get at most this many supervisors at once.
 _MOST_ENDING = 4
 # On a machine that is kept, the agent stays so long after a run, since to start it again takes a moment.
 _STAYS_SECONDS = 600
@@ -141,7 +141,7 @@ class Scheduler:
                     del self._starts[run_id]
 
     def _forget_finished_runs(self, waiting: set[str]) -> None:
-        """Their secrets must not reach the next run. They stay until then, for the watchdog's word to their store."""
+        """Their secrets must not reach the next run. Until then, the verb `guard-passed` needs their store's key."""
         with suppress(FileNotFoundError):
             for run_id in {path.name for path in private_folders().iterdir()} - waiting:
                 if (record := RunFolder(self._queue.workspace, run_id).record()) is None or record.final:

@@ -1,4 +1,4 @@
-"""The process that sees to one run.
+"""The process that supervises one run.
 
 The scheduler starts this, and starts it again if it dies, so each step goes on from what the run's folder says."""
 
@@ -10,10 +10,10 @@ from pathlib import Path
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.ending import ENDED_FOR, end_before_the_command
 from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.gpus import use_only
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.nodes.command import Command
 from gpuladder.agent.preparing import NotPreparedError
-from gpuladder.agent.processes import use_only
 from gpuladder.agent.queue import Queue, wake_watchdog
 from gpuladder.agent.readiness import get_ready
 from gpuladder.agent.run_outputs import RunOutputs
@@ -61,9 +61,8 @@ def _prepare(folder: RunFolder, job: Assignment, checkout: Path, restarted: bool
 def _end_without_assignment(folder: RunFolder, record: AttemptRecord) -> None:
     """The store's key has gone with the home, so the results wait to be pulled."""
     if not record.ended:
-        state, detail = ENDED_FOR[
-            EndReason.CANCEL if folder.requested() == EndReason.CANCEL else EndReason.MACHINE_LOST
-        ]
+        is_cancelled = folder.requested() == EndReason.CANCEL
+        state, detail = ENDED_FOR[EndReason.CANCEL if is_cancelled else EndReason.MACHINE_LOST]
         folder.update(state=state, detail=detail, saving=True, ended_at=time.time())
     folder.fail_if_work_is_left()
     if (outputs := RunOutputs.find(folder)) and record.output_files is None:

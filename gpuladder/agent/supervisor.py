@@ -20,6 +20,7 @@ from gpuladder.agent.log import LogWriter
 from gpuladder.agent.metrics.watching import MetricsWatcher, note_the_start
 from gpuladder.agent.mounts import Mount
 from gpuladder.agent.outputs import Collector, Outputs
+from gpuladder.agent.polling import comes_true
 from gpuladder.agent.processes import ProcessTree
 from gpuladder.agent.run_outputs import RunOutputs
 from gpuladder.agent.saving import Saver, persist
@@ -44,6 +45,8 @@ _RESTARTED = ENDED_FOR[EndReason.MACHINE_LOST][1]
 
 
 class Launch(Protocol):
+    """nodes/command.py implements this. It is passed in, since agent/nodes/ imports this module."""
+
     def script(self, attempt: int) -> str:
         """All that the keeper runs. It holds secrets."""
 
@@ -64,7 +67,7 @@ class Supervisor:
         if self._store:
             self._store.on_sent = self._meter.add
         # What a later attempt needs goes here.
-        self._checkpoint_store = self._store or (self._carried("") if job.checkpoints else None)
+        self._checkpoint_store = self._store or (self._carried_store("") if job.checkpoints else None)
         self._checkpoints = self._checkpoint_store and self._checkpoints_in(self._checkpoint_store)
         self._mounts = [Mount(folder.workspace, job, path) for path in job.mounts]
         self._so_far: OutputsSoFar | None = None
@@ -77,8 +80,8 @@ class Supervisor:
     def _record(self) -> AttemptRecord:
         return self._folder.known_record()
 
-    def _carried(self, prefix: str) -> Store:
-        """For a run with no `results`."""
+    def _carried_store(self, prefix: str) -> Store:
+        """For a run with no `results`: a store on this machine, which an attached client copies."""
         return Store(CarriedStore(self._folder).access(), prefix)
 
     def _checkpoints_in(self, store: Store) -> Checkpoints:
@@ -93,7 +96,7 @@ class Supervisor:
     def _store_of_earlier_run(self, run_id: str) -> Store:
         access, own = self._job.store, self._checkpoint_store
         assert own is not None
-        store = Store(access, layout.run_folder(run_id)) if access else self._carried(layout.carried_from(run_id))
+        store = Store(access, layout.run_folder(run_id)) if access else self._carried_store(layout.carried_from(run_id))
         # `_persist` watches this run's store alone, and would take a long download from another for a hang.
         store.on_progress = lambda place: own.on_progress(f"{run_id} {place}")
         return store
@@ -120,7 +123,7 @@ class Supervisor:
         if not record.may_be_continued:
             CarriedStore(self._folder).drop()
         if error or not self._store:
-            self._note_the_saving()
+            self._record_saving_time()
         self._finish(replace(record, saving=False, saved=saved, store_error=error))
 
     def _run_the_attempts(self) -> None:
@@ -139,7 +142,7 @@ class Supervisor:
             notify(self._folder, self._job, final)
         self._folder.update(saving=False, saved=final.saved, store_error=final.store_error)
 
-    def _note_the_saving(self) -> AttemptRecord:
+    def _record_saving_time(self) -> AttemptRecord:
         """The machine may have been stopped between the command's end and this supervisor's start."""
         return self._folder.update(saving_seconds=max(0, time.time() - max(self._record.ended_at or 0, self._began)))
 
@@ -186,7 +189,7 @@ class Supervisor:
             return
         metrics = MetricsWatcher(self._folder, self._job, self._collector, record.attempt)
         reason = self._record.stop_reason or self._watch(tree, log)
-        self._checkpoint_is_whole = self._end_processes(tree, reason, self._pause_for(reason))
+        self._checkpoint_is_whole = self._end_processes(tree, reason, self._seconds_until_kill(reason))
         log.finish()
         tree.dismiss_keeper()
         self._launch.clean_up()
@@ -209,12 +212,12 @@ class Supervisor:
 
     def _before_the_start(self, record: AttemptRecord) -> str:
         """Returns why the attempt is lost, or nothing."""
-        if self._checkpoints and self._goes_on(record) and not self._checkpoint_is_whole:
+        if self._checkpoints and self._continues_earlier_work(record) and not self._checkpoint_is_whole:
             error = self._persist(self._restore_checkpoint)
             return error and f"the checkpoint could not be restored: {error}"
         return ""
 
-    def _goes_on(self, record: AttemptRecord) -> bool:
+    def _continues_earlier_work(self, record: AttemptRecord) -> bool:
         return record.attempt > 1 or bool(self._job.earlier_runs)
 
     def _start_the_command(self, tree: ProcessTree, pipe: Path, record: AttemptRecord) -> None:
@@ -262,27 +265,27 @@ class Supervisor:
 
         A command that saves on TERM may exit 0 before that, and has not finished."""
         seconds = _NOTICE_DELAY_SECONDS if self._got_term() else 1 if status in (_KILLED, _TERMINATED) else 0
-        if seconds and _comes_true(lambda: self._folder.requested() == EndReason.NOTICE, seconds):
+        if seconds and comes_true(lambda: self._folder.requested() == EndReason.NOTICE, seconds):
             return self._folder.update(stop_reason=EndReason.NOTICE).stop_reason
         return None
 
     def _limit_reached(self, record: AttemptRecord) -> EndReason | None:
-        limit = self._job.max_seconds
-        overdue = limit and record.started_at and time.time() >= record.started_at + limit
-        has_expired = self._job.expires and time.time() >= self._job.expires
-        paid, requested = self._job.paid_seconds, self._folder.requested()
-        ends = self._job.paid_until, paid and (record.taken_at or 0) + paid
-        if requested in (None, EndReason.EXPIRY) and any(end and time.time() >= end for end in ends):
+        job, now, requested = self._job, time.time(), self._folder.requested()
+        money_ends = job.paid_until, job.paid_seconds and (record.taken_at or 0) + job.paid_seconds
+        if requested in (None, EndReason.EXPIRY) and any(end and now >= end for end in money_ends):
             return EndReason.MAX_COST
-        return requested or (EndReason.MAX_HOURS if overdue else EndReason.EXPIRY if has_expired else None)
+        if requested:
+            return requested
+        if job.max_seconds and record.started_at and now >= record.started_at + job.max_seconds:
+            return EndReason.MAX_HOURS
+        return EndReason.EXPIRY if job.expires and now >= job.expires else None
 
     def _written(self, log: LogWriter) -> object:
         files = self._outputs.now().files
         versions = {name: (info.st_size, info.st_mtime_ns) for name, info in files.items()}
         return log.bytes_seen, versions, snapshot(self._checkout, self._job.checkpoints)
 
-    def _pause_for(self, reason: EndReason | None) -> float:
-        """From TERM to KILL."""
+    def _seconds_until_kill(self, reason: EndReason | None) -> float:
         return self._job.notice_pause_seconds if reason == EndReason.NOTICE else self._job.kill_after_seconds
 
     def _end_processes(self, tree: ProcessTree, reason: EndReason | None, limit: float) -> bool:
@@ -295,12 +298,12 @@ class Supervisor:
         tree.signal(signal.SIGCONT)
         stopping.advance()
         signalled = time.time()
-        left_in_time = _comes_true(stopping.advance, limit)
+        left_in_time = comes_true(stopping.advance, limit)
         trainers, is_cut_short = stopping.trainer_statuses(), stopping.cut_a_write_short
         if not left_in_time:
             is_cut_short |= self._is_writing_checkpoint(tree)
-            _comes_true(lambda: not tree.signal(signal.SIGKILL), 30)
-        _comes_true(lambda: tree.exit_status() is not None or not tree.keeper(), 5)
+            comes_true(lambda: not tree.signal(signal.SIGKILL), 30)
+        comes_true(lambda: tree.exit_status() is not None or not tree.keeper(), 5)
         status, after = tree.exit_status(), snapshot(self._checkout, self._job.checkpoints)
         if status is None or self._restarted:
             return False
@@ -327,9 +330,9 @@ class Supervisor:
             return
         state = RunState.FAILED if status else RunState.SUCCEEDED
         detail = OUT_OF_MEMORY if status == _KILLED else ""
-        if reason := reason or (
-            EndReason.CANCEL if status is None and self._folder.requested() == EndReason.CANCEL else None
-        ):
+        if not reason and status is None and self._folder.requested() == EndReason.CANCEL:
+            reason = EndReason.CANCEL
+        if reason:
             state, detail = ENDED_FOR[reason]
         elif status is None:
             state, detail = RunState.LOST, _RESTARTED if self._restarted else KEEPER_KILLED
@@ -363,7 +366,7 @@ class Supervisor:
         saver.save_metrics()
         saver.save_outputs(outputs, self._collector.place)
         self._save_last_checkpoint()
-        saver.save_manifest(self._note_the_saving())
+        saver.save_manifest(self._record_saving_time())
 
     def _save_last_checkpoint(self) -> None:
         with suppress(ChangedError):
@@ -377,18 +380,9 @@ class Supervisor:
 
 
 def is_on_purpose(status: int | None) -> bool:
-    """1 is what an uncaught exception gives."""
+    """Whether a process chose this exit status. An uncaught exception gives 1, and a signal 128 or more."""
     return status is not None and status != 1 and 0 <= status < 128
 
 
 def _newest(seen: Snapshot) -> float:
     return max((version.modified_ns for version in seen.values()), default=0) / 1e9
-
-
-def _comes_true(condition: Callable[[], object], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_POLL_SECONDS / 2)
-    return True

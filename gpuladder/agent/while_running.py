@@ -23,7 +23,7 @@ _LOG_PART_BYTES = 16 << 20
 # A file that stays open for this long, and for a whole interval, is a log and no half-written checkpoint.
 _LOG_OPEN_SECONDS = 60
 # After this many saves that the command's own writes cut short, the next waits for the traffic budget as well.
-_TRIES_ON_CREDIT = 3
+_TRIES_BEFORE_BUDGET = 3
 
 
 class OpenFiles:
@@ -61,9 +61,8 @@ class PeriodicSaves:
                 if data := file.read(_LOG_PART_BYTES):
                     self._store.put(f"{layout.log_parts(self._attempt)}/{offset:016}", data)
                     offset += len(data)
-            if (
-                metrics := read_if_there(self._folder.metrics(self._attempt))
-            ) != sent_metrics and not self._stop.is_set():
+            metrics = read_if_there(self._folder.metrics(self._attempt))
+            if metrics != sent_metrics and not self._stop.is_set():
                 self._store.put(layout.metrics(self._attempt), metrics)
                 sent_metrics = metrics
 
@@ -80,7 +79,7 @@ class PeriodicSaves:
         def on_cut_short() -> None:
             nonlocal cut_short, spent
             cut_short += self._spent() > spent
-            if cut_short >= _TRIES_ON_CREDIT:
+            if cut_short >= _TRIES_BEFORE_BUDGET:
                 self._wait_for_budget()
             spent = self._spent()
 

@@ -18,7 +18,7 @@ from gpuladder.agent.metrics.series import (
 from gpuladder.agent.metrics.tensorboard import read_events
 
 _MOST_JSON_BYTES, _MOST_LINE_BYTES = 16 << 20, 1 << 20
-# By so much from its start and from before the place reached, a file that has grown is told from a new one.
+# This many bytes at its start, and before the offset reached, tell a file that has grown from one written anew.
 _COMPARED_BYTES = 256
 _KINDS = {".json": "json", ".jsonl": "lines", ".ndjson": "lines", ".csv": "csv", ".tsv": "csv"}
 
@@ -45,7 +45,7 @@ class MetricsFile:
                 self._version, self.modified_ns, self.problem = version, info.st_mtime_ns, ""
                 self._read(file, info.st_size, is_last)
         except FileNotFoundError:
-            # As a checkpoint that a later one has replaced.
+            # It may have been in a checkpoint that a later one has replaced. What was read of it stays.
             return False
         except (OSError, UnreadableError) as error:
             self.problem = error.strerror or "" if isinstance(error, OSError) else str(error)

@@ -19,7 +19,7 @@ _USUAL = re.compile(
     r"\.(jsonl?|ndjson|[ct]sv)"
 )
 # A trainer makes a new folder of such a name at each save or start.
-_IN_TURN = re.compile(r"checkpoint[-_]\d+|version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*")
+_ROTATING_FOLDER = re.compile(r"checkpoint[-_]\d+|version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d.*")
 
 
 def is_usual(file_name: str) -> bool:
@@ -55,7 +55,7 @@ def gathered(files: Mapping[str, MetricsFile]) -> tuple[Curves, dict[str, float 
         path = PurePosixPath(name)
         # As for train_metrics.csv beside val_metrics.csv.
         own = [path.stem] * (path.suffix.lower() != ".json" and "tfevents" not in path.name)
-        lasting = [it for it in path.parts[:-1] if not _IN_TURN.fullmatch(it)]
+        lasting = [it for it in path.parts[:-1] if not _ROTATING_FOLDER.fullmatch(it)]
         by_folder.setdefault("/".join([*lasting, *own]), []).append(file)
     lasts = {folder: _last_values(found) for folder, found in by_folder.items()}
     counts = Counter(name for last in lasts.values() for name in last)

@@ -1,7 +1,5 @@
 """Keeps an attempt's metrics in its run's folder while the command runs. Nothing here can fail the run."""
 
-import re
-import subprocess
 import threading
 import time
 from concurrent.futures import wait
@@ -11,12 +9,12 @@ from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder, replace_file
+from gpuladder.agent.gpus import query_our_gpus
 from gpuladder.agent.log import masked
 from gpuladder.agent.metrics.files import MetricsFile, kind_of
 from gpuladder.agent.metrics.gathering import MOST_FILES, gathered, newest_checkpoints_alone, usual_files
 from gpuladder.agent.metrics.series import Series
 from gpuladder.agent.outputs import Collector
-from gpuladder.agent.processes import our_gpus
 from gpuladder.core.curves import Metrics, thinned
 from gpuladder.core.run_record import to_json
 from gpuladder.store.workers import in_background
@@ -91,9 +89,9 @@ class MetricsWatcher:
         job, record, now = self._job, self._folder.known_record(), time.time()
         seconds = round(now - (record.started_at or now))
         self._machine.add("cost, $", seconds, job.cost_at(now, record))
-        if cards := _use_of_our_gpus() if job.machine_gpus else []:
+        if cards := query_our_gpus("utilization.gpu", "memory.used", seconds=5) if job.machine_gpus else []:
             self._machine.add("GPU use, %", seconds, sum(use for use, _ in cards) / len(cards))
-            self._machine.add("GPU memory, GB", seconds, round(max(used for _, used in cards) / 1024, 2))
+            self._machine.add("GPU memory, GB", seconds, round(max(mib for _, mib in cards) / 1024, 2))
 
     def _write(self) -> None:
         (curves, last), masks = gathered(self._files), self._job.masks
@@ -107,14 +105,3 @@ class MetricsWatcher:
         if metrics != self._written:
             replace_file(self._folder.metrics(self._attempt), to_json(replace(metrics, at=time.time())))
             self._written = metrics
-
-
-def _use_of_our_gpus() -> list[tuple[int, int]]:
-    """Each one's use in percent, and its memory in MiB."""
-    query = ["nvidia-smi", "--query-gpu=index,utilization.gpu,memory.used", "--format=csv,noheader,nounits"]
-    try:
-        shown = subprocess.run(query, capture_output=True, timeout=5, check=True).stdout.decode(errors="replace")
-    except (OSError, subprocess.SubprocessError):
-        return []
-    rows, ours = re.findall(r"(?m)^(\d+), *(\d+), *(\d+)", shown), our_gpus()
-    return [(int(use), int(used)) for index, use, used in rows if not ours or index in ours]

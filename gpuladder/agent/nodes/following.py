@@ -1,4 +1,4 @@
-"""A worker's side of the talk: it takes the head's orders, answers with its news, and knows when the head is lost."""
+"""A worker's link to the head: it takes orders, answers with its state and log, and knows when the head is lost."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from gpuladder.agent.nodes.node import Node
 from gpuladder.agent.nodes.wire import Message, Peer
 from gpuladder.core.run_record import RunState
 
-# In units of the silence. The client gives the head the attempt last, and may have to log in again for that.
+# Times `silence_seconds`. The client gives the head the attempt last, and may have to log in again for that.
 _FIRST_CONTACT = 45
 _NEWS_SECONDS = 0.5
 _GOODBYE_SECONDS = 1

@@ -1,4 +1,4 @@
-"""The head's side of the talk: it gives the orders, and knows each node's state, log and silence.
+"""The head's link to the workers: it gives the orders, has each one's state and log, and knows which are silent.
 
 For each worker one thread sends the orders and touches no disk, so a busy disk makes nobody seem lost. Another waits
 for the worker's news."""
@@ -20,7 +20,7 @@ from gpuladder.agent.nodes.wire import Message, Peer, UnreachableError, answer, 
 from gpuladder.core.run_record import AttemptRecord
 from gpuladder.store.workers import in_background
 
-# In units of the silence. The workers have been given the attempt before the head, and only have to start their agents.
+# Times `silence_seconds`. The workers were given the attempt before the head, and only have to start their agents.
 _FIRST_CONTACT = 3
 _BEAT_SECONDS = 1
 
@@ -111,7 +111,7 @@ class Group:
         return MergedLog(self.node.folder.log(attempt), self.node.path / f"attempt-{attempt}.offsets")
 
     def _is_silent(self, rank: int) -> bool:
-        """That is final. It is told nothing more, so it ends its command if it is still there."""
+        """A silent node stays silent. It gets no more orders, so it ends its command if it is still alive."""
         limit = self._silence if rank in self._heard_at else self._silence * _FIRST_CONTACT
         if time.monotonic() - self._heard_at.get(rank, self._began) > limit and not self._states[rank].is_released:
             self._silent.add(rank)

@@ -29,7 +29,8 @@ from gpuladder.store.workers import in_background
 
 # Commands that ask for a retry save first, and need not all be done at once. Ray's workers may leave before the head.
 _GRACE_SECONDS = 2
-_BY_THEMSELVES = (RunState.SUCCEEDED, RunState.FAILED)
+# The states of a run that nobody has stopped.
+_ENDED_BY_ITSELF = (RunState.SUCCEEDED, RunState.FAILED)
 
 
 class HeadSupervisor(NodeSupervisor):
@@ -57,7 +58,7 @@ class HeadSupervisor(NodeSupervisor):
             lambda: all(group.progress()[rank].awaits_start for rank in group.workers) or self._cannot_start(record)
         )
         error = ""
-        if self._saves and self._goes_on(record) and not self._cannot_start(record):
+        if self._saves and self._continues_earlier_work(record) and not self._cannot_start(record):
             error = self._with_patience(self._restore_checkpoint)
         if silent := group.silent():
             self._folder.update(failed_node=silent[0], silent_nodes=silent)
@@ -132,7 +133,7 @@ class HeadSupervisor(NodeSupervisor):
             return Stop(None, self._job.kill_after_seconds)
         is_stalled = all(it.is_quiet for it in nodes.values())
         if reason := self._limit_reached(self._watched) or (EndReason.STALL if is_stalled else None):
-            return Stop(reason, self._pause_for(reason))
+            return Stop(reason, self._seconds_until_kill(reason))
         if self._group.silent() or self._node.has_given_up() or any(it.lost_because for it in nodes.values()):
             return self._quick_stop()
         if (failed := first_failure(nodes)) is None:
@@ -210,13 +211,13 @@ class HeadSupervisor(NodeSupervisor):
             self._note_the_silent()
             self._outputs.note_gathered(Gathered(whole_nodes=whole if self._store else []))
             return
-        is_decided = state not in _BY_THEMSELVES
+        was_stopped = state not in _ENDED_BY_ITSELF
         ranks = [rank for rank in done if states[rank].is_prepared]
         gathering = Gathering(group, self._outputs, self._collector, self._shared_copies())
         try:
-            if len(done) < len(group.workers) and not is_decided:
+            if len(done) < len(group.workers) and not was_stopped:
                 raise UnreachableError
-            gathered = gathering.gather(ranks, all_or_none=not is_decided)
+            gathered = gathering.gather(ranks, all_or_none=not was_stopped)
         except UnreachableError:
             self._lose_before_the_gathering()
             return

@@ -10,6 +10,7 @@ from gpuladder.agent import processes
 from gpuladder.agent.assignment import Assignment, private_folder
 from gpuladder.agent.environment import describe_environment
 from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.log import masked
 from gpuladder.agent.scripts import script
 from gpuladder.core.run_record import Environment
 
@@ -19,18 +20,18 @@ _MOST_NAMED, _SAID_CHARACTERS = 8, 400
 
 def align(job: Assignment, folder: RunFolder, wanted: Environment) -> str:
     """Returns what still differs from the head's environment, or nothing."""
-    found, trouble = folder.environment() or Environment(), ""
+    found, failure = folder.environment() or Environment(), ""
     direct = {*wanted.direct_packages, *found.direct_packages}
     pins = {name: version for name, version in wanted.packages.items() if name not in direct}
     # A package that is missing here is installed only as one of these needs it. It may be the head's system's own, and
     # the index's package of that name a stranger's.
     if changed := [name for name, version in pins.items() if found.packages.get(name, version) != version]:
-        trouble = _install(job, folder, pins, changed, found.installed_from)
+        failure = _install(job, folder, pins, changed, found.installed_from)
         folder.note_environment(found := describe_environment(folder.workspace, Path(job.checkout).name))
     differences = _differences(found, wanted)
     if len(differences) > _MOST_NAMED:
         differences[_MOST_NAMED:] = [f"and {len(differences) - _MOST_NAMED} more"]
-    return "; ".join(filter(None, [*differences, trouble])) if differences else ""
+    return "; ".join(filter(None, [*differences, failure])) if differences else ""
 
 
 def _differences(found: Environment, wanted: Environment) -> list[str]:
@@ -77,7 +78,5 @@ def _install(job: Assignment, folder: RunFolder, pins: dict[str, str], changed: 
             time.sleep(_POLL_SECONDS)
         output.seek(0)
         said = output.read().decode(errors="replace")
-    for mask in sorted(filter(None, [*job.masks, *job.secrets.values()]), key=len, reverse=True):
-        said = said.replace(mask, "[secret]")
-    said = " ".join(said.split())[-_SAID_CHARACTERS:]
+    said = " ".join(masked(said, job.masks).split())[-_SAID_CHARACTERS:]
     return f"the head's versions could not be installed: {said}" if process.returncode else ""

@@ -4,12 +4,11 @@ import hashlib
 import os
 import secrets
 import shutil
-import socket
 from pathlib import Path
 
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.nodes.cpus import usable_cpus
-from gpuladder.agent.nodes.launch_places import RAY_CLIENT_PORT, RAY_DASHBOARD_PORT, RAY_PORT
+from gpuladder.agent.nodes.launch_places import RAY_CLIENT_PORT, RAY_DASHBOARD_PORT, RAY_PORT, free_ports
 from gpuladder.agent.nodes.network import is_loopback
 from gpuladder.agent.scripts import script
 
@@ -23,7 +22,7 @@ def command_of(job: Assignment) -> str:
     node = job.node
     ips, rank = (node.ips, node.rank) if node else (["127.0.0.1"], 0)
     offsets = (RAY_PORT, RAY_CLIENT_PORT, RAY_DASHBOARD_PORT)
-    port, client_port, dashboard_port = [node.first_port + it for it in offsets] if node else _free_ports(len(offsets))
+    port, client_port, dashboard_port = [node.first_port + it for it in offsets] if node else free_ports(len(offsets))
     values = {
         "command": job.command,
         "nodes": len(ips),
@@ -58,11 +57,3 @@ def _folder(job: Assignment) -> Path:
 
 def _digest(purpose: str, secret: str) -> str:
     return hashlib.sha256(f"{purpose} {secret}".encode()).hexdigest()
-
-
-def _free_ports(count: int) -> list[int]:
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports

@@ -9,7 +9,7 @@ _STEP = re.compile(r"(?i)(step|iter(?:ation)?|epoch|checkpoint|ckpt)s?[-_=. ]?(\
 _SHARDED = re.compile(r"(?i)rank|shard|node|distcp")
 # With these, a number may be a rank's.
 _MAY_BE_RANKS = ("checkpoint", "ckpt")
-# Of the patience, for a node that has never written while no name looks like a shard's.
+# The share of the patience for a node that has never written, where no file's name looks like a shard's.
 _LIKELY_HEAD_ALONE = 1 / 12
 # Ages are measured on each node, a moment apart.
 _SKEW_SECONDS = 1
@@ -34,7 +34,7 @@ class Writes:
 
 
 def why_not_one_save(nodes: Sequence[Writes], patience: float, ended_ago: float = 0) -> str:
-    """Nothing if it is one. The time since the commands were ended, `ended_ago`, shows no pause of theirs."""
+    """Nothing if it is one. `ended_ago` is the time since the commands ended, which does not count as a pause."""
     reasons = (*_other_steps(nodes), *_unfinished_folders(nodes), *_laggards(nodes, patience, ended_ago))
     return reasons[0] if reasons else ""
 

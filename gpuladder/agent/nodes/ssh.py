@@ -2,7 +2,6 @@
 
 Each node has an sshd of the run's own. It runs as the login user, and changes none of that user's files."""
 
-import ctypes
 import json
 import os
 import secrets
@@ -10,19 +9,17 @@ import shlex
 import shutil
 import signal
 import subprocess
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from gpuladder.agent import processes
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.nodes.launch_places import SSH_PORT, ssh_folder, ssh_programs
+from gpuladder.agent.polling import comes_true
 from gpuladder.agent.scripts import script
 
-_PR_SET_CHILD_SUBREAPER = 36
-_START_SECONDS, _KILL_SECONDS, _POLL_SECONDS = 20, 10, 0.02
+_START_SECONDS, _KILL_SECONDS = 20, 10
 _HOST_ALIAS = "gpuladder-node"
 _SFTP_FOLDERS = "/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec"
 # Stands for the command in a session's script, whose argument is what the other node has asked for.
@@ -50,20 +47,18 @@ class NodeSsh:
 
     def members(self) -> list[processes.Process]:
         """Every live process that has been started through it, without the server."""
-        known, server, everyone = self._known(), self._server(), _everyone()
-        found = set(processes._descendants({server.pid}, everyone)) if server else set()
-        for variable in (processes._MARKER, processes._MARKER_IN_THE_IMAGE) if known else ():
-            found.update(processes._marked(variable, str(known["marker"]), everyone))
+        known, server, everyone = self._known(), self._server(), processes.all_processes()
+        found = set(processes.descendants({server.pid}, everyone)) if server else set()
+        for variable in (processes.MARKER_VARIABLE, processes.MARKER_VARIABLE_IN_IMAGE) if known else ():
+            found.update(processes.marked_processes(variable, str(known["marker"]), everyone))
         return [process for process in found if not server or process.pid != server.pid]
 
-    def stop(self, grace_seconds: float = 0) -> None:
-        """Ends all that has been started through it, with TERM first if there is time, and deletes the key."""
+    def stop(self) -> None:
+        """Kills all that has been started through it, and deletes the key."""
         # No login succeeds from here on. The server stays to the last, since orphans become its children.
         (self._folder / "authorized_keys").unlink(missing_ok=True)
-        if grace_seconds and _signal(self.members(), signal.SIGTERM):
-            _wait_until(lambda: not self.members(), grace_seconds)
-        _wait_until(lambda: not _signal(self.members(), signal.SIGKILL), _KILL_SECONDS)
-        _wait_until(lambda: not _signal([it] if (it := self._server()) else [], signal.SIGKILL), _KILL_SECONDS)
+        _kill_all(self.members)
+        _kill_all(lambda: [server] if (server := self._server()) else [])
         for folder in (self._folder, ssh_programs(self._job)):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -72,7 +67,7 @@ class NodeSsh:
 
     def _server(self) -> processes.Process | None:
         known = self._known()
-        process = processes._process(int(known["pid"])) if known else None
+        process = processes.live_process(int(known["pid"])) if known else None
         return process if process and process.born == known["born"] else None
 
     def _write_client_files(self) -> None:
@@ -108,16 +103,16 @@ class NodeSsh:
             stderr=subprocess.DEVNULL,
             env=processes.inherited_variables(self._job),
             start_new_session=True,
-            preexec_fn=_adopt_orphans,
+            preexec_fn=processes.become_subreaper,
         )
-        born = found.born if (found := processes._process(server.pid)) else 0
+        born = found.born if (found := processes.live_process(server.pid)) else 0
         self._write("server.json", json.dumps({"pid": server.pid, "born": born, "marker": marker}))
         # sshd writes that file once it listens.
-        _wait_until(lambda: pid_file.exists() or server.poll() is not None, _START_SECONDS)
+        comes_true(lambda: pid_file.exists() or server.poll() is not None, _START_SECONDS)
         return "" if pid_file.exists() else "sshd did not start. " + " ".join(log.read_text(errors="replace").split())
 
     def _write_session_files(self, marker: str) -> None:
-        variables = processes.inherited_variables(self._job) | {processes._MARKER: marker}
+        variables = processes.inherited_variables(self._job) | {processes.MARKER_VARIABLE: marker}
         self._write("environment", "".join(f"{name}={value}\0" for name, value in variables.items()))
         self._write("authorized_keys", self._node.ssh_public_key.strip() + "\n")
         values = {
@@ -148,29 +143,10 @@ class NodeSsh:
         return draft.replace(path)
 
 
+def _kill_all(find: Callable[[], list[processes.Process]]) -> None:
+    comes_true(lambda: not processes.signal_all(find(), signal.SIGKILL), _KILL_SECONDS)
+
+
 def _quoted(path: Path) -> str:
     """For an option in which OpenSSH expands `%`."""
     return '"{}"'.format(str(path).replace("%", "%%"))
-
-
-def _adopt_orphans() -> None:
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def _everyone() -> list[processes.Process]:
-    return [found for name in Path("/proc").glob("[0-9]*") if (found := processes._process(int(name.name)))]
-
-
-def _signal(members: list[processes.Process], number: signal.Signals) -> bool:
-    for process in members:
-        with suppress(OSError):
-            os.kill(process.pid, number)
-    return bool(members)
-
-
-def _wait_until(condition: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)

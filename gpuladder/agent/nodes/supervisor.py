@@ -17,7 +17,7 @@ from gpuladder.agent.nodes.node import EXIT_POLL_SECONDS, Node
 from gpuladder.agent.nodes.ssh import NodeSsh
 from gpuladder.agent.nodes.wire import Message
 from gpuladder.agent.processes import Process, ProcessTree
-from gpuladder.agent.stall import stall_looks
+from gpuladder.agent.stall import stall_checks
 from gpuladder.agent.supervisor import Supervisor
 from gpuladder.core.run_record import EndReason, RunState
 from gpuladder.store.checkpoints import Version
@@ -80,7 +80,7 @@ class NodeSupervisor(Supervisor):
             ssh.stop()
             log.finish()
             tree.dismiss_keeper()
-            self._launch.clean_up()
+            self._command.clean_up()
             ending = {"last_status": tree.exit_status(), "log_is_incomplete": log.incomplete}
             node.advance(has_ended=True, checkpoint_is_whole=is_whole, **ending)
         self._conclude()
@@ -122,7 +122,7 @@ class NodeSupervisor(Supervisor):
         self._node.advance(status=status, exited_at=at, lost_because=why, stop_reason=notice)
 
     def _tell_when_quiet(self, seconds: float, tree: ProcessTree, log: LogWriter, over: threading.Event) -> None:
-        for is_quiet in stall_looks(seconds, partial(self._written, log), tree, over):
+        for is_quiet in stall_checks(seconds, partial(self._written, log), tree, over):
             self._node.advance(is_quiet=is_quiet)
 
     def _quick_stop(self) -> Stop:

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.ending import ENDED_FOR, end_before_the_command
 from gpuladder.agent.folder import RunFolder
+from gpuladder.agent.gpus import use_only
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.log import masked
@@ -20,7 +21,6 @@ from gpuladder.agent.nodes.meeting import Meeting, answer_the_meeting, labelled
 from gpuladder.agent.nodes.node import Node
 from gpuladder.agent.nodes.worker import WorkerSupervisor
 from gpuladder.agent.preparing import NotPreparedError
-from gpuladder.agent.processes import use_only
 from gpuladder.agent.readiness import get_ready
 from gpuladder.core.run_record import AttemptRecord, EndReason
 

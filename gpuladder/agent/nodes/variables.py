@@ -1,11 +1,10 @@
 """The variables by which a command, and the launcher in it, find the other nodes."""
 
 import shlex
-import socket
 
 from gpuladder.agent.assignment import Assignment, NodePart, private_folder
 from gpuladder.agent.folder import RunFolder, replace_file
-from gpuladder.agent.nodes.launch_places import MASTER_PORT, ssh_programs
+from gpuladder.agent.nodes.launch_places import MASTER_PORT, free_ports, ssh_programs
 from gpuladder.agent.nodes.network import private_interface
 
 _LOOPBACK = "127.0.0.1"
@@ -38,7 +37,7 @@ def defaults_script(job: Assignment, folder: RunFolder) -> str:
     # Merely by being set, these make some programs wait for peers and others share a port. So they are only for a
     # command that names them.
     if any(f"{opening}MASTER_" in job.command for opening in ("$", "${")):
-        return _default("MASTER_ADDR", _LOOPBACK) + _default("MASTER_PORT", str(_free_port()))
+        return _default("MASTER_ADDR", _LOOPBACK) + _default("MASTER_PORT", str(free_ports(1)[0]))
     return ""
 
 
@@ -70,9 +69,3 @@ def _default(name: str, shell_word: str) -> str:
 
 def _processes(job: Assignment) -> int:
     return max(1, job.gpus)
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])

@@ -29,7 +29,7 @@ class WorkerSupervisor(NodeSupervisor):
         self._node.verbs |= {"outputs.survey": offer.survey, "outputs.files": offer.files, "outputs.read": offer.read}
         self._checkpoint_at = self._record.checkpoint_at
 
-    def _carried(self, prefix: str) -> Store:
+    def _carried_store(self, prefix: str) -> Store:
         return HeadStore(self._following.head, self._node.rank, prefix)
 
     def run(self) -> None:
@@ -108,7 +108,7 @@ class WorkerSupervisor(NodeSupervisor):
         if orders.stop and orders.attempt == node.progress.attempt:
             return orders.stop
         if reason := node.progress.stop_reason:
-            return Stop(reason, self._pause_for(reason))
+            return Stop(reason, self._seconds_until_kill(reason))
         is_over = orders.ending or orders.attempt > node.progress.attempt or self._following.is_alone()
         return self._quick_stop() if is_over else None
 

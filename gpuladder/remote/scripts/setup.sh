@@ -139,6 +139,7 @@ constraints=$(write_constraints)
 [[ -z $pins ]] || echo "The install is held to the versions in \`pins\`. If one is not to be had, --set pins= lifts them."
 where_the_command_runs install_environment "$calls" "$python" "$micromamba_url" "$has_gpus" "$pins" "$constraints"
 if [[ -n $command ]]; then
+  # config/skypilot/tasks.py gives this `setup` to a task that counts on conda.
   [[ $command != 'micromamba --version' ]] || get_micromamba
   [[ $command != *'-m pip'* || ! -x .venv/bin/pip ]] || as_user 'pip --version'
   # For a script that makes an environment where there is one already.
