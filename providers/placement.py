@@ -13,6 +13,7 @@ from gpuladder.core.names import advice_about
 from gpuladder.core.order import Order
 from gpuladder.core.reaper_only import needs_reaper
 from gpuladder.core.records import Claim, LeaseRecord, Site
+from gpuladder.core.still_billing import what_bills_after_a_failure
 from gpuladder.core.tables import hardware_of, price_and_most
 from gpuladder.core.walk import Walk
 from gpuladder.engine.provider_process import require_unchanged_state
@@ -58,10 +59,12 @@ def place(props: Props) -> Claim:
             raise
         except GpuladderError as error:
             sites = ", ".join(journal.unconfirmed_creates())
-            billing = f"A machine may be billing on {sites}: {{up}} adopts it, and {{destroy}} deletes it."
+            billing = what_bills_after_a_failure(request.retired, error)
+            if sites:
+                billing = f"A machine may be billing on {sites}: {{up}} adopts it, and {{destroy}} deletes it."
             earlier = error.advice.text if error.advice else ""
-            error.advice = advice_about(lease.stack, f"{earlier}\n{billing if sites else 'Nothing is billing.'}")
-            error.machine, error.still_bills = request.machine_name, bool(sites)
+            error.advice = advice_about(lease.stack, f"{earlier}\n{billing}")
+            error.machine, error.still_bills = request.machine_name, bool(sites or error.still_bills)
             raise
     life, price = claim.marker.expires - claim.marker.claimed, claim.price_with_disk
     cost = f"bills {price_and_most(price, life, claim.rung)}" if price else "is free"

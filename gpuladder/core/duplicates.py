@@ -33,5 +33,7 @@ def refuse_duplicates(duplicates: list[Machine]) -> None:
             "  If its stack is in another backend or project, go there (`pulumi whoami -v` names this backend).\n"
             f"  If its state is lost, adopt it: {adopt}\n"
             f"  To delete it and its disk: gpuladder reap --delete {machine.id}\n"
-            f"  For a second machine, use a stack such as {marker.stack}-b. If it is someone else's, set `owner`."
+            f"  For a second machine, use a stack such as {marker.stack}-b. If it is someone else's, set `owner`.",
+            machine=machine.name,
+            still_bills=True,
         )

@@ -116,4 +116,6 @@ class Replacement:
                 some = group_of(members, self.group)
                 power.stop(self.lane, Found(site=self.site, machine=some, marker=marker), self.caller)
         except SettingsError as error:
-            raise SettingsError(f"What is left of {self.group.label} still bills: {error.cause}") from None
+            raise SettingsError(
+                f"What is left of {self.group.label} still bills: {error.cause}", still_bills=True
+            ) from None

@@ -27,6 +27,7 @@ from gpuladder.core.records import Attempt, Claim, Machine, Rung, Selection, Sit
 from gpuladder.core.regions import answers_of
 from gpuladder.core.replacing import Replacement
 from gpuladder.core.requirements import price_miss
+from gpuladder.core.still_billing import what_bills_after_a_failure
 from gpuladder.core.tables import attempt_line, attempts_table, price_and_most
 
 MAX_BAD_HOSTS = 2
@@ -352,9 +353,7 @@ class Walk:
 
     def _give_up(self, reason: str) -> NoComputeAvailableError:
         self._delete_leftovers(self._sites_with_possible_leftovers)
-        billing = "Nothing is billing."
-        if self.order.request.retired:
-            billing = "Nothing new was rented. A machine that the run has lost may still bill for its disk."
+        billing = what_bills_after_a_failure(self.order.request.retired)
         return NoComputeAvailableError(
             f"{reason}. {billing}\n{attempts_table(self.attempts)}\n"
             "Run it again later, or set `waitMinutes` to keep trying."

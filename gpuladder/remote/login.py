@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpuladder.core.caller import Caller, api_pause, poll
+from gpuladder.core.caller import SLOWEST_POLL_SECONDS, Caller, poll
 from gpuladder.core.errors import CouldNotAskError, MachineError
 from gpuladder.core.groups import on_each, presence_of_group
 from gpuladder.core.lane import Lane, OpenLanes
@@ -55,12 +55,12 @@ def await_login(
         if waited >= ask_at:
             # A host with no address is one whose key is awaited. That costs a call too, so the two take turns.
             awaiting_key = bool(live and live.host and not address)
-            ask_at = waited + api_pause(waited)
+            ask_at = waited + _pause_in_a_boot(waited)
             try:
                 if not awaiting_key or waited - described_at >= DESCRIBE_EVERY:
                     before, live, described_at = live, lane.describe(machine), waited
                     address = address if live == before else None
-                    ask_at += api_pause(waited) if awaiting_key else 0
+                    ask_at += _pause_in_a_boot(waited) if awaiting_key else 0
                 if live is None and waited >= unlisted_seconds:
                     raise NoLoginError(f"{machine.label} vanished before SSH answered")
                 if live and live.status == "failed":
@@ -87,6 +87,11 @@ def await_login(
     if unanswered:
         raise unanswered
     raise NoLoginError(f"{machine.label} gave no SSH login in {seconds:.0f} s: {reason}")
+
+
+def _pause_in_a_boot(waited: float) -> float:
+    """Between two calls to the cloud. It grows more slowly than `api_pause`, since the machine bills meanwhile."""
+    return min(max(1.0, waited / 30), SLOWEST_POLL_SECONDS)
 
 
 def reach(

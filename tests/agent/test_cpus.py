@@ -35,9 +35,9 @@ def test_ray_is_started_with_the_least_of_all_limits(tmp_path, monkeypatch, core
     monkeypatch.setattr(cpus, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(cpus, "_CGROUPS", tmp_path / "cgroups")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
-    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    monkeypatch.delenv("GPULADDER_CPUS", raising=False)
     if allotted:
-        monkeypatch.setenv("SLURM_CPUS_ON_NODE", allotted)
+        monkeypatch.setenv("GPULADDER_CPUS", allotted)
 
     job = Assignment(str(tmp_path), "name", 1, 1, "true", cluster="ray")
     programs = 'python() { false; }; ray() { printf "%s\\n" "$@" >~/arguments; }\n'

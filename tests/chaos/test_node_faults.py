@@ -167,12 +167,13 @@ def test_a_checkpoint_that_only_the_head_has_reaches_a_whole_new_group(world, fl
     world.until(lambda: status(world)["checkpointAt"])
     world.vanish(node(world, 1))
     price = world.outputs()["costPerHour"]
+    (first,) = world.cli("cost", "--json").ok().json()["rows"]
+    assert first["dollars"] == pytest.approx(first["hours"] * price / 2, rel=0.15)
     world.cli("wait", "156").ok()
     assert pulled(world) == {"out/all": "0\n1\n"}
-    cost = world.cli("cost", "--json").ok().json()
-    first, second = sorted(cost["rows"], key=lambda row: row["key"] != "epm-issue-156")
-    assert (first["dollars"], second["dollars"] > 0) == (pytest.approx(first["hours"] * price / 2, rel=0.15), True)
-    assert first["hours"] * 3600 > 20
+    (both,) = world.cli("cost", "--json").ok().json()["rows"]
+    assert (both["key"], both["dollars"] > first["dollars"]) == ("epm-issue-156", True)
+    assert both["hours"] * 3600 > 20
     world.assert_nothing_left()
 
 

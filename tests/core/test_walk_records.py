@@ -12,6 +12,7 @@ from gpuladder.core.errors import (
     TryElsewhereError,
 )
 from gpuladder.core.records import Marker
+from gpuladder.core.still_billing import what_bills_after_a_failure
 from tests.core.test_walk import outcomes, world_with
 from tests.support.fakes import GCP, NOW, RUNPOD, TOKEN, MemoryJournal, machine
 
@@ -181,3 +182,9 @@ def test_each_attempt_and_each_wait_is_reported_as_it_happens():
     said = "\n".join(world.caller.lines)
     order = [said.index(words) for words in ("no-capacity", "next pass in", "Created epm-issue-156 (m2).", "claimed")]
     assert order == sorted(order)
+
+
+def test_a_failure_that_names_a_machine_which_bills_is_not_followed_by_nothing_is_billing():
+    assert what_bills_after_a_failure((), SettingsError("a duplicate", still_bills=True)) == "Nothing new was rented."
+    assert what_bills_after_a_failure((), SettingsError("no such image")) == "Nothing is billing."
+    assert "may still bill for its disk" in what_bills_after_a_failure(("lost",), SettingsError("no such image"))

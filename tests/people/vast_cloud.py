@@ -119,7 +119,7 @@ class LaneInMemory(VastLane):
 
     def __init__(self, cloud, caller):
         self._site, self._api, self._seen = Site(key="vast", lane="vast"), ApiInMemory(cloud), {}
-        self._caller = caller
+        self._caller, self._has_checked_credit = caller, True
         self._market = SimpleNamespace(is_open_to_bid=lambda *_: cloud.has_stock)
         self._unlisted = SimpleNamespace(besides=lambda *_: [])
         self._is_same_account, self._clock_offset, self._renting_lock = True, 0, nullcontext

@@ -11,10 +11,10 @@ _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cpus() -> int:
-    """The least of the cores that it is bound to, its cgroups' quotas, and what SLURM has allotted to its job.
+    """The least of the cores that it is bound to, its cgroups' quotas, and what its lane says it was allotted.
 
     A container sees all of its host's cores, and so does a job on a cluster that binds none."""
-    allotted = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    allotted = os.environ.get("GPULADDER_CPUS", "")
     limits = [len(os.sched_getaffinity(0)), *_cgroup_quotas(), *([int(allotted)] if allotted.isdecimal() else [])]
     return max(1, min(limits))
 

@@ -8,6 +8,8 @@ load_modules || exit
 # For the user's own srun.
 export SLURM_EXPORT_ENV=ALL
 [[ -z ${SLURM_CPUS_PER_TASK-} ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
+# For the agent, on a cluster that binds no cores.
+export GPULADDER_CPUS=${SLURM_CPUS_ON_NODE-}
 unset SLURM_TIME_FORMAT "${!SSH_@}"
 
 home=${workspace:?}/.home-$SLURM_JOB_ID

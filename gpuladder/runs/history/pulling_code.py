@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuladder.core.errors import MachineError, SettingsError
 from gpuladder.core.reports import Pulled
+from gpuladder.local.ignored_results import ignore_pulled_folder
 from gpuladder.local.restored_code import write_files
 from gpuladder.machines.code_choice import some
 from gpuladder.machines.context import Context
@@ -37,6 +38,7 @@ def pull_code(context: Context, ref: RunRef, to: Path | None) -> Pulled:
                 shutil.move(path, folder)
         else:
             draft.rename(folder)
+            ignore_pulled_folder(folder)
     if lacking:
         context.reporter.warn(f"the store lacks the content of these submodules or LFS files: {some(lacking)}")
     if recorded.had_unknown_edits:
