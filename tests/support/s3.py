@@ -6,7 +6,6 @@ import os
 import pwd
 import secrets
 import shutil
-import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
@@ -15,7 +14,7 @@ from pathlib import Path
 from obstore.store import S3Store
 
 from gpuladder.store.access import StoreAccess
-from tests.support.sshd import HOST, Daemon, wait_until
+from tests.support.sshd import HOST, Daemon, reserve_port, wait_until
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 WEED = shutil.which("weed", path=f"{_CACHE / 'gpuladder/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
@@ -35,8 +34,8 @@ def s3_server(folder):
     identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     anybody = {"name": "anonymous", "actions": [f"Read:{PUBLIC}", f"List:{PUBLIC}"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity, anybody]}))
-    with ExitStack() as holders:
-        ports = {name: holders.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for name in _PORTS}
+    holders = ExitStack()
+    ports = {name: reserve_port(holders) for name in _PORTS}
     options = ports | {"dir": folder, "ip": HOST, "ip.bind": HOST, "s3.config": folder / "s3.json"}
     options |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 1024, "volume.max": 60}
     options |= {f"{part}.localSocket": folder / f"{part}.sock" for part in ("filer", "s3")}
@@ -56,6 +55,7 @@ def s3_server(folder):
         yield ports["s3.port"]
     finally:
         server.stop()
+        holders.close()
 
 
 @contextmanager

@@ -65,6 +65,14 @@ def wait_until(condition, explain, seconds=30):
         time.sleep(min(0.05 + waited / 50, 0.25))
 
 
+def reserve_port(until, host=HOST):
+    """Bound but not listening: a server with SO_REUSEADDR can share it, and nothing else is given it."""
+    holder = until.enter_context(socket.socket())
+    holder.bind((host, 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder.getsockname()[1]
+
+
 def key_pair(key=None):
     key = key or Ed25519PrivateKey.generate()
     private = key.private_bytes(
@@ -270,11 +278,7 @@ class Sshd:
         return daemon
 
     def _reserve_port(self):
-        # Bound but not listening: a server with SO_REUSEADDR can share it, and no other rig is given it.
-        holder = self._cleanup.enter_context(socket.socket())
-        holder.bind((self.host, 0))
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        return holder.getsockname()[1]
+        return reserve_port(self._cleanup, self.host)
 
     def _identity(self):
         """The arguments that make `subprocess` run a program as the rig's user."""
