@@ -6,12 +6,14 @@ import os
 import socket
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from gpuladder.agent.earlier_attempts import saved_outputs
 from gpuladder.agent.input_order import InputOrder
 from gpuladder.agent.inputs.cache import InputCache
+from gpuladder.agent.inputs.packs import key_of
 from gpuladder.core.pinned_inputs import ListedFile, PinnedInput, listing_lines
 from gpuladder.core.run_record import EndReason
 from gpuladder.store import layout
@@ -212,10 +214,12 @@ def test_an_input_that_only_the_head_was_sent_reaches_every_worker(nodes):
     pin = PinnedInput("data", "./data", "local", hashlib.sha256(listing).hexdigest(), len(files), 9_000_090)
     cache = InputCache(nodes.make(3)[0].workspace, order := InputOrder([pin]), "r1")
     cache.add_listing(pin.listing, io.BytesIO(listing))
-    for file in files:
-        with open(cache.draft(), "wb") as draft:  # noqa: PTH123
-            draft.write(contents[file.name])
+    for file in files[1:3]:
+        Path(cache.draft()).write_bytes(contents[file.name])
         cache.add(cache.draft(), file)
+    for file in files[3:]:
+        cache.packs.add(key_of(file.id), contents[file.name])
+    cache.packs.flush()
     assert nodes.run("true", inputs=order).state == "succeeded"
     for machine in nodes.all:
         assert {name: (machine.checkout / "data" / name).read_bytes() for name in contents} == contents

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_an_ignored_folder_arrives_during_the_install_and_one_runs_output_feeds_the_next(world):
-    arrived = "for _ in {1..600}; do compgen -G '../.cache/inputs/objects/*/*' && exit; sleep 0.1; done; exit 1"
+    arrived = "for _ in {1..600}; do compgen -G '../.cache/inputs/packs/*' && exit; sleep 0.1; done; exit 1"
     desk = Desk(world, **ON["runpod"], setup=arrived)
     write(desk.code, {".gitignore": "data/\n", "data/a b": "text\n", "lr=0.1/x": "1\n"})
     for words, said in (

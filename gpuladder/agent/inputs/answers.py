@@ -1,5 +1,6 @@
 """What a client asks of a machine about inputs. agent/answers.py describes the requests and the frames."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -9,8 +10,9 @@ from typing import IO, Any
 from gpuladder.agent.code import files_of
 from gpuladder.agent.input_order import InputError, InputOrder
 from gpuladder.agent.inputs.cache import InputCache
-from gpuladder.agent.inputs.drafts import Check, draft_of, resumes_at
+from gpuladder.agent.inputs.drafts import RESUMES_ABOVE_BYTES, Check, draft_of, resumes_at
 from gpuladder.agent.inputs.fetching import Fetching, bytes_lacking, require_room
+from gpuladder.agent.inputs.packs import PACKED_UP_TO_BYTES, key_of
 from gpuladder.agent.inputs.placed import Placed
 from gpuladder.agent.inputs.placing import Place, root_of
 from gpuladder.agent.queue import Queue, count_as_a_session
@@ -56,15 +58,10 @@ class InputAnswers:
 
     def take_files(self, data: IO[bytes], files: list[tuple[str, int, int]]) -> None:
         """The data has each content from its offset on. Answers with the ids of those that fail their hash."""
-        wrong = []
-        for content, size, offset in files:
-            file = ListedFile("", size, content)
-            with draft_of(self._cache, file, check := Check(file), resume_at=offset) as draft:
-                draft.append(self._pieces(data, size - offset))
-                if check.has_passed:
-                    self._cache.add(draft.path, file)
-                else:
-                    wrong.append(content)
+        try:
+            wrong = [content for content, size, offset in files if not self._take(data, content, size, offset)]
+        finally:
+            self._cache.packs.flush()
         self._frame(wrong=wrong)
 
     def fetch(self, _: IO[bytes]) -> None:
@@ -87,6 +84,23 @@ class InputAnswers:
         for pin in self._order.pins:
             (place := Place(self._queue.workspace, checkout, pin)).check(code)
             place.fill(self._cache, code, owns_the_folder=False, force=force)
+
+    def _take(self, data: IO[bytes], content: str, size: int, offset: int) -> bool:
+        if size <= PACKED_UP_TO_BYTES:
+            self._stay()
+            if is_right := hashlib.sha256(whole := data.read(size)).hexdigest() == content:
+                self._cache.packs.add(key_of(content), whole)
+            return is_right
+        file = ListedFile("", size, content)
+        with draft_of(self._cache, file, check := Check(file), resume_at=offset) as draft:
+            pieces, has_spare = self._pieces(data, size - offset), size > RESUMES_ABOVE_BYTES and not offset
+            has_spare = has_spare and self._cache.has_room_twice(sum(pin.size for pin in self._order.pins))
+            draft.append(self._cache.spares.written_from(pieces, file) if has_spare else pieces)
+            if check.has_passed:
+                self._cache.add(draft.path, file)
+                if has_spare:
+                    self._cache.spares.keep(file)
+        return check.has_passed
 
     def _pieces(self, data: IO[bytes], size: int) -> Iterator[bytes]:
         while size:

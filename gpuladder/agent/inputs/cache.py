@@ -3,6 +3,7 @@
 Machines that share their caches share this one, so a file only ever appears in it whole, by a rename."""
 
 import hashlib
+import io
 import os
 import shutil
 import socket
@@ -10,13 +11,15 @@ import subprocess
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from gpuladder.agent.folder import RunFolder, read_if_there, replace_file, waiting_for_lock
 from gpuladder.agent.input_order import InputOrder
+from gpuladder.agent.inputs.packs import Packs, key_of
+from gpuladder.agent.inputs.spares import Spares
 from gpuladder.core.job_keys import UPSTREAM_PATH
 from gpuladder.core.pinned_inputs import UNKNOWN_SIZE, ListedFile, PinnedInput, files_in
 
@@ -35,6 +38,7 @@ class InputCache:
         self._objects, self._lists, self._holds = f"{self.folder}/objects", self.folder / "lists", self.folder / "holds"
         machine = hashlib.sha256(os.fsencode(f"{socket.gethostname()} {workspace}")).hexdigest()[:12]
         self._drafts = f"{self.folder}/drafts/{machine}"
+        self.packs, self.spares = Packs(self.folder / "packs", self.draft), Spares(workspace, holder)
 
     def has_listing(self, pin: PinnedInput) -> bool:
         return (self._lists / pin.listing).exists()
@@ -67,6 +71,8 @@ class InputCache:
     def release(self, pin: PinnedInput | None = None) -> None:
         for hold in [self._hold_of(pin)] if pin else self._holds.glob(f"*.{self._holder}"):
             hold.unlink(missing_ok=True)
+        if not any(self._holds.glob(f"*.{self._holder}")):
+            self.spares.delete()
 
     def is_only_for(self, pin: PinnedInput) -> bool:
         """Whether nothing else that waits to be put in its place has any of this input's content."""
@@ -78,10 +84,11 @@ class InputCache:
         """Each content that is not here, once, with the position of its file in the list."""
         if self._whole_mark(pin.listing).exists():
             return
+        self.packs.refresh()
         seen = set[int]()
         for position, file in enumerate(self.files(pin)):
-            if file.size and not self.has(file) and (short := int(file.id[-15:], 16)) not in seen:
-                seen.add(short)
+            if file.size and not self.has(file) and (key := key_of(file.id)) not in seen:
+                seen.add(key)
                 yield position, file
         if not seen:
             self._whole_mark(pin.listing).touch()
@@ -103,10 +110,23 @@ class InputCache:
         for mark in self._lists.glob("*.whole"):
             mark.unlink(missing_ok=True)
 
+    def open(self, content_id: str) -> IO[bytes]:
+        packed = self.packs.read(content_id)
+        return Path(self.path_of(ListedFile("", 0, content_id))).open("rb") if packed is None else io.BytesIO(packed)
+
+    def unpack(self, files: Iterable[ListedFile]) -> None:
+        """Gives each of those contents a file of its own."""
+        for data in self.packs.take_out({key_of(file.id) for file in files}):
+            Path(draft := self.draft()).write_bytes(data)
+            self.add(draft, ListedFile("", len(data), hashlib.sha256(data).hexdigest()))
+
     def path_of(self, file: ListedFile) -> str:
+        """Unless it is in a pack."""
         return f"{self._objects}/{file.id[-2:]}/{file.id}"
 
     def has(self, file: ListedFile) -> bool:
+        if self.packs.has(file.id):
+            return True
         try:
             return file.size in (os.stat(self.path_of(file)).st_size, UNKNOWN_SIZE)  # noqa: PTH116
         except FileNotFoundError:
@@ -132,9 +152,15 @@ class InputCache:
 
     def make_room(self, size: int = 0) -> int:
         """Drops what was used longest ago, until that much fits beside the reserve. Returns how much is then free."""
-        while (free := self.free_bytes()) < size + self.reserve_bytes() and self._drop_the_oldest():
-            pass
+        while (free := self.free_bytes()) < size + self.reserve_bytes():
+            if not (self.spares.delete_everybodys() or self._drop_the_oldest()):
+                break
         return free
+
+    def has_room_twice(self, size: int) -> bool:
+        """As things are, and as far as that is quick to tell."""
+        free = min(shutil.disk_usage(it).free for it in (self.folder, self._workspace))
+        return free > 2 * size + self.reserve_bytes() and not self._is_part_of_a_larger_disk()
 
     def free_bytes(self) -> int:
         disk = shutil.disk_usage(self.folder)
@@ -174,11 +200,15 @@ class InputCache:
             if (oldest := next((it for it in lists if it.name not in held), None)) is None:
                 return False
             self._whole_mark(oldest.name).unlink(missing_ok=True)
-            needed = {int(file.id[-15:] or "0", 16) for it in lists if it != oldest for file in self._files_of(it)}
+            needed = {key_of(file.id) for it in lists if it != oldest for file in self._files_of(it)}
+            dropped = set[int]()
             for file in self._files_of(oldest):
-                if file.size and int(file.id[-15:], 16) not in needed:
+                if file.size and (key := key_of(file.id)) not in needed:
+                    dropped.add(key)
                     for path in (self.path_of(file), self.draft(file), f"{self.draft(file)}.at"):
                         Path(path).unlink(missing_ok=True)
+            for _ in self.packs.take_out(dropped):
+                pass
             oldest.with_suffix(".sha256").unlink(missing_ok=True)
             oldest.unlink()
         return True

@@ -17,6 +17,7 @@ from pathlib import Path
 from gpuladder.agent.folder import RunFolder, read_if_there
 from gpuladder.agent.input_order import InputError
 from gpuladder.agent.inputs.cache import InputCache
+from gpuladder.agent.inputs.packs import key_of
 from gpuladder.agent.inputs.placed import Placed
 from gpuladder.core.job_keys import UPSTREAM_PATH
 from gpuladder.core.pinned_inputs import ListedFile, PinnedInput, code_covered_by, is_a_safe_name
@@ -71,6 +72,7 @@ class Place:
             self._keep_out_of_git()
             if self.is_as_wanted():
                 return
+            cache.packs.refresh()
             wanted = [file for file in cache.files(self._pin) if self._untouched.get(file.name) != _content_of(file)]
             if unsafe := next((file.name for file in wanted if not is_a_safe_name(file.name)), None):
                 raise InputError(self._pin, f"has a file {unsafe!r}, which is no place below its path")
@@ -125,11 +127,7 @@ class Place:
             inner = [it for it in path.rglob("*") if not it.is_dir()] if _is_folder(path) else [path]
             for one in (it for it in inner if str(it)[len(str(self._root)) + 1 :] not in self._untouched):
                 is_a_link_of_the_code = self._is_inside and str(one.relative_to(self._folder)) in code
-                is_the_same = (
-                    file
-                    and one.is_file()
-                    and (filecmp.cmp(one, cache.path_of(file), shallow=False) if file.size else not one.stat().st_size)
-                )
+                is_the_same = file and one.is_file() and _has_the_content(one, file, cache)
                 if not (is_the_same or (is_a_link_of_the_code and one.is_symlink()) or self._is_a_runs(one)):
                     raise InputError(
                         self._pin,
@@ -175,6 +173,7 @@ class Place:
         if is_one_disk and cache.make_room(size) < size + cache.reserve_bytes() and cache.is_only_for(self._pin):
             # There is no room for both, so the cache gives its own up.
             cache.forget_what_is_whole()
+            cache.unpack(files)
             last = {file.id: file for file in files if file.size}
             files, moved = [file for file in files if last.get(file.id) is not file], list(last.values())
         for file in (it for it in files if 0 <= it.size <= _SMALL_BYTES):
@@ -196,10 +195,10 @@ class Place:
 
     def _copy_small(self, cache: InputCache, file: ListedFile) -> None:
         data = b""
-        if file.size:
-            source = os.open(cache.path_of(file), os.O_RDONLY)
-            data = os.read(source, file.size + 1)
-            os.close(source)
+        with suppress(FileNotFoundError):
+            if file.size:
+                with cache.open(file.id) as source:
+                    data = source.read(file.size + 1)
         target = os.open(self._path(file.name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, _mode_of(file))
         try:
             is_whole = os.write(target, data) == file.size
@@ -216,7 +215,10 @@ class Place:
             if not cache.has(file):
                 cache.forget_what_is_whole()
                 raise OSError("its copy in the machine's cache is damaged. Run it again")
-            shutil.copyfile(cache.path_of(file), draft)
+            if (packed := cache.packs.read(file.id)) is not None:
+                draft.write_bytes(packed)
+            elif not cache.spares.move(file, draft):
+                shutil.copyfile(cache.path_of(file), draft)
             draft.chmod(_mode_of(file))
             draft.rename(target)
         finally:
@@ -238,8 +240,16 @@ class Place:
                     file.write(b"\n" + line + b"\n")
 
 
+def _has_the_content(path: Path, file: ListedFile, cache: InputCache) -> bool:
+    if not file.size:
+        return not path.stat().st_size
+    if (packed := cache.packs.read(file.id)) is None:
+        return filecmp.cmp(path, cache.path_of(file), shallow=False)
+    return path.stat().st_size == file.size and path.read_bytes() == packed
+
+
 def _content_of(file: ListedFile) -> int:
-    return int(file.id[-15:] or "0", 16) * 2 + file.is_executable
+    return key_of(file.id) * 2 + file.is_executable
 
 
 def _mode_of(file: ListedFile) -> int:

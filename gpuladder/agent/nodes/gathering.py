@@ -54,7 +54,7 @@ class Offer:
         }
 
     def read(self, ranges: list[Range]) -> Message:
-        return read_ranges(self._collector.place, ranges)
+        return read_ranges(lambda name: self._collector.place(name).open("rb"), ranges)
 
 
 @dataclass

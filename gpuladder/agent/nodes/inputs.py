@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from typing import IO
 
 from gpuladder.agent.assignment import Assignment
 from gpuladder.agent.input_order import InputError
@@ -12,9 +12,9 @@ from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.drafts import Check, draft_of, resumes_at
 from gpuladder.agent.inputs.fetching import bytes_lacking, require_room
 from gpuladder.agent.nodes.node import Node
-from gpuladder.agent.nodes.pieces import Pieces, read_ranges
+from gpuladder.agent.nodes.pieces import Pieces, Range, read_ranges
 from gpuladder.agent.nodes.wire import Message
-from gpuladder.core.pinned_inputs import ListedFile, PinnedInput
+from gpuladder.core.pinned_inputs import PinnedInput
 
 
 def from_the_client(job: Assignment) -> list[PinnedInput]:
@@ -24,15 +24,19 @@ def from_the_client(job: Assignment) -> list[PinnedInput]:
 def offer_inputs(node: Node) -> None:
     cache = _cache(node)
 
-    def place(content: str) -> Path:
-        if not re.fullmatch(r"\w+", content):
+    def open_content(content: str) -> IO[bytes]:
+        if not re.fullmatch(r"[0-9a-f]+", content):
             raise FileNotFoundError(content)
-        return Path(cache.path_of(ListedFile("", 0, content)))
+        return cache.open(content)
+
+    def read(ranges: list[Range]) -> Message:
+        cache.packs.refresh()
+        return read_ranges(open_content, ranges)
 
     def listing(path: str) -> Message:
         return {"data": cache.listing_of(next(pin for pin in node.job.inputs.pins if pin.path == path))}
 
-    node.verbs |= {"input": partial(read_ranges, place), "listing": listing}
+    node.verbs |= {"input": read, "listing": listing}
 
 
 def copy_inputs(node: Node, ask_the_head: Callable[..., Message], check: Callable[[], None]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
+from typing import IO
 
 from gpuladder.agent.nodes.wire import Message
 from gpuladder.store.workers import in_background
@@ -14,11 +14,11 @@ Range = tuple[str, int, int]
 _REQUEST_BYTES, _REQUEST_FILES = 8 << 20, 1000
 
 
-def read_ranges(place: Callable[[str], Path], ranges: Iterable[Range]) -> Message:
+def read_ranges(open_file: Callable[[str], IO[bytes]], ranges: Iterable[Range]) -> Message:
     """The verb on the node that has the files."""
     pieces = []
     for name, start, end in ranges:
-        with place(name).open("rb") as file:
+        with open_file(name) as file:
             file.seek(start)
             pieces.append(file.read(end - start))
         if len(pieces[-1]) < end - start:
