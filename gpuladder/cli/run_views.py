@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuladder.cli.views import Part, Table, as_text, gpu_use_text
 from gpuladder.core.names import short_name
@@ -62,10 +63,15 @@ def _run(run: RunStatus) -> Iterator[Part]:
 @as_text.register
 def _runs(found: RunStatuses) -> Iterator[Part]:
     yield Table(HEADER, [cells(run) for run in found.runs]) if found.runs else "No runs."
-    if billing := [
-        run.stack for run in found.runs if run.state not in LIVE_STATES and run.machine not in ("none", "gone")
-    ]:
-        yield f"These have ended, and their machines still bill: {', '.join(billing)}"
+    if folders := {str(Path(run.pulled_to).parent) for run in found.runs if run.pulled_to}:
+        yield f"The results are in {', '.join(sorted(folders))}, in a folder for each run."
+    in_use = {run.machine_stack or run.stack for run in found.runs if run.state in LIVE_STATES}
+    kept = {run.machine_stack or run.stack for run in found.runs if run.machine not in ("none", "gone")}
+    if names := [short_name(stack) for stack in sorted(kept - in_use)]:
+        yield (
+            f"The machines of runs that have ended still bill: {', '.join(names)}. "
+            f"`gpuladder terminate {names[0]}` ends {'one' if names[1:] else 'it'}."
+        )
 
 
 @as_text.register
