@@ -2,6 +2,7 @@
 
 A request is a line of JSON, followed by as many bytes as its `size` says. Each answer is a series of such frames."""
 
+import fcntl
 import io
 import json
 import os
@@ -63,6 +64,9 @@ def _answer_about_inputs(queue: Queue, verb: str, request: dict[str, Any], data:
     from gpuladder.agent.input_order import InputError
     from gpuladder.agent.inputs.answers import InputAnswers
 
+    # With the usual 64 KB, sshd would wait for every write to the disk.
+    with suppress(OSError):
+        fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, _FRAME_BYTES)
     try:
         getattr(InputAnswers(queue, request.pop("run"), request.pop("order"), _frame), verb)(data, **request)
         _frame(done=True)

@@ -2,9 +2,10 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from itertools import islice
+from queue import Queue
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -48,3 +49,20 @@ def for_each(items: Iterable[T], work: Callable[[T], object], at_once: int) -> N
         stop.set()
     for worker in workers:
         worker.result()
+
+
+def ahead(items: Iterable[T], most: int = 8) -> Iterator[T]:
+    """The items, which a thread of their own makes meanwhile. Use them up, or that thread never ends."""
+    waiting = Queue[tuple[T, ...]](most)
+
+    def make() -> None:
+        try:
+            for item in items:
+                waiting.put((item,))
+        finally:
+            waiting.put(())
+
+    making = in_background(make)
+    while taken := waiting.get():
+        yield taken[0]
+    making.result()

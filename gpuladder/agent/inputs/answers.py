@@ -18,6 +18,7 @@ from gpuladder.agent.inputs.placing import Place, root_of
 from gpuladder.agent.queue import Queue, count_as_a_session
 from gpuladder.core.pinned_inputs import ListedFile
 from gpuladder.core.run_record import to_json
+from gpuladder.store.workers import ahead
 
 _READ_BYTES = 1 << 20
 _REPORT_SECONDS = 0.5
@@ -93,9 +94,10 @@ class InputAnswers:
             return is_right
         file = ListedFile("", size, content)
         with draft_of(self._cache, file, check := Check(file), resume_at=offset) as draft:
-            pieces, has_spare = self._pieces(data, size - offset), size > RESUMES_ABOVE_BYTES and not offset
-            has_spare = has_spare and self._cache.has_room_twice(sum(pin.size for pin in self._order.pins))
-            draft.append(self._cache.spares.written_from(pieces, file) if has_spare else pieces)
+            pieces, is_large = self._pieces(data, size - offset), size > RESUMES_ABOVE_BYTES
+            has_spare = is_large and not offset and self._cache.has_room_twice(sum(it.size for it in self._order.pins))
+            pieces = self._cache.spares.written_from(pieces, file) if has_spare else pieces
+            draft.append(ahead(pieces) if is_large else pieces)
             if check.has_passed:
                 self._cache.add(draft.path, file)
                 if has_spare:

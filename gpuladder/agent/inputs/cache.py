@@ -114,6 +114,13 @@ class InputCache:
         packed = self.packs.read(content_id)
         return Path(self.path_of(ListedFile("", 0, content_id))).open("rb") if packed is None else io.BytesIO(packed)
 
+    def read_each(self, files: Iterable[ListedFile]) -> Iterator[bytes]:
+        """For small ones. One that is not here comes as empty."""
+        with self.packs.reading() as read_packed:
+            for file in files:
+                packed = read_packed(file.id) if file.size else b""
+                yield read_if_there(Path(self.path_of(file))) if packed is None else packed
+
     def unpack(self, files: Iterable[ListedFile]) -> None:
         """Gives each of those contents a file of its own."""
         for data in self.packs.take_out({key_of(file.id) for file in files}):

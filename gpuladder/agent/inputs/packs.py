@@ -6,12 +6,12 @@ import hashlib
 import os
 from array import array
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PACKED_UP_TO_BYTES = 1 << 16
 _PACK_BYTES = 8 << 20
-# A place is one number: the pack's position in `Packs._paths`, then the offset, then the size.
+# A place is one number: the pack's position among the packs, then the offset, then the size.
 _SIZE_BITS, _OFFSET_BITS = 17, 24
 _NUMBER_BYTES = 8
 
@@ -25,36 +25,57 @@ class Packs:
     def __init__(self, folder: Path, draft: Callable[[], str]) -> None:
         """`draft` gives a path on the same disk for this thread to write to."""
         self._folder, self._draft = folder, draft
-        self._paths, self._places = list[Path](), dict[int, int]()
+        # The packs, and each key's place. They are replaced together, since several threads read them.
+        self._known = list[Path](), dict[int, int]()
         self._unwritten, self._unwritten_bytes = dict[int, bytes](), 0
 
     def refresh(self) -> None:
         """Other processes add packs, and drop them."""
-        if (found := set(self._folder.glob("*.pack"))) == set(self._paths):
+        if (found := set(self._folder.glob("*.pack"))) == set(self._known[0]):
             return
         paths, places = sorted(found), dict[int, int]()
         for number, path in enumerate(paths):
             first = number << _OFFSET_BITS + _SIZE_BITS
             places.update((key, first + place) for key, place in _index_of(path))
-        self._paths, self._places = paths, places
+        self._known = paths, places
 
     def has(self, content_id: str) -> bool:
         """As of the last `refresh`."""
-        return key_of(content_id) in self._places
+        return key_of(content_id) in self._known[1]
 
     def read(self, content_id: str) -> bytes | None:
         """None if no pack has it. A pack in which it is damaged is deleted, so that it is sent again."""
-        for _ in range(2):
-            if (place := self._places.get(key_of(content_id))) is None:
-                return None
-            path = self._paths[place >> _OFFSET_BITS + _SIZE_BITS]
-            with suppress(FileNotFoundError):
-                data = _read_at(path, place)
-                if hashlib.sha256(data).hexdigest() == content_id:
-                    return data
-                path.unlink()
-            self.refresh()
-        return None
+        with self.reading() as read:
+            return read(content_id)
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[str], bytes | None]]:
+        """Gives a `read` that opens each pack only once."""
+        opened = dict[Path, int]()
+
+        def read(content_id: str) -> bytes | None:
+            for _ in range(2):
+                paths, places = self._known
+                if (place := places.get(key_of(content_id))) is None:
+                    return None
+                path = paths[place >> _OFFSET_BITS + _SIZE_BITS]
+                try:
+                    if path not in opened:
+                        opened[path] = os.open(path, os.O_RDONLY)
+                    data = os.pread(opened[path], *_size_and_offset(place))
+                    if hashlib.sha256(data).hexdigest() == content_id:
+                        return data
+                    path.unlink()
+                except FileNotFoundError:
+                    pass
+                self.refresh()
+            return None
+
+        try:
+            yield read
+        finally:
+            for descriptor in opened.values():
+                os.close(descriptor)
 
     def add(self, key: int, data: bytes) -> None:
         """It is in the cache once `flush` has been called."""
@@ -82,8 +103,8 @@ class Packs:
             index = dict(_index_of(path))
             if not any(key in keys for key in index):
                 continue
-            with suppress(FileNotFoundError):
-                contents = {key: _read_at(path, place) for key, place in index.items()}
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                contents = {key: os.pread(file.fileno(), *_size_and_offset(place)) for key, place in index.items()}
                 yield from (data for key, data in contents.items() if key in keys)
                 self._unwritten |= {key: data for key, data in contents.items() if key not in keys}
                 self.flush()
@@ -91,12 +112,8 @@ class Packs:
         self.refresh()
 
 
-def _read_at(path: Path, place: int) -> bytes:
-    opened = os.open(path, os.O_RDONLY)
-    try:
-        return os.pread(opened, place % (1 << _SIZE_BITS), (place >> _SIZE_BITS) % (1 << _OFFSET_BITS))
-    finally:
-        os.close(opened)
+def _size_and_offset(place: int) -> tuple[int, int]:
+    return place % (1 << _SIZE_BITS), (place >> _SIZE_BITS) % (1 << _OFFSET_BITS)
 
 
 def _index_of(path: Path) -> Iterator[tuple[int, int]]:

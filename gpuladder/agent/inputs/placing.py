@@ -24,7 +24,7 @@ from gpuladder.core.pinned_inputs import ListedFile, PinnedInput, code_covered_b
 from gpuladder.store.workers import for_each
 
 _SMALL_BYTES = 1 << 20
-_AT_ONCE = 4
+_AT_ONCE, _BATCH_FILES = 4, 250
 # A run's last writes may be a moment later than its end is on record.
 _END_SLACK_SECONDS = 1
 
@@ -176,8 +176,9 @@ class Place:
             cache.unpack(files)
             last = {file.id: file for file in files if file.size}
             files, moved = [file for file in files if last.get(file.id) is not file], list(last.values())
-        for file in (it for it in files if 0 <= it.size <= _SMALL_BYTES):
-            self._copy_small(cache, file)
+        small = [it for it in files if 0 <= it.size <= _SMALL_BYTES]
+        batches = (small[at : at + _BATCH_FILES] for at in range(0, len(small), _BATCH_FILES))
+        for_each(batches, lambda batch: self._copy_small(cache, batch), _AT_ONCE)
         for_each((it for it in files if not 0 <= it.size <= _SMALL_BYTES), lambda it: self._copy(cache, it), _AT_ONCE)
         for file in moved:
             Path(cache.path_of(file)).chmod(_mode_of(file))
@@ -193,20 +194,16 @@ class Place:
             if not may_ask or subprocess.run(make, capture_output=True, check=False).returncode:
                 raise
 
-    def _copy_small(self, cache: InputCache, file: ListedFile) -> None:
-        data = b""
-        with suppress(FileNotFoundError):
-            if file.size:
-                with cache.open(file.id) as source:
-                    data = source.read(file.size + 1)
-        target = os.open(self._path(file.name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, _mode_of(file))
-        try:
-            is_whole = os.write(target, data) == file.size
-        finally:
-            os.close(target)
-        if not is_whole:
-            os.unlink(self._path(file.name))
-            self._copy(cache, file)
+    def _copy_small(self, cache: InputCache, files: list[ListedFile]) -> None:
+        for file, data in zip(files, cache.read_each(files), strict=True):
+            target = os.open(self._path(file.name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, _mode_of(file))
+            try:
+                is_whole = os.write(target, data) == file.size
+            finally:
+                os.close(target)
+            if not is_whole:
+                os.unlink(self._path(file.name))
+                self._copy(cache, file)
 
     def _copy(self, cache: InputCache, file: ListedFile) -> None:
         target = self._path(file.name)
