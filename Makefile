@@ -13,7 +13,7 @@ export PULUMI_SKIP_UPDATE_CHECK := true
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock gpuladder.pth
+.venv/installed: pyproject.toml requirements.lock gpuladder.pth gpuladder/engine/internals/process_start.py
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuladder needs Python 3.11 or later")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/python -m pip install -q "$$(grep '^uv==' requirements.lock)"

@@ -155,6 +155,14 @@ def test_grpc_is_set_up_at_the_start_of_pulumis_processes_and_of_no_others(argum
     assert re.fullmatch(expected, run.stdout.strip())
 
 
+@pytest.mark.parametrize(("program", "is_loaded"), [("import cli.program", True), ("import pulumi", False)])
+def test_our_providers_are_loaded_ahead_in_a_project_of_ours_alone(tmp_path, program, is_loaded):
+    (tmp_path / "__main__.py").write_text(program)
+    start = "import importlib.util, sys; importlib.util.find_spec('pulumi.dynamic.__main__')"
+    command = [sys.executable, "-c", f"{start}; print('providers.lease' in sys.modules)", "pulumi.dynamic"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == f"{is_loaded}\n"
+
+
 @slow
 def test_a_project_below_somebodys_uv_lock_keeps_its_own_environment_even_if_it_is_an_older_one(world):
     (world.box.root / "uv.lock").write_text("not even valid\n")
