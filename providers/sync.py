@@ -13,7 +13,7 @@ from gpuladder.core.names import short_name
 from gpuladder.core.records import Address
 from gpuladder.local.progress import reporting
 from gpuladder.local.snapshot import kept_snapshot
-from gpuladder.remote.host import Host
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 from gpuladder.remote.sync import Haves, send, write_bundle
 from gpuladder.store.kept_code import KeptUpload
 from providers.resource import CALLER, Props, Provider, plain_errors
@@ -25,7 +25,7 @@ class SyncProvider(Provider):
         kept = KeptUpload.model_validate_json(props["kept"])
         with (
             tempfile.TemporaryFile() as bundle,
-            Host(Address.model_validate(props["address"]), props["privateKey"]) as host,
+            RECENT_LOGINS(Address.model_validate(props["address"]), props["privateKey"]) as host,
         ):
             parts = [] if kept.read(bundle, CALLER.reporter) else kept_snapshot(props["snapshot"])
 

@@ -10,7 +10,7 @@ from gpuladder.core.errors import BootstrapError, CouldNotAskError
 from gpuladder.core.records import Address
 from gpuladder.local.progress import reporting
 from gpuladder.local.upload_archive import write_archive
-from gpuladder.remote.host import Host
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 from gpuladder.remote.shell import remote_script
 from gpuladder.store.kept_code import KeptUpload
 from providers.resource import CALLER, Props, Provider, plain_errors
@@ -29,7 +29,7 @@ class UploadProvider(Provider):
             "for_run": props.get("forRun"),
         }
         outs = {key: props.get(key) for key in _TRIGGERS} | {"commit": "", "branch": ""}
-        with Host(Address.model_validate(props["address"]), props["privateKey"]) as host:
+        with RECENT_LOGINS(Address.model_validate(props["address"]), props["privateKey"]) as host:
             # The ref is resolved once for each machine, so one that has resumed is sent nothing.
             if host.run_script(remote_script("has_checkout", asked)).status == 0:
                 return CreateResult("upload", outs)

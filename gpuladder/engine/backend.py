@@ -15,7 +15,7 @@ from gpuladder.core.errors import GpuladderError, MachineError, SettingsError, l
 from gpuladder.core.locks import Lock
 from gpuladder.core.names import StackName, bare_stack
 from gpuladder.core.reporter import Reporter
-from gpuladder.engine.binary import find_engine
+from gpuladder.engine.binary import engine_version, find_engine
 from gpuladder.engine.bucket import Bucket, BucketError
 from gpuladder.engine.internals.locks import lock_folder, lock_in_folder, locks_in_folder
 from gpuladder.engine.internals.state_files import STATE_SUFFIXES, deployment_in, read_state_file, stacks_folder
@@ -23,6 +23,7 @@ from gpuladder.engine.login import backend_url, folder_of_backend, require_login
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import ask_pulumi, passphrase_of
 from gpuladder.engine.state import StackState, parse_state
+from gpuladder.store.workers import in_background
 
 _LOCK_BYTES = 16384
 
@@ -63,6 +64,12 @@ class Backend:
             if not url.startswith("file://") or not self._root(url).is_dir():
                 raise
             return url
+
+    def expect_an_operation(self) -> None:
+        """Each begins by asking the CLI for its version, which takes as long as it does to import Pulumi's SDK."""
+        with suppress(SettingsError):
+            find_engine(self._reporter)
+            in_background(engine_version)
 
     @property
     def is_read_directly(self) -> bool:

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 from gpuladder.core import power
@@ -15,7 +14,6 @@ from gpuladder.core.records import Site
 from gpuladder.core.reports import MachineState
 from gpuladder.core.still_billing import disk_bill
 from gpuladder.core.tables import dollars
-from gpuladder.engine.binary import engine_version
 from gpuladder.engine.state import StackState
 from gpuladder.lanes.ladder import sites_of
 from gpuladder.lanes.settings import Settings
@@ -61,11 +59,9 @@ def terminate(
     context.started(f"ending {name.machine}")
     if state.run:
         context.runs.remember(context, state)
+    context.backend.expect_an_operation()
     try:
-        with ThreadPoolExecutor(1) as meanwhile:
-            # The destroy needs it, and it takes as long as the gate's look at the machine.
-            meanwhile.submit(engine_version)
-            gate_of(context, state.stack).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
+        gate_of(context, state.stack).terminate(skip_guard=skip_guard, ignore_lock=ignore_lock)
     except GuardError as error:
         price = f", at {dollars(state.claim.cost_per_hour)} an hour while it runs" if state.claim else ""
         raise GuardError(

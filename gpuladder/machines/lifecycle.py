@@ -26,6 +26,7 @@ WAIT_FOR_CAPACITY_MINUTES = 45
 def provision(
     context: Context, name: StackName, changes: SettingChanges, wait: bool = False, adopt: str | None = None
 ) -> MachineInfo:
+    context.backend.expect_an_operation()
     stack = OwnedStack(context, name, create=True)
     asked: dict[str, object] = {"wait_minutes": WAIT_FOR_CAPACITY_MINUTES if wait else None, "run_action": "provision"}
     if adopt:

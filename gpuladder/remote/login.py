@@ -25,7 +25,7 @@ def try_login(address: Address, private_key: str) -> Address:
     """Logs in once, and returns the address with the host key to pin.
 
     A key met for the first time is pinned only once the server has accepted ours."""
-    with RECENT_LOGINS(address, private_key) as host:
+    with RECENT_LOGINS(address, private_key, is_a_test=True) as host:
         result = host.run("true", seconds=60)
         if result.status:
             raise CouldNotAskError(f"the login runs no command: {result.output.strip()[-300:]}")

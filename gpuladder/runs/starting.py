@@ -24,6 +24,7 @@ from gpuladder.core.run_record import AttemptRecord, EndReason, to_json
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.machines.stores import ProjectStores
 from gpuladder.remote.host import Host
+from gpuladder.remote.recent_logins import RECENT_LOGINS
 from gpuladder.remote.remote_run import RemoteRun
 from gpuladder.runs.carrying import carry_earlier_runs, carry_to_machine
 from gpuladder.runs.inputs.delivering import Delivery
@@ -116,7 +117,7 @@ def start_attempt(start: Start, private_key: str, seconds: float, caller: Caller
     with ExitStack() as logins:
 
         def logged_in(node: _Node) -> tuple[Assignment, RemoteRun]:
-            host = logins.enter_context(Host(node.address, private_key))
+            host = logins.enter_context(RECENT_LOGINS(node.address, private_key))
             return node.job, logins.enter_context(closing(RemoteRun(host, node.workspace, node.job.run_id)))
 
         (job, remote), *others = on_each(logged_in, [head, *workers])

@@ -61,6 +61,7 @@ def submit(
             start_attempts_that_are_due(opened, job, wait_for_capacity=wait_for_capacity)
         opened.is_being_submitted = False
         return opened
+    context.backend.expect_an_operation()
     from gpuladder.runs.renting import rent_for
 
     early = early if will_follow else None

@@ -430,7 +430,8 @@ def install(monkeypatch):
             "pinned_address": lambda lane, claim, *_: ADDRESS.model_copy(update={"host": claim.machine.id})
         },
         (runs["open_run"], runs["handing_over"]): {"remembered_key": lambda _: "private"},
-        (runs["open_run"], runs["pulling"], runs["starting"], "providers.run"): {"Host": run_cloud.Host},
+        (runs["open_run"], runs["pulling"], "providers.run"): {"Host": run_cloud.Host},
+        (runs["starting"],): {"RECENT_LOGINS": run_cloud.Host},
         (runs["open_run"], runs["pulling"], runs["handing_over"], runs["starting"], "gpuladder.remote.remote_run"): {
             "RemoteRun": run_cloud.RemoteRun
         },

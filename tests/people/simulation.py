@@ -301,6 +301,9 @@ class Backend:
     def __init__(self, project, reporter):
         self.project, self._world = project, Simulation.current
 
+    def expect_an_operation(self):
+        """The engine in memory has no version to ask for."""
+
     def find(self, stack):
         return stack
 
@@ -522,7 +525,6 @@ def install(monkeypatch):
         ("providers.deadline", "providers.attempts"): {"COSTS": SimpleNamespace(add=nothing)},
         ("gpuladder.machines.owned_stack", "gpuladder.machines.gated_stack"): {"PulumiRunner": PulumiRunner},
         ("gpuladder.machines.owned_stack",): {"inputs_for": nothing, "leave_shortcut_to": nothing},
-        ("gpuladder.machines.ending",): {"engine_version": nothing},
         ("gpuladder.machines.reap",): {"ProjectTimer": lambda _: SimpleNamespace(has_started_us=False)},
         ("gpuladder.machines.lifecycle",): {"read_payload": nothing},
         ("gpuladder.machines.gated_stack",): {"run_guard": run_guard},
@@ -542,7 +544,6 @@ def install(monkeypatch):
         ("gpuladder.lanes.vast.lane",): {"Api": lambda *_: vast_cloud.ApiInMemory(Simulation.current.cloud)},
         ("providers.gate",): {"CALLER": CALLER},
         (
-            "gpuladder.machines.ending",
             "gpuladder.machines.reap",
             "gpuladder.lanes.cleanup",
             "gpuladder.machines.inventory",

@@ -52,12 +52,12 @@ def test_every_step_passes_twice_in_a_workspace_with_an_awkward_name(world):
         assert (shell.returncode, shell.stdout.splitlines()[-1]) == (0, "O'Name")
 
 
-def test_a_recent_login_is_used_again_but_not_for_another_key_after_a_failure_or_once_it_is_old():
+def test_a_recent_login_is_used_again_but_not_for_another_key_after_a_failure_or_once_it_is_broken():
     sshd.require(sshd.missing)
     logins = RecentLogins()
 
-    def used(address, key):
-        with logins(address, key) as host:
+    def used(address, key, **options):
+        with logins(address, key, **options) as host:
             assert host.run("true").status == 0
             return host
 
@@ -73,7 +73,11 @@ def test_a_recent_login_is_used_again_but_not_for_another_key_after_a_failure_or
             used(address.model_copy(update={"host_key": new_key()[1]}), key)
         with pytest.raises(ZeroDivisionError), logins(address, key) as failed:
             raise ZeroDivisionError
-        logins.seconds = 1
-        last = used(address, key)
-        assert last not in (first, failed)
-        sshd.wait_until(lambda: not last.connection.alive, lambda: "it is still open")
+        logins.seconds = 1e-9
+        old = used(address, key)
+        assert (old in (first, failed), used(address, key)) == (False, old)
+        tested = used(address, key, is_a_test=True)
+        assert (tested is old, old.connection.alive) == (False, False)
+        with server.login_down():
+            pass
+        assert used(address, key) is not tested
