@@ -13,6 +13,7 @@ from gpuladder.remote.recent_logins import RECENT_LOGINS
 
 DIAL_EVERY = 0.2
 DESCRIBE_EVERY = 10.0
+_QUICK_BOOT_SECONDS = 30
 # sshd punishes a client that fails to log in too quickly.
 REFUSED_EVERY = 2.0
 
@@ -90,8 +91,8 @@ def await_login(
 
 
 def _pause_in_a_boot(waited: float) -> float:
-    """Between two calls to the cloud. It grows more slowly than `api_pause`, since the machine bills meanwhile."""
-    return min(max(1.0, waited / 30), SLOWEST_POLL_SECONDS)
+    """Between two calls to the cloud. A quick boot is seen at once, and a long one spares the request quota."""
+    return min(max(1.0, (waited - _QUICK_BOOT_SECONDS) / 5), SLOWEST_POLL_SECONDS)
 
 
 def reach(

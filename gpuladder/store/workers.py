@@ -51,7 +51,7 @@ def for_each(items: Iterable[T], work: Callable[[T], object], at_once: int) -> N
         worker.result()
 
 
-def ahead(items: Iterable[T], most: int = 8) -> Iterator[T]:
+def ahead(items: Iterable[T], most: int = 3) -> Iterator[T]:
     """The items, which a thread of their own makes meanwhile. Use them up, or that thread never ends."""
     waiting = Queue[tuple[T, ...]](most)
 

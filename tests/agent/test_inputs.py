@@ -94,7 +94,8 @@ def test_a_transfer_that_breaks_off_goes_on_from_there(machine, client, tmp_path
         client.push(data)
     client.caller = usual
     assert read(client.push(data)) == read(data)
-    assert 8 * MB < client.moved < 16 * MB
+    # The cut also kills this agent, with the megabytes that it has read ahead.
+    assert 8 * MB < client.moved < 20 * MB
 
 
 def test_an_upload_that_breaks_off_goes_on_and_no_content_goes_twice(machine, client, tmp_path, monkeypatch):
