@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpuladder.core.caller import SLOWEST_POLL_SECONDS, Caller, poll
+from gpuladder.core.caller import Caller, api_pause, poll
 from gpuladder.core.errors import CouldNotAskError, MachineError
 from gpuladder.core.groups import on_each, presence_of_group
 from gpuladder.core.lane import Lane, OpenLanes
@@ -92,7 +92,7 @@ def await_login(
 
 def _pause_in_a_boot(waited: float) -> float:
     """Between two calls to the cloud. A quick boot is seen at once, and a long one spares the request quota."""
-    return min(max(1.0, (waited - _QUICK_BOOT_SECONDS) / 5), SLOWEST_POLL_SECONDS)
+    return 1.0 if waited < _QUICK_BOOT_SECONDS else api_pause(waited)
 
 
 def reach(
