@@ -61,7 +61,8 @@ class BucketReader(Reader):
             is_other = self._source.protocol == Protocol.BUCKET and _version_of(found.meta) != file.version
             if is_other or found.meta["size"] != size:
                 raise SourceChangedError
-            yield from found.stream(min_chunk_size=_READ_BYTES)
+            # A stream takes a second call into obstore to find its end, which counts with many small files.
+            yield from [bytes(found.bytes())] if end - start <= _READ_BYTES else found.stream(_READ_BYTES)
 
     def list(self) -> Iterator[tuple[str, int, str]]:
         """Each name below the prefix, with its size and version. A prefix that is one file's key has an empty name."""
