@@ -3,12 +3,15 @@
 import hashlib
 import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuladder import MachineError
+from gpuladder.agent.input_order import InputOrder
+from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.packs import PACKED_UP_TO_BYTES, Packs, key_of
 from gpuladder.agent.inputs.spares import Spares
 from gpuladder.core.pinned_inputs import ListedFile
@@ -89,6 +92,7 @@ def test_packs_give_way_and_small_files_that_fit_only_once_are_placed(machine, c
 def test_a_large_files_spare_is_moved_to_its_path_and_is_not_the_caches_copy(machine, client, tmp_path):
     data, spares = write(tmp_path / "d", dict.fromkeys("ab", noise(5 * MB))), machine.workspace / ".gpuladder"
     (data / "a").chmod(0o755)
+    (spares / "ready").touch()
     client.deliver(client.order({"data": data}), "push", waits=True)
     (inode,) = (it.stat().st_ino for it in spares.glob("spare-inputs/push/*"))
     placed = client.push(data)
@@ -98,6 +102,14 @@ def test_a_large_files_spare_is_moved_to_its_path_and_is_not_the_caches_copy(mac
     for path in placed.iterdir():
         path.write_text("spoilt")
     assert (read(client.push(data, "again")), client.moved) == (read(data), 0)
+
+
+def test_no_spare_takes_the_room_that_the_first_install_may_need(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=100 * 10**9, free=90 * 10**9))
+    cache = InputCache(tmp_path, InputOrder(), "r1")
+    assert [cache.has_room_twice(it * 10**9) for it in (25, 40)] == [True, False]
+    write(tmp_path, {".gpuladder/ready": ""})
+    assert [cache.has_room_twice(it * 10**9) for it in (40, 45)] == [True, False]
 
 
 def test_a_spare_that_is_deleted_while_it_is_written_is_not_kept_in_part(tmp_path):

@@ -25,6 +25,8 @@ from gpuladder.core.pinned_inputs import UNKNOWN_SIZE, ListedFile, PinnedInput, 
 
 # The cache gives way once less than this is free, or less than a tenth of a small disk.
 _RESERVE_BYTES = 5 * 10**9
+# No agent runs during the bootstrap, so nothing would give way to its install.
+_FIRST_INSTALL_BYTES = 30 * 10**9
 # A list that no queued run needs is held for so long after its last use, since a client may be about to submit one.
 _HELD_SECONDS = 900
 _LOOK_SECONDS, _MEASURE_SECONDS = 0.5, 60
@@ -167,7 +169,9 @@ class InputCache:
     def has_room_twice(self, size: int) -> bool:
         """As things are, and as far as that is quick to tell."""
         free = min(shutil.disk_usage(it).free for it in (self.folder, self._workspace))
-        return free > 2 * size + self.reserve_bytes() and not self._is_part_of_a_larger_disk()
+        is_bootstrapped = (self._workspace / ".gpuladder" / "ready").exists()
+        beside = self.reserve_bytes() if is_bootstrapped else _FIRST_INSTALL_BYTES
+        return free > 2 * size + beside and not self._is_part_of_a_larger_disk()
 
     def free_bytes(self) -> int:
         disk = shutil.disk_usage(self.folder)
