@@ -1,6 +1,7 @@
 import pytest
 
 from tests.agent.nodes_rig import Nodes
+from tests.support.inputs import Client
 from tests.support.machine import Machine
 
 
@@ -17,3 +18,8 @@ def nodes(tmp_path):
     made = Nodes(tmp_path)
     yield made
     made.power_off()
+
+
+@pytest.fixture
+def client(machine, tmp_path, own_home):
+    return Client(tmp_path, machine)

@@ -1,7 +1,6 @@
 """The cache's packs of small files, and its spare copies of large ones."""
 
 import hashlib
-import random
 import shutil
 from types import SimpleNamespace
 
@@ -15,13 +14,9 @@ from gpuladder.agent.inputs.cache import InputCache
 from gpuladder.agent.inputs.packs import PACKED_UP_TO_BYTES, Packs, key_of
 from gpuladder.agent.inputs.spares import Spares
 from gpuladder.core.pinned_inputs import ListedFile
-from tests.support.inputs import Client, read, write
+from tests.support.inputs import noise, read, write
 
 MB = 1 << 20
-
-
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
 
 
 def id_of(data):
@@ -30,11 +25,6 @@ def id_of(data):
 
 def small_files(count, size, seed):
     return {f"{number % 7}/{number}": noise(size, f"{seed} {number}") for number in range(count)}
-
-
-@pytest.fixture
-def client(machine, tmp_path, own_home):
-    return Client(tmp_path, machine)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import random
 import shutil
 import subprocess
 from dataclasses import replace
@@ -18,21 +17,12 @@ from gpuladder.runs.inputs.uploading import Upload
 from gpuladder.store import layout
 from gpuladder.store.objects import Store
 from tests.support import s3
-from tests.support.inputs import ODD_NAMES, Client, read, write
+from tests.support.inputs import ODD_NAMES, noise, read, write
 from tests.support.sshd import wait_until
 from tests.support.web import Web
 
 slow = pytest.mark.slow
 MB = 1 << 20
-
-
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
-
-
-@pytest.fixture
-def client(machine, tmp_path, own_home):
-    return Client(tmp_path, machine)
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ def test_torchrun_trains_with_nccl_and_goes_on_from_its_checkpoint_to_the_same_w
     assert json.loads(desk.result("resumed/out/weights.json")) == weights
 
 
-def test_two_nodes_train_with_nccl_and_end_with_the_same_weights_when_one_is_lost(desk, flags):
+def test_two_nodes_train_with_nccl_and_end_with_the_same_weights_when_one_is_lost(desk):
     """Both have the same card. NCCL_HOSTID has NCCL take them for two computers, which talk through sockets."""
     train = "NCCL_HOSTID=node$GPULADDER_NODE_RANK torchrun ddp.py --steps 60 --save-every 20"
     group = ("--nodes", "2", "--output", "out", "--checkpoint", "ck", "--set", "checkpointMinutes=0.02")

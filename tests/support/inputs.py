@@ -1,6 +1,7 @@
 """What the tests of inputs share."""
 
 import os
+import random
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,10 @@ from gpuladder.runs.inputs.found import Keys
 from gpuladder.runs.inputs.pinning import pin_one
 
 ODD_NAMES = ("a b", 'it\'s "so"', "two\nlines", "あ" * 85, "-rf", "$(touch x)", "*?[a]#%41\\", "deep/er/ file ")
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
 
 
 def write(folder, files):
