@@ -18,7 +18,13 @@ from gpuladder.core.reporter import Reporter
 from gpuladder.engine.binary import engine_version, find_engine
 from gpuladder.engine.bucket import Bucket, BucketError
 from gpuladder.engine.internals.locks import lock_folder, lock_in_folder, locks_in_folder
-from gpuladder.engine.internals.state_files import STATE_SUFFIXES, deployment_in, read_state_file, stacks_folder
+from gpuladder.engine.internals.state_files import (
+    STATE_SUFFIXES,
+    deployment_in,
+    has_no_stack,
+    read_state_file,
+    stacks_folder,
+)
 from gpuladder.engine.login import backend_url, folder_of_backend, require_login
 from gpuladder.engine.project import ProjectFolder
 from gpuladder.engine.queries import ask_pulumi, passphrase_of
@@ -56,7 +62,7 @@ class Backend:
             find_engine(self._reporter)
             if url.startswith("file://") and (self._root(url) / stacks_folder(self.project.name)).is_dir():
                 return url
-            if self._files_in_bucket():
+            if self._is_empty_folder(url) or self._files_in_bucket():
                 return url
             return str(self._pulumi("whoami", "--json")["url"])
         except SettingsError:
@@ -219,7 +225,11 @@ class Backend:
         return lock_folder(self._root(self.url), self.project.name, stack) if self._stacks_folder() else None
 
     def _listing(self) -> list[dict[str, Any]]:
-        return list(self._pulumi("stack", "ls", "--json"))
+        return [] if self._is_empty_folder(self.url) else list(self._pulumi("stack", "ls", "--json"))
+
+    def _is_empty_folder(self, url: str) -> bool:
+        """A project's first command asks for its stacks several times, which would each start Pulumi."""
+        return url.startswith("file://") and has_no_stack(self._root(url), self.project.name)
 
     def _root(self, url: str) -> Path:
         return folder_of_backend(self.project.folder, url)

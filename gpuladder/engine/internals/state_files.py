@@ -19,6 +19,17 @@ def stacks_folder(project: str) -> str:
     return f".pulumi/stacks/{project}"
 
 
+def has_no_stack(root: Path, project: str) -> bool:
+    """Whether a folder backend is known to have none of the project's. An older layout has them one folder up."""
+    stacks = root / stacks_folder(project)
+    try:
+        return not any(entry.name == stacks.name or not entry.is_dir() for entry in stacks.parent.iterdir())
+    except FileNotFoundError:
+        return root.is_dir()
+    except OSError:
+        return False
+
+
 def deployment_in(stored: dict[str, Any]) -> dict[str, Any] | None:
     """What `pulumi stack export` would give for a state file. None for a file of a form that only Pulumi can read."""
     # The CLI writes these keys in either case.
