@@ -26,6 +26,7 @@ from gpuladder.engine.internals.engine_process import operation_id
 from gpuladder.engine.program import announce_failure_of, fails_without_traceback, program_caller
 from gpuladder.engine.step_limit import StepLimit
 from gpuladder.remote.own_ssh import OwnConnection, step_sender
+from gpuladder.remote.shell import for_stdin
 from gpuladder.remote.steps import STEPS_THAT_DOWNLOAD, ScriptReport, step_on_node, step_script
 from providers.step import StoredStep
 
@@ -68,8 +69,8 @@ class StepRunner:
         announce_failure_of(step_on_node(step, self.claim.machine.rank), failure)
         options = pulumi.ResourceOptions(parent=self.parent, depends_on=after)
         script = pulumi.Output.all(**values).apply(
-            lambda known: step_script(
-                step, dict(sorted(known.items())), self.seconds, for_pulumi_with_class_name(failure), masks
+            lambda known: for_stdin(
+                step_script(step, dict(sorted(known.items())), self.seconds, for_pulumi_with_class_name(failure), masks)
             )
         )
         due = pulumi.Output.all(script, *(earlier.urn for earlier in after))

@@ -14,7 +14,7 @@ from gpuladder.core.errors import MachineError
 from gpuladder.core.records import Address
 from gpuladder.remote.openssh import Connection, Result
 from gpuladder.remote.own_ssh import OwnConnection
-from gpuladder.remote.shell import remote_script
+from gpuladder.remote.shell import for_stdin, remote_script
 
 # Printed just before a file's content, since a login's start-up files may print first.
 _FILE_BEGINS = b"gpuladder-file\n"
@@ -80,7 +80,7 @@ class Host:
 
         The script goes on stdin, where no process list shows it. With `data` on stdin, it must hold no secret."""
         if data is None:
-            return self.connection.run(self.address.without_user_env("bash -s"), script, seconds)
+            return self.connection.run(self.address.without_user_env("bash -s"), for_stdin(script), seconds)
         return self.connection.run(self._as_ours(script), data, seconds)
 
     def start_script(self, script: str, stdin: int | IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:

@@ -15,6 +15,11 @@ def script(path: Path, values: Mapping[str, object]) -> str:
     return f"#!/bin/bash\n{assignments(values)}{path.read_text(encoding='utf-8')}"
 
 
+def for_stdin(text: str) -> str:
+    """For `bash -s`, which would read the whole script from its pipe one byte at a time."""
+    return f'eval "$(cat)"\n{text}'
+
+
 def remote_script(name: str, values: Mapping[str, object] = {}) -> str:
     """A script of the scripts/ folder, with its variables set."""
     return script(SCRIPTS / f"{name}.sh", values)

@@ -10,7 +10,7 @@ from gpuladder.core.expiry import clock_offset
 from gpuladder.core.records import Address
 from gpuladder.remote.openssh import LoginRefusedError, Result, where
 from gpuladder.remote.own_ssh import OwnConnection
-from gpuladder.remote.shell import remote_script
+from gpuladder.remote.shell import for_stdin, remote_script
 
 _FRAME = re.compile(r"<gpuladder>\n(.*)\n</gpuladder (\d+) (\d+) ([^\n]*)>", re.DOTALL)
 
@@ -43,7 +43,7 @@ class SiteLogin:
 
     def run(self, script: str, seconds: float = 120) -> Result:
         connection, sent = self.connect(), self._caller.clock.now()
-        output = connection.run("bash -s", remote_script("framed", {"script": script}), seconds).output
+        output = connection.run("bash -s", for_stdin(remote_script("framed", {"script": script})), seconds).output
         if not (framed := _FRAME.search(output)):
             if "<gpuladder>" in output:
                 raise OutcomeUnknownError(f"the answer of {self.address.host} was cut short")

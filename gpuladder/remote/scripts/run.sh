@@ -78,15 +78,15 @@ main() {
   wait "$pid" 2>/dev/null || status=$?
   kill "$watcher" 2>/dev/null || true
 
-  tail -c "$READ_BYTES" "$log" | last_lines 200 | tail -c "$TAIL_BYTES" | valid_utf8 >&2
+  [[ ! -s $log ]] || tail -c "$READ_BYTES" "$log" | last_lines 200 | tail -c "$TAIL_BYTES" | valid_utf8 >&2
   [[ $folder == /dev/shm ]] || ln -f "$log" "$folder/$step.log" || true
   if ((status)); then
     ((SECONDS < seconds)) || echo "It ran past its time limit of $seconds s." >&2
     echo "$failure" >&2
     exit "$status"
   fi
-  { echo && cat "$log.notes"; } | last_lines 10 | sed 's/^/gpuladder-note /' | valid_utf8
-  echo "gpuladder-result $(cat "$log.result")"
+  [[ ! -s $log.notes ]] || { echo && cat "$log.notes"; } | last_lines 10 | sed 's/^/gpuladder-note /' | valid_utf8
+  echo "gpuladder-result $(<"$log.result")"
 }
 
 main </dev/null
