@@ -8,7 +8,7 @@ from gpuladder.core.records import Claim, Machine
 from gpuladder.core.tables import dollars
 
 _HOURS_A_MONTH = 730
-NOTHING_IS_BILLING, NOTHING_NEW = "Nothing is billing.", "Nothing new was rented."
+_NOTHING_NEW = "Nothing new was rented."
 
 
 def disk_bill(per_hour: float, host_ends: int | None = None) -> str:
@@ -30,7 +30,7 @@ def still_bills(claim: Claim, live: Machine | None) -> str:
 def what_bills_after_a_failure(retired: Collection[str], error: GpuladderError | None = None) -> str:
     """For a walk that has left no machine of its own. `retired` has the ids of those that its run has lost."""
     if error and error.still_bills:
-        return NOTHING_NEW
+        return _NOTHING_NEW
     if retired:
-        return f"{NOTHING_NEW} A machine that the run has lost may still bill for its disk."
-    return NOTHING_IS_BILLING
+        return f"{_NOTHING_NEW} A machine that the run has lost may still bill for its disk."
+    return "Nothing is billing."

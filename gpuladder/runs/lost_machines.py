@@ -8,7 +8,7 @@ from gpuladder.core.errors import GpuladderError
 from gpuladder.core.names import short_name
 from gpuladder.core.records import Claim, Machine
 from gpuladder.core.run_history import RunHistory
-from gpuladder.core.still_billing import NOTHING_IS_BILLING, NOTHING_NEW, still_bills
+from gpuladder.core.still_billing import still_bills
 from gpuladder.runs.open_run import OpenRun
 
 
@@ -57,9 +57,7 @@ def add_what_still_bills(error: GpuladderError, opened: OpenRun, run: RunHistory
     if not (left := _that_exist(opened, claims)):
         return
     lines = [f"{sentence[0].upper()}{sentence[1:]}." for sentence in map(str, left)]
-    # A placement that has failed speaks only for its own creates.
-    told = str(error).replace(NOTHING_IS_BILLING, NOTHING_NEW)
-    error.cause, error.advice = "\n".join([told, *lines]), None
+    error.cause, error.advice = "\n".join([str(error), *lines]), None
     error.machine, error.still_bills = left[0].claim.name, True
 
 
