@@ -23,6 +23,7 @@ _SCRIPT = re.compile(r"([^\s/'\"]+)\.(?:py|sh|ipynb|jl|R)(?![\w.])")
 _MODULE = re.compile(r"\s-m\s+(?:\w+\.)*(\w+)")
 _VARIABLES = re.compile(r"^(?:\s*\w+=\S*)+")
 _MANAGED = re.compile(r"(?:pod|epm-issue)-[0-9]+(?:-.+)?")
+_SPARE_SUFFIX = re.compile(r"-m[0-9a-f]{6}$")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ class StackName:
 
 def advice_about(stack: str, text: str) -> Advice:
     return Advice(stack, short_name(stack), text)
+
+
+def spare_stack(name: str, run_id: str) -> str:
+    """The stack that a run gets while that of its name has a machine which other runs need."""
+    return f"{name[: MAX_STACK_LENGTH - 12].rstrip('-')}-m{run_id[-6:]}"
+
+
+def without_spare_suffix(name: str) -> str:
+    """For the name of a stack, or of its machine."""
+    return _SPARE_SUFFIX.sub("", name)
 
 
 def new_id(now: float) -> str:

@@ -18,7 +18,14 @@ import yaml
 from gpuladder.config.parsing import bare_keys
 from gpuladder.config.settings_file import config_in, project_file, project_outline, stack_config, stack_path, values_of
 from gpuladder.core.errors import SettingsError
-from gpuladder.core.names import DEFAULT_PREFIX, PREFIX_PATTERN, StackName, parse_name, parse_stack
+from gpuladder.core.names import (
+    DEFAULT_PREFIX,
+    PREFIX_PATTERN,
+    StackName,
+    parse_name,
+    parse_stack,
+    without_spare_suffix,
+)
 from gpuladder.engine.login import require_login
 from gpuladder.engine.queries import ask_pulumi
 from gpuladder.lanes.settings import Settings, parse_settings
@@ -100,9 +107,11 @@ class ProjectFolder:
     def owner(self, stack: str | None) -> str:
         """The `owner` setting. It is read by itself, so that another setting's error cannot prevent ending a
         machine."""
-        if stack and "owner" not in self.own(stack) and (family := re.fullmatch(r"(.+)-(\d+|m[0-9a-f]{6})", stack)):
-            # A sweep's member, and a spare stack, have the settings of the name that they were made for.
-            return self.owner(family[1])
+        if stack and "owner" not in self.own(stack):
+            # A spare stack, and a sweep's member, have the settings of the name that they were made for.
+            for family in (without_spare_suffix(stack), re.sub(r"-\d+$", "", stack)):
+                if family != stack:
+                    return self.owner(family)
         owner = (self._team_defaults() | (self.own(stack) if stack else {})).get("owner", "")
         return str(self._decrypted(stack)["owner"] if _is_encrypted(owner) else owner).strip() or getpass.getuser()
 

@@ -10,8 +10,8 @@ from gpuladder.local.caller import caller_here
 from gpuladder.local.files import locked, replace_content
 from gpuladder.local.projects import checkout_around
 
-# A .gitignore that begins with neither is the user's own, and is never changed.
-_HEADERS = ("# gpuladder keeps this file.", "# `gpuladder make` keeps this file.")
+# A .gitignore that begins otherwise is the user's own, and is never changed.
+_HEADER = "# gpuladder keeps this file."
 # git reads a name that has only these as it is, and not as a pattern.
 _PLAIN_NAME = re.compile(r"[\w.=,+-]+")
 
@@ -44,5 +44,5 @@ def _our_lines(path: Path) -> list[str] | None:
     try:
         lines = path.read_text("utf-8", "replace").splitlines()
     except FileNotFoundError:
-        return [_HEADERS[0]]
-    return lines if lines and lines[0] in _HEADERS else None
+        return [_HEADER]
+    return lines if lines[:1] == [_HEADER] else None

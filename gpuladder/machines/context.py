@@ -80,6 +80,11 @@ class Context:
         other.caller = replace(self.caller, reporter=reporter)
         return other
 
+    def also_on_a_started_disk(self, action: Callable[[Claim, Address], None]) -> "Context":
+        other = copy.copy(self)
+        other.before_stopping_again = action
+        return other
+
     def settings_of(self, state: StackState) -> Settings:
         """The stack's, with what a job has asked of its machine. Only a state that has its secrets tells that."""
         stack = state.name.stack

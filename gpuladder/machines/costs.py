@@ -10,7 +10,7 @@ from gpuladder.core.costs import Bill, Cost, CostRecord, Usage, key_of, usage_of
 from gpuladder.core.durations import Since, start_of
 from gpuladder.core.errors import GpuladderError, SettingsError
 from gpuladder.core.expiry import utc
-from gpuladder.core.names import as_label, bare_stack
+from gpuladder.core.names import as_label, bare_stack, without_spare_suffix
 from gpuladder.core.records import Claim, Machine
 from gpuladder.core.reports import CostKey, CostReport, CostRow
 from gpuladder.core.traffic import Bucket
@@ -20,8 +20,6 @@ from gpuladder.machines.inventory import Entry, Inventory, take_inventory
 
 # A lane adds this where a machine's usual name is taken, as it is by the lost machine of a run that is recovered.
 _LANES_SUFFIX = re.compile(r"-(?:[0-9a-f]{4}r\d+|[0-9a-f]{6}|[0-9a-f]{8})$")
-# A run gets a stack with this after its name while the stack of that name has a machine that other runs need.
-_SPARE_STACKS_SUFFIX = re.compile(r"-m[0-9a-f]{6}$")
 
 
 def cost_report(context: Context, since: Since, by: str) -> CostReport:
@@ -77,7 +75,7 @@ def names_of_rows(machines: Collection[str], list_stacks: Callable[[], Collectio
         # A person's own name may end alike, as one with a commit or a date in it does.
         return name if any(name.endswith(bare_stack(it)) for it in stacks() if _LANES_SUFFIX.search(it)) else usual
 
-    return {name: _SPARE_STACKS_SUFFIX.sub("", without_the_lanes_suffix(name)) for name in machines}
+    return {name: without_spare_suffix(without_the_lanes_suffix(name)) for name in machines}
 
 
 def _parts(

@@ -60,11 +60,8 @@ class GatedStack:
                 is_saved = isinstance(saver, WorkSaver) and saver.try_to_save_from(address)
                 self._work_saved_on = claim.machine.id if is_saved else None
 
-        self._work_saved_on, self._context.before_stopping_again = None, save_work_too
-        try:
-            self._context.runs.save_results(self._context, state, reason, fetch)
-        finally:
-            self._context.before_stopping_again = None
+        self._work_saved_on = None
+        self._context.runs.save_results(self._context.also_on_a_started_disk(save_work_too), state, reason, fetch)
 
     def save_work(self, state: SavedState, found: Found | None, *, unattended: bool = False) -> None:
         if found and found.machine.id == self._work_saved_on:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gpuladder.core.errors import GpuladderError, MachineError, combined_error, local_failure
 from gpuladder.core.events import RunChanged
-from gpuladder.core.names import StackName, bare_stack, parse_stack
+from gpuladder.core.names import StackName, bare_stack, parse_stack, without_spare_suffix
 from gpuladder.core.records import Record
 from gpuladder.core.reports import RunStatuses
 from gpuladder.core.run_record import RunState
@@ -35,7 +35,7 @@ def members_of(context: Context, name: StackName | None, *, with_runs: bool) -> 
         names = filter(pattern.fullmatch, {*map(bare_stack, backend.names()), *_names_of_runs(context, name)})
         found = [it for it in names if latest_run(context, it).run]
     else:
-        found = [it for it in map(bare_stack, backend.names()) if pattern.fullmatch(re.sub(r"-m[0-9a-f]{6}$", "", it))]
+        found = [it for it in map(bare_stack, backend.names()) if pattern.fullmatch(without_spare_suffix(it))]
     if not found:
         raise MachineError(f"Neither {name.stack} nor any {name.stack}-N {'has a run' if with_runs else 'exists'}.")
     return sorted((parse_stack(stack, name.prefix) for stack in found), key=lambda it: (len(it.stack), it.stack))

@@ -11,7 +11,7 @@ from gpuladder.core.errors import (
     MachineError,
     reported_class,
 )
-from gpuladder.core.names import MAX_STACK_LENGTH, StackName
+from gpuladder.core.names import StackName, spare_stack
 from gpuladder.core.reconcile import NextStep
 from gpuladder.core.run_history import RunHistory
 from gpuladder.local.files import locked, state_path
@@ -114,7 +114,7 @@ def _withdraw(opened: OpenRun, observed: RunObservation) -> None:
 
 def _stack_for(context: Context, run: RunHistory) -> str:
     """The stack of the run's name, unless that has a machine which other runs still need."""
-    spare = f"{run.name[: MAX_STACK_LENGTH - 12].rstrip('-')}-m{run.id[-6:]}"
+    spare = spare_stack(run.name, run.id)
     if run.stack == spare or not (listed := context.backend.find(run.name)):
         return run.stack or run.name
     state = context.backend.plain_state(listed)

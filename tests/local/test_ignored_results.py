@@ -58,8 +58,8 @@ def test_the_users_own_gitignore_is_left_as_it_is(results, theirs):
     assert (results / ".gitignore").read_text() == theirs
 
 
-def test_the_file_that_an_earlier_make_wrote_is_added_to(results):
-    (results / ".gitignore").write_text("# `gpuladder make` keeps this file.\n/.gitignore\n/report/\n")
+def test_the_file_that_an_earlier_command_wrote_is_added_to(results):
+    (results / ".gitignore").write_text("# gpuladder keeps this file.\n/.gitignore\n/report/\n")
     pull(results / "train")
     assert shown(results) == set()
 

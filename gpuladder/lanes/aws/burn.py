@@ -1,6 +1,6 @@
 """The burn cap, over the account's instances in all of the lane's regions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -18,20 +18,45 @@ from gpuladder.local.files import locked
 _RECENT_SECONDS = 60
 
 
+class _Listings:
+    """What each region last answered to one question. A region that does not answer keeps its last answer."""
+
+    def __init__(self, account: Account, ask: Callable[[Account, str], list[Machine]], noun: str) -> None:
+        self._account, self._clock, self._ask, self._noun = account, account.caller.clock, ask, noun
+        # By region, with the time of asking.
+        self._answers: dict[str, tuple[float, list[Machine]]] = {}
+
+    def renew(self, region: str) -> list[Machine]:
+        asked_at = self._clock.now()
+        self._answers[region] = asked_at, (machines := self._ask(self._account, region))
+        return machines
+
+    def in_regions(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
+        asked_at = {region: self._answers[region][0] for region in regions if region in self._answers}
+        recent = {region for region, at in asked_at.items() if 0 <= self._clock.now() - at < most_age}
+        with ThreadPoolExecutor(len(regions)) as pool:
+            list(pool.map(self._renew_or_warn, set(regions) - recent))
+        return [machine for region in regions for machine in self._answers[region][1]]
+
+    def _renew_or_warn(self, region: str) -> None:
+        try:
+            self.renew(region)
+        except (CloudError, CredentialsError) as error:
+            self._account.caller.reporter.warn(f"The burn cap may miss {self._noun} in {region}: {error}")
+            self._answers[region] = self._clock.now(), self._answers.get(region, (0, []))[1]
+
+
 class Fleet:
     """The instances that count towards the cap. The regions' lanes share one."""
 
     def __init__(self, account: Account) -> None:
         self._account, self._clock = account, account.caller.clock
-        # By region, with the time of asking: gpuladder's instances, and for `burnScope: all` the others.
-        self._listings: dict[str, tuple[float, list[Machine]]] = {}
-        self._listings_of_others: dict[str, tuple[float, list[Machine]]] = {}
+        self._ours = _Listings(account, tagged_machines, "instances")
+        self._of_others = _Listings(account, other_instances, "other people's instances")
         self._launching = UnlistedMachines((SPEC.name, account.profile))
 
     def list_region(self, region: str) -> list[Machine]:
-        asked_at = self._clock.now()
-        self._listings[region] = asked_at, (machines := tagged_machines(self._account, region))
-        return machines
+        return self._ours.renew(region)
 
     def admit(self, regions: tuple[str, ...], price: float, cap: Cap) -> None:
         """Raises if one more instance at this price would exceed the cap."""
@@ -62,14 +87,14 @@ class Fleet:
     def recheck(self, regions: tuple[str, ...], machine: Machine, cap: Cap) -> None:
         """Another computer may have launched at the same time. The later instance gives way, with all that its
         launch has made."""
-        listed = self._listed(regions, 0)
+        listed = self._ours.in_regions(regions, 0)
         fellows = [it for it in listed if machine.rank is not None and it.marker == machine.marker]
         ahead = ahead_of(machine, [it for it in listed if it not in fellows])
         count = len({machine.id, *(it.id for it in fellows)})
         Burn.of(ahead + self._others(regions, cap), cap, SPEC.noun).admit((machine.cost_per_hour or 0) * count)
 
     def _billing(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
-        listed = self._listed(regions, most_age)
+        listed = self._ours.in_regions(regions, most_age)
         # A note stays even once we see its instance listed, since another command's listing may be older.
         noted = self._launching.besides([], self._clock.now())
         # One that is being asked for has no id yet, and is known by its marker.
@@ -78,33 +103,4 @@ class Fleet:
 
     def _others(self, regions: tuple[str, ...], cap: Cap) -> list[Machine]:
         """Other people's instances, where the cap counts them."""
-        if cap.scope != "all":
-            return []
-        with ThreadPoolExecutor(len(regions)) as pool:
-            return [machine for listed in pool.map(self._others_in, regions) for machine in listed]
-
-    def _others_in(self, region: str) -> list[Machine]:
-        now, known = self._clock.now(), self._listings_of_others.get(region)
-        if known and 0 <= now - known[0] < _RECENT_SECONDS:
-            return known[1]
-        try:
-            machines = other_instances(self._account, region)
-        except (CloudError, CredentialsError) as error:
-            self._account.caller.reporter.warn(f"The burn cap may miss other people's instances in {region}: {error}")
-            machines = known[1] if known else []
-        self._listings_of_others[region] = now, machines
-        return machines
-
-    def _listed(self, regions: tuple[str, ...], most_age: float) -> list[Machine]:
-        asked_at = {region: self._listings[region][0] for region in regions if region in self._listings}
-        recent = {region for region, at in asked_at.items() if 0 <= self._clock.now() - at < most_age}
-        with ThreadPoolExecutor(len(regions)) as pool:
-            list(pool.map(self._list_or_warn, set(regions) - recent))
-        return [machine for region in regions for machine in self._listings[region][1]]
-
-    def _list_or_warn(self, region: str) -> None:
-        try:
-            self.list_region(region)
-        except (CloudError, CredentialsError) as error:
-            self._account.caller.reporter.warn(f"The burn cap may miss instances in {region}: {error}")
-            self._listings[region] = self._clock.now(), self._listings.get(region, (0, []))[1]
+        return self._of_others.in_regions(regions, _RECENT_SECONDS) if cap.scope == "all" else []
