@@ -173,7 +173,9 @@ def test_a_checkpoint_that_only_the_head_has_reaches_a_whole_new_group(world, fl
     assert pulled(world) == {"out/all": "0\n1\n"}
     (both,) = world.cli("cost", "--json").ok().json()["rows"]
     assert (both["key"], both["dollars"] > first["dollars"]) == ("epm-issue-156", True)
-    assert both["hours"] * 3600 > 20
+    # The row has both groups. The first one's survivor has billed on until the loss was known.
+    second_life = world.calls("instances.delete")[-1]["at"] - world.calls("instances.bulkInsert")[-1]["at"]
+    assert both["hours"] * 3600 - 2 * second_life > 20
     world.assert_nothing_left()
 
 
