@@ -147,14 +147,14 @@ class MadeFolder:
 
 
 def keep_out_of_git(results: Path, jobs: Collection[str]) -> None:
-    """Whatever else the user has in results/ stays in sight of git."""
+    """Call it before any output is put there: a folder that has files already may be the user's, and is not hidden."""
     results.mkdir(parents=True, exist_ok=True)
-    if add_ignore_lines(results, (f"/{job}{end}/" for job in jobs for end in ("", ".*"))):
+    unused = [name for job in jobs for name in (job, f"{job}.*") if not any(results.glob(f"{name}/*"))]
+    if add_ignore_lines(results, (f"/{name}/" for name in unused)):
         return
-    for folder in (results / job for job in jobs):
+    for folder in (results / job for job in jobs if job in unused):
         folder.mkdir(exist_ok=True)
-        if not (folder / ".gitignore").exists():
-            (folder / ".gitignore").write_text("*\n", "utf-8")
+        (folder / ".gitignore").write_text("*\n", "utf-8")
 
 
 def _moved(source: Path, wanted: Path) -> Path:

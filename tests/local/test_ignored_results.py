@@ -42,6 +42,19 @@ def test_runs_that_are_pulled_or_moved_aside_are_not_shown_beside_a_makes(result
     assert shown(results) == {"results/table.csv", "results/train.old/notes"}
 
 
+@pytest.mark.parametrize("has_own_gitignore", [False, True])
+def test_a_make_hides_its_jobs_folders_but_for_those_that_had_the_users_files(results, has_own_gitignore):
+    theirs = {"train/notes", "report.old/notes"} | ({".gitignore"} if has_own_gitignore else set())
+    for name in theirs:
+        (results / name).parent.mkdir(exist_ok=True)
+        (results / name).touch()
+    for _ in range(2):
+        keep_out_of_git(results, ["train", "report"])
+        (results / "report").mkdir(exist_ok=True)
+        (results / "report" / "figure").touch()
+    assert shown(results) == {f"results/{name}" for name in theirs}
+
+
 def test_a_folder_that_had_the_users_files_is_never_hidden(results):
     (results / "train").mkdir()
     (results / "train" / "notes").touch()
