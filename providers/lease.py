@@ -11,6 +11,7 @@ import pulumi
 from pulumi.dynamic import CheckResult, CreateResult, DiffResult, Resource, UpdateResult
 
 from gpuladder.config.instructions import instructions_in
+from gpuladder.core.checks import Check
 from gpuladder.core.duplicates import duplicates_on, refuse_duplicates
 from gpuladder.core.errors import CouldNotAskError, MachineError, SettingsError
 from gpuladder.core.existing_machine import check_owner
@@ -31,6 +32,8 @@ from providers.resource import CALLER, LANES, Props, Provider, plain_errors
 
 # The token and the site's key, where a new lease has looked for duplicates in this run. The walk need not look again.
 CHECKED_FOR_DUPLICATES: set[tuple[str, str]] = set()
+# By a new lease's token. It runs while the lease is saved and the catalogs are read, and the walk waits for it.
+BEGUN_CHECKS: dict[str, Check | None] = {}
 
 
 class LeaseProvider(Provider):
@@ -66,6 +69,10 @@ class LeaseProvider(Provider):
         else:
             refuse_duplicates(duplicates)
             FileJournal(lease).start()
+            if not request.settings_error:
+                from gpuladder.lanes.checks import begin_repository_check
+
+                BEGUN_CHECKS[lease.token] = begin_repository_check(request, LANES)
         return CreateResult(lease.token, {"record": lease.dump(), "privateKey": private_key})
 
     @plain_errors

@@ -24,7 +24,7 @@ from gpuladder.local.journal import FileJournal
 from gpuladder.local.ledger import ledger_for
 from gpuladder.machines.unattended import who_ends, without_unattended_groups
 from providers.gate import before_delete
-from providers.lease import CHECKED_FOR_DUPLICATES, Lease
+from providers.lease import BEGUN_CHECKS, CHECKED_FOR_DUPLICATES, Lease
 from providers.resource import CALLER, LANES, Props, Provider, plain_errors
 
 
@@ -39,7 +39,7 @@ def place(props: Props) -> Claim:
 
         unseen = [site for site in sites if (lease.token, site.key) not in CHECKED_FOR_DUPLICATES]
         duplicates = duplicate_checks(lease.stack, lease.owner, lease.token, unseen, LANES, lease.component)
-        for warning in check_before_renting(request, sites, LANES, duplicates):
+        for warning in check_before_renting(request, sites, LANES, duplicates, BEGUN_CHECKS.pop(lease.token, None)):
             CALLER.reporter.warn(warning)
 
     if request.settings.image and not request.settings_error:

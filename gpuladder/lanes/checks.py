@@ -13,17 +13,25 @@ from gpuladder.lanes.settings import Settings
 from gpuladder.local.payload import token_for_checks
 from gpuladder.local.repository_check import check_local_code, check_repository
 from gpuladder.remote.openssh import find_ssh
+from gpuladder.store.workers import in_background
 
 
 def check_before_renting(
-    request: Request, sites: Iterable[Site], lanes: Lanes, more: Iterable[Check] = ()
+    request: Request, sites: Iterable[Site], lanes: Lanes, more: Iterable[Check] = (), begun: Check | None = None
 ) -> list[str]:
-    """Raises where any check says no, and otherwise returns the warnings."""
+    """Raises where any check says no, and otherwise returns the warnings. `begun` stands for the check of its name."""
     checks = source_checks(request.settings, request.source, lanes) if request.source else []
+    checks = [begun if begun and begun.name == check.name else check for check in checks]
     checks += [check for site in sites for check in site_checks(site, request.rungs, request.settings, lanes)]
     if request.settings.image and not request.image:
         checks.append(Check("image", lambda: f"it is {image_of(request).reference}"))
     return warnings_or_refusal(run_checks([Check("ssh", find_ssh), *more, *checks]))
+
+
+def begin_repository_check(request: Request, lanes: Lanes) -> Check | None:
+    """It is the slowest and changes nothing, so it may run ahead. Returns the check that waits for its answer."""
+    checks = source_checks(request.settings, request.source, lanes) if request.source else []
+    return next((Check(it.name, in_background(it.run).result) for it in checks if it.name == "repository"), None)
 
 
 def image_of(request: Request) -> PinnedImage:

@@ -7,7 +7,7 @@ import pytest
 from gpuladder.core.checks import Check, run_checks
 from gpuladder.core.errors import CloudError, CredentialsError, SettingsError
 from gpuladder.core.order import Source
-from gpuladder.lanes.checks import check_before_renting
+from gpuladder.lanes.checks import begin_repository_check, check_before_renting
 from gpuladder.lanes.opened import Lanes
 from sandbox.credentials import GITHUB_TOKEN, GOOGLE_HOST_PROJECT, GOOGLE_PROJECT
 from tests.support.repos import Repos
@@ -26,6 +26,22 @@ def test_checks_run_at_once():
     all_there = threading.Barrier(5, timeout=30)
     findings = run_checks(Check(str(number), lambda: str(all_there.wait())) for number in range(5))
     assert sorted(finding.detail for finding in findings) == list("01234")
+
+
+def test_the_repository_check_that_was_begun_early_is_made_once_and_can_still_say_no(cloud, monkeypatch):
+    asked, may_answer = [], threading.Event()
+
+    def refuse(*_):
+        asked.append(may_answer.wait(30))
+        raise SettingsError("no such ref")
+
+    monkeypatch.setattr("gpuladder.lanes.checks.check_repository", refuse)
+    request = cloud.order(repoAuth="deploy-key").request.model_copy(update={"source": Source(token=GITHUB_TOKEN)})
+    begun = begin_repository_check(request, lanes := Lanes(cloud.caller))
+    may_answer.set()
+    with pytest.raises(SettingsError, match="The check `repository` failed: no such ref"):
+        check_before_renting(request, request.sites, lanes, begun=begun)
+    assert asked == [True]
 
 
 @BOTH_APIS

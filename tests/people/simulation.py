@@ -22,7 +22,7 @@ from gpuladder.machines import ending, lifecycle, reap
 from gpuladder.machines.work_store import SavedWork
 from gpuladder.runs.context import new_context
 from providers import gate
-from providers.lease import CHECKED_FOR_DUPLICATES
+from providers.lease import BEGUN_CHECKS, CHECKED_FOR_DUPLICATES
 from tests.people import vast_cloud
 from tests.people.aws_cloud import AwsCloud
 from tests.people.fake_cloud import FakeCloud
@@ -77,6 +77,7 @@ class Simulation:
     def __init__(self, story):
         Simulation.current = self
         CHECKED_FOR_DUPLICATES.clear()
+        BEGUN_CHECKS.clear()
         self.lane, self.time, self.saved = story.lane, float(NOW), set()
         self.cloud, self.engine = (
             CLOUDS.get(story.lane, FakeCloud)(story.lane, self.now, self._call),
