@@ -58,11 +58,13 @@ def require(missing):
 
 
 def wait_until(condition, explain, seconds=30):
-    began = time.monotonic()
+    began = asked = time.monotonic()
     while not condition():
         if (waited := time.monotonic() - began) > seconds:
             raise TimeoutError(explain())
-        time.sleep(min(0.05 + waited / 50, 0.25))
+        # A condition that starts a command would otherwise take a core from what it waits for.
+        time.sleep(max(min(0.05 + waited / 50, 0.25), min(2 * (time.monotonic() - asked), 1)))
+        asked = time.monotonic()
 
 
 def reserve_port(until, host=HOST):
