@@ -17,13 +17,13 @@ def hold(operation, **more):
 @pytest.mark.slow
 def test_provision_frees_the_lock_of_a_dead_run_and_adopts_its_pod(world):
     world.scenario(runpod=hold("podFindAndDeployOnDemand"))
-    world.configure(ttlDays=0.5, **ON["runpod"])
+    world.configure(ttlDays=0.5, bootstrap=False, **ON["runpod"])
     process = world.start_up(real=True)
     world.until(world.machines)
-    world.cli("provision", "156").failed("is locked by process", code=73)
+    world.cli("provision", "156", "--no-bootstrap").failed("is locked by process", code=73)
     world.kill(process, providers=True)
     world.scenario()
-    said = world.cli("provision", "156").ok().text
+    said = world.cli("provision", "156", "--no-bootstrap").ok().text
     assert "freeing the lock" in said
     assert "adopted" in said
     assert (world.outputs()["machineId"], len(world.calls(*CREATES))) == (world.machine()["id"], 1)

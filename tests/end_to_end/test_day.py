@@ -95,16 +95,6 @@ def test_ssh_sync_and_the_tools_that_go_through_ssh(world, flags):
     world.cli("ssh", "156", "--", "true").failed("gpuladder provision 156")
 
 
-def test_a_near_expiry_is_told_by_list_by_logins_and_by_notify(world, flags):
-    notify = f"echo $GPULADDER_RUN_STATE $GPULADDER_EXPIRES_AT >>{flags.path('told')}"
-    world.configure(notify=notify, **ON["runpod"])
-    world.cli("provision", "156", "--ttl", "60s").ok()
-    assert "gpuladder extend 156" in world.cli("list").ok().text
-    assert "gpuladder extend 156" in world.cli("ssh", "156", "--", "true").ok().text
-    world.until(lambda: flags.lines("told"))
-    assert flags.lines("told") == ["expiring", world.outputs()["expiresAt"]]
-
-
 def test_all_with_no_name_acts_on_my_machines_and_not_on_a_teammates(world):
     world.up("mine", bootstrap=False, **ON["runpod"]).ok()
     world.up("theirs", bootstrap=False, owner="teammate", **ON["runpod"]).ok()

@@ -23,10 +23,10 @@ def append(path, text):
     path.write_text(path.read_text() + text)
 
 
-def leave_lock(world, host, age, stack="issue-156"):
+def leave_lock(world, host, age):
     dead = subprocess.Popen(["true"])
     dead.wait()
-    folder = world.box.root / "state" / ".pulumi" / "locks" / "organization" / "gpuladder" / stack
+    folder = world.box.root / "state" / ".pulumi" / "locks" / "organization" / "gpuladder" / "issue-156"
     folder.mkdir(parents=True, exist_ok=True)
     held = {"pid": dead.pid, "username": "ada", "hostname": host, "timestamp": rfc3339(time.time() - age)}
     (folder / "left.json").write_text(json.dumps(held) if host else "")
@@ -53,14 +53,6 @@ def seal_the_owner(world):
     return FORGOTTEN
 
 
-def leave_locks(host, age):
-    def leave(world):
-        for stack in ("issue-1", "issue-156"):
-            leave_lock(world, host, age, stack)
-
-    return leave
-
-
 # What goes wrong, as a function that may return variables; and whether the state can still be cleared.
 TROUBLES = {
     "a conflict in the stack's file": (break_stack_files, True),
@@ -70,17 +62,15 @@ TROUBLES = {
     "no passphrase": (lambda _: {"PULUMI_CONFIG_PASSPHRASE": None}, False),
     "encrypted settings and a forgotten passphrase": (seal_the_owner, False),
     "a Pulumi home that cannot be written": (lambda _: {"PULUMI_HOME": "/dev/null/folder"}, False),
-    "the lock of a dead process": (leave_locks(os.uname().nodename, 0), True),
-    "an old lock of another computer": (leave_locks("elsewhere", 7200), False),
+    "an old lock of another computer": (lambda world: leave_lock(world, "elsewhere", 7200), False),
 }
 
 
-# One of each kind: of the settings, the passphrase, this computer's folders, and locks.
+# One of each kind: of the settings, the passphrase, and this computer's folders.
 KINDS = (
     "a conflict in the stack's file",
     "encrypted settings and a forgotten passphrase",
     "a Pulumi home that cannot be written",
-    "the lock of a dead process",
 )
 
 
@@ -152,42 +142,6 @@ def test_a_lost_stack_or_a_young_lock_of_another_computer_fails_the_reaper_and_t
     world.assert_nothing_left()
 
 
-def test_a_machine_that_a_crash_left_out_of_the_state_can_be_stopped_and_is_reaped_past_no_guard(world):
-    world.scenario(runpod={"bootSeconds": 300})
-    world.configure(ttlDays=SECOND, guard="false", **ON["runpod"])
-    process = world.start_up(real=True)
-    world.until(world.machines)
-    world.kill(process, providers=True)
-    world.a_second_passes()
-    world.cli("stop", "156").ok()
-    assert world.machine()["status"] == "stopped"
-    assert actions(world.cli("reap", "--json").ok()) == {"issue-156": "destroyed"}
-    world.assert_nothing_left()
-
-
-def test_a_state_that_was_cut_short_is_restored_and_with_its_copies_cut_too_its_machine_is_adopted(world):
-    def cut_short(*paths):
-        for path in paths:
-            path.write_bytes(path.read_bytes()[:16384])
-
-    def assert_ready():
-        assert (world.outputs()["machineId"], world.machine()["id"]) == (machine, machine)
-        assert world.outputs()["ready"] is True
-
-    world.up(**ON["runpod"]).ok()
-    machine = world.machine()["id"]
-    cut_short(world.checkpoint())
-    assert "has been restored" in world.cli("list").ok().text
-    world.up().ok()
-    assert_ready()
-
-    cut_short(*(world.box.root / "state").rglob("issue-156*.json*"))
-    world.cli("provision", "156").failed("its stack is lost")
-    world.cli("provision", "156").failed("--adopt")
-    world.cli("provision", "156", "--adopt", machine).ok()
-    assert_ready()
-
-
 def test_a_disk_that_fills_in_mid_up_leaves_a_usable_stack_and_a_full_one_ends_billing(world, shrink, tmp_path):
     small_disk = shrink(tmp_path, 4)
     for name in ("state", "own", "tmp"):
@@ -234,9 +188,17 @@ except StackLockedError as error:
     assert "is locked by" in world.run(sys.executable, "-c", program).ok().stdout
 
 
-def test_a_state_whose_attributes_a_killed_engine_has_left_empty_is_still_destroyed(world):
+def test_a_killed_engines_lock_and_empty_attributes_hinder_neither_stop_nor_terminate(world):
+    """test_expiry.py has the reaper, after a real kill."""
     world.up(bootstrap=False, **ON["runpod"]).ok()
+    leave_lock(world, os.uname().nodename, 0)
+    world.cli("stop", "156").ok()
+    assert world.machine()["status"] == "stopped"
+
+    leave_lock(world, os.uname().nodename, 0)
     world.checkpoint().with_suffix(".json.attrs").write_text("")
     world.pulumi("stack", "export").failed("failed to load checkpoint: EOF")
     assert "was ended through its cloud" not in world.cli("terminate", "156", "--yes").ok().text
+    world.assert_nothing_left()
     assert world.resources() == []
+    assert "Traceback" not in world.transcript

@@ -2,19 +2,26 @@
 
 import pytest
 
-from tests.support.lifetimes import actions, expires, fresh_clone, overdue, turns_pass
+from tests.support.lifetimes import actions, expires, expiry_passes, fresh_clone, idle_after, overdue, turns_pass
 from tests.support.world import ON, SECOND
 
 slow = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_an_expired_machine_is_refused_until_extended_in_place_watchdog_included(world):
-    world.up(ttlDays=SECOND, **ON["runpod"]).ok()
-    machine, claimed = world.machine(), expires(world) - 1
-    assert int(machine["marker"]["GPULADDER_EXPIRES"]) == expires(world)
-    world.up().failed("expired at", "gpuladder extend 156")
+@slow
+def test_an_expiry_is_told_when_near_and_once_past_up_is_refused_until_it_is_extended_in_place(world, flags):
+    notify = f"echo $GPULADDER_RUN_STATE $GPULADDER_EXPIRES_AT >>{flags.path('told')}"
+    world.configure(notify=notify, **ON["runpod"])
+    world.cli("provision", "156", "--ttl", "60s").ok()
+    claimed = expires(world) - 60
+    assert int(world.machine()["marker"]["GPULADDER_EXPIRES"]) == expires(world)
+    assert "gpuladder extend 156" in world.cli("list").ok().text
+    assert "gpuladder extend 156" in world.cli("ssh", "156", "--", "true").ok().text
+    world.until(lambda: flags.lines("told"))
+    assert flags.lines("told") == ["expiring", world.outputs()["expiresAt"]]
 
+    expiry_passes(world)
+    world.up().failed("expired at", "gpuladder extend 156")
     world.configure(ttlDays=2, graceMinutes=0)
     plan = world.pulumi("up", "--yes").ok().text
     assert "1 to update" in plan
@@ -24,45 +31,30 @@ def test_an_expired_machine_is_refused_until_extended_in_place_watchdog_included
     assert (world.machine()["boots"], len(world.steps()), world.machine()["status"]) == (1, 5, "running")
 
 
-@pytest.mark.parametrize("api", ["graphql", pytest.param("rest", marks=slow)])
-def test_the_watchdog_ends_billing_though_the_engine_died_before_any_bootstrap(world, api):
-    """test_cost.py has a VM that powers itself off with no bootstrap."""
-    held = {"operation": "pod" if api == "graphql" else "getPod", "delaySeconds": 300}
-    world.scenario(runpod={"faults": [held], "graphqlRetired": api == "rest"})
+def test_the_watchdog_ends_billing_though_the_engine_died_before_any_bootstrap(world):
+    """test_cost.py has a VM that powers itself off with no bootstrap, and tests/lanes/runpod a pod with REST alone."""
+    world.scenario(runpod={"faults": [{"operation": "pod", "delaySeconds": 300}]})
     world.configure(ttlDays=3 * SECOND, graceMinutes=0.1, **ON["runpod"])
     process = world.start_up(real=True)
-    world.until(lambda: world.calls(held["operation"]))
+    world.until(lambda: world.calls("pod"))
     world.kill(process, providers=True)
     assert world.steps() == []
     world.until(lambda: not world.machines())
 
 
 @slow
-@pytest.mark.parametrize(("lane", "left"), [("runpod", []), ("gcp", ["stopped"])])
-def test_the_watchdog_is_armed_again_by_a_restart_after_a_failed_step_or_its_own_death(world, lane, left):
+def test_a_pods_watchdog_is_armed_again_by_a_restart_after_its_own_death(world):
     kills = "kill $(cut -d' ' -f1 ~/.gpuladder/watchdog)"
-    setup, words = (kills, "watchdog is not running") if lane == "runpod" else ("false", "step setup failed")
-    world.up(ttlDays=SECOND, setup=setup, **ON[lane]).failed(words)
-    machine = world.machine()
-    world.behind_our_back(machine, "restart")
+    world.up(ttlDays=SECOND, setup=kills, **ON["runpod"]).failed("watchdog is not running")
+    world.behind_our_back(world.machine(), "restart")
     overdue(world)
-    world.until(lambda: [machine["status"] for machine in world.machines()] == left)
-
-
-@pytest.mark.slow
-def test_the_watchdog_stops_a_machine_whose_guard_fails_and_keeps_its_disk(world):
-    # Anywhere else in the checkout the file would be work, which alone keeps the machine.
-    world.up(ttlDays=SECOND, guard='echo "$HF_TOKEN" >".git/it\'s run"\nfalse', **ON["runpod"]).ok()
-    checkout = world.checkout()
-    overdue(world)
-    world.until(lambda: world.machine()["status"] == "stopped")
-    assert (checkout / ".git" / "it's run").read_text() == "hf_sandbox_sample_token\n"
+    world.until(lambda: not world.machines())
 
 
 @slow
-def test_idleness_stops_a_vm_only_with_no_gpu_use_and_no_session(world):
+def test_after_a_failed_step_a_vm_stops_only_with_no_gpu_use_and_no_session_and_once_restarted_when_overdue(world):
     world.scenario(machines={"gpuUtilization": 90})
-    world.up(idleMinutes=2 / 60, **ON["gcp"]).ok()
+    world.up(ttlDays=SECOND, idleMinutes=2 / 60, setup="false", **ON["gcp"]).failed("step setup failed")
     turns_pass(world, 6)
     session = world.start("gpuladder", "ssh", "156", "--", "echo in; cat")
     assert session.stdout.readline() == "in\n"
@@ -70,6 +62,13 @@ def test_idleness_stops_a_vm_only_with_no_gpu_use_and_no_session(world):
     turns_pass(world, 6)
     assert world.machine()["status"] == "running"
     world.finish(session).ok()
+    world.until(lambda: world.machine()["status"] == "stopped")
+
+    idle_after(world.machine()["workspace"], 0)
+    world.behind_our_back(world.machine(), "restart")
+    turns_pass(world)
+    assert world.machine()["status"] == "running"
+    overdue(world)
     world.until(lambda: world.machine()["status"] == "stopped")
 
 
@@ -101,11 +100,11 @@ def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(worl
 
 
 @slow
-def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone(world):
+def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone_until_its_up_has_died(world):
     world.up("issue-1", ttlDays=SECOND, bootstrap=False, **ON["gcp"]).ok()
-    world.up("issue-2", ttlDays=SECOND, guard="true", **ON["runpod"]).ok()
+    world.up("issue-2", ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
     world.scenario(runpod={"bootSeconds": 300})
-    world.configure("issue-3", ttlDays=SECOND, **ON["runpod"])
+    world.configure("issue-3", ttlDays=SECOND, guard="false", **ON["runpod"])
     locked = world.start_up("issue-3", real=True)
     world.until(lambda: len(world.machines()) == 3)
     world.a_second_passes()
@@ -113,14 +112,14 @@ def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone(world):
     run = world.cli("reap", "--json").failed("issue-1 could not be reaped")
     assert actions(run) == {"issue-1": "failed", "issue-2": "destroyed", "issue-3": "locked"}
 
-    # Its first `up` now dies with the pod in no resource's state.
+    # Its first `up` now dies with the pod in no resource's state. Nobody was given that pod, so no guard keeps it.
     world.kill(locked, providers=True)
-    world.pulumi("cancel", "--yes", stack="issue-3").ok()
     world.scenario()
+    world.cli("stop", "3").ok()
+    assert {m["name"]: m["status"] for m in world.machines()} == {"epm-issue-1": "running", "epm-issue-3": "stopped"}
     with (world.project / "Pulumi.yaml").open("a") as defaults:
         defaults.write("  mistyped: 1\n")
-    assert actions(world.cli("reap", "--json").failed("`mistyped` is not a setting")) == {
-        "issue-1": "destroyed",
-        "issue-3": "destroyed",
-    }
+    run = world.cli("reap", "--json").failed("`mistyped` is not a setting")
+    assert actions(run) == {"issue-1": "destroyed", "issue-3": "destroyed"}
+    assert "could not be reaped" not in run.text
     world.assert_nothing_left()

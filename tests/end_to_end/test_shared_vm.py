@@ -9,8 +9,8 @@ from gpuladder.engine.internals.secrets import with_secrets_shown
 from gpuladder.engine.internals.state_files import deployment_in
 from gpuladder.engine.state import parse_state
 from sandbox.credentials import GOOGLE_HOST_PROJECT
-from tests.support.lifetimes import expires
-from tests.support.world import STACK, open_world
+from tests.support.lifetimes import expires, urn_of
+from tests.support.world import CREATES, STACK, open_world
 
 pytestmark = pytest.mark.slow
 SECRET_GUARD = "true upload --token hunter2hunter2"
@@ -35,6 +35,7 @@ def world():
         yield world
         world.cli("terminate", "156", "--yes").ok()
         world.assert_nothing_left()
+        assert world.resources() == []
 
 
 def test_behind_a_proxy_plain_pulumi_reaches_loopback_directly(world):
@@ -55,6 +56,19 @@ def test_an_extension_past_the_clouds_ceiling_is_refused_and_leaves_the_settings
     world.cli("extend", "156", "--days", "5").failed("gcp itself ends it", "at most 6.99", code=78)
     world.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes").ok()
     assert expires(world) == before
+
+
+def test_up_deletes_no_vm_when_it_or_everything_is_replaced(world):
+    def up_replacing(urn):
+        return world.pulumi("up", "--yes", "--skip-preview", "--replace", urn)
+
+    world.ssh("touch work").ok()
+    for replaced in ("Vm", "Placement"):
+        up_replacing(urn_of(world, replaced)).ok()
+    up_replacing("**").failed("already has epm-issue-156")
+    world.up().ok()
+    world.ssh("test -e work").ok()
+    assert len(world.calls(*CREATES)) == 1
 
 
 def test_a_secret_guard_is_nowhere_in_the_plain_state(world):

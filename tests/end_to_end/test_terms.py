@@ -1,5 +1,8 @@
 """The state holds a machine's expiry and guard, whatever the files here say."""
 
+import shlex
+from contextlib import contextmanager
+
 import pytest
 
 from tests.support.lifetimes import actions, expires, overdue, remove_from_state, stack_file, turns_pass
@@ -9,18 +12,36 @@ pytestmark = pytest.mark.slow
 DAY = 86400
 
 
-def test_an_extension_and_a_guard_outlive_a_stale_file_and_the_removal_of_the_deadline_from_the_state(world):
-    world.up(ttlDays=SECOND, **ON["runpod"]).ok()
-    committed = stack_file(world).read_text()
-    world.configure(guard="false")
-    world.cli("extend", "156", "--days", "2").ok()
-    extended = expires(world)
+@contextmanager
+def overtaking_the_reaper(world):
+    """Holds a reaper just before its `pulumi destroy`. Once it goes on, it must keep the machine."""
+    slow, held, go = (world.box.root / name for name in ("slow", "held", "go"))
+    slow.mkdir()
+    wait = f"touch {shlex.quote(str(held))}; until [ -e {shlex.quote(str(go))} ]; do sleep 0.1; done"
+    real = shlex.quote(str(world.box.bin / "pulumi"))
+    (slow / "pulumi").write_text(f'#!/bin/sh\ncase " $* " in *" destroy "*) {wait} ;; esac\nexec {real} "$@"\n')
+    (slow / "pulumi").chmod(0o755)
+    reaper = world.start("gpuladder", "reap", "--json", env={"PATH": f"{slow}:{world.env['PATH']}"})
+    world.until(held.exists)
+    yield
+    go.touch()
+    assert actions(world.finish(reaper).ok()) == {"issue-156": "kept"}
 
-    # tests/people/test_rules.py has `stop`, `resume` and `extend`.
-    for command in ("bootstrap", "keys --push"):
-        stack_file(world).write_text(committed)
-        assert "warning" not in world.cli(*command.split(), "156").ok().text
-        assert expires(world) == extended, command
+
+def test_an_extension_and_a_guard_outlive_a_reaper_under_way_a_stale_file_and_the_removal_of_the_deadline(world):
+    world.up(ttlDays=SECOND, repoAuth="deploy-key", **ON["runpod"]).ok()
+    committed = stack_file(world).read_text()
+    with overtaking_the_reaper(world):
+        world.configure(guard="false")
+        world.cli("extend", "156", "--days", "2").ok()
+    extended = expires(world)
+    world.cli("health", "156").ok()
+    world.ssh("git fetch").ok()
+
+    # tests/people/test_rules.py has `stop`, `resume`, `extend` and `bootstrap`.
+    stack_file(world).write_text(committed)
+    assert "warning" not in world.cli("keys", "--push", "156").ok().text
+    assert expires(world) == extended
     stack_file(world).write_text(committed)
     world.cli("terminate", "156", "--yes").failed(code=71)
     world.up().failed("going by the `ttlDays`")

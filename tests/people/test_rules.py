@@ -3,6 +3,7 @@
 import pytest
 
 from gpuladder.core.errors import CredentialsError, GpuladderError
+from gpuladder.machines.lifecycle import bootstrap
 from gpuladder.machines.reap import reap
 from gpuladder.runs.context import new_context
 from tests.people import simulation
@@ -54,6 +55,13 @@ def test_a_stale_file_weakens_no_terms_and_draws_no_warning_in(ada, extended_exp
         assert ("shortens" in said, "drops" in said) == (False, False)
     assert ada.terms() == (extended_expiry + days * DAY, "first")
     assert [it.status for it in ada.world.machines().values()] == ["stopped" if commands == ["stop"] else "running"]
+
+
+def test_a_stale_file_weakens_no_terms_and_draws_no_warning_when_the_bootstrap_is_run_again(ada, extended_expiry):
+    ada.world.lines.clear()
+    bootstrap(new_context(simulation.Project(ada.world), simulation.CALLER), simulation.NAME)
+    assert [line for line in ada.world.lines if "warning" in line] == []
+    assert ada.terms() == (extended_expiry, "first")
 
 
 @pytest.mark.parametrize("command", ["provision", "up"])

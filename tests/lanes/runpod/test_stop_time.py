@@ -41,6 +41,13 @@ def test_a_pod_whose_own_key_is_refused_after_retirement_is_stopped_by_runpod(cl
     assert {call["status"] for call in cloud.box.state()["calls"] if call["caller"] == "pod"} == {403, 410}
 
 
+@pytest.mark.slow
+def test_a_pod_that_was_rented_after_retirement_deletes_itself_at_its_expiry(cloud):
+    cloud.scenario("runpod", badHosts=0, graphqlRetired=True)
+    cloud.rent("runpod", ttlDays=3 / DAY, graceMinutes=0.05)
+    wait_until(lambda: not cloud.machines(), lambda: str(cloud.machines()), 60)
+
+
 @pytest.mark.parametrize("status", [404, 429, 503])
 def test_a_pod_ends_itself_over_rest_however_graphql_fails(cloud, status):
     cloud.scenario("runpod", {"operation": "podStop", "answer": {"status": status}, "caller": "pod"}, badHosts=0)
