@@ -5,27 +5,12 @@ import shutil
 import pytest
 
 from sandbox.world import OTHER_RUNPOD_KEY, ROTATED_RUNPOD_KEY
+from tests.support.runs import WRITE, pulled
 from tests.support.world import CREATES, ON, SECOND, STACK
 
 
 @pytest.mark.slow
-def test_a_machine_that_is_gone_is_claimed_anew_on_another_lane_with_a_new_expiry(world):
-    world.up().ok()
-    before = world.outputs()
-    world.vanish(world.machine())
-    world.scenario("gcp-exhausted")
-    world.up().ok()
-    after = world.outputs()
-    assert (before["lane"], after["lane"], after["ready"]) == ("gcp", "runpod", True)
-    assert after["expiresAt"] > before["expiresAt"]
-    assert (len(world.steps()), world.box.state()["firewalls"]) == (5, [])
-    world.ssh("test -e train.py").ok()
-    world.destroy().ok()
-    world.assert_nothing_left()
-
-
-@pytest.mark.slow
-def test_a_vanished_machine_is_said_to_be_gone_and_is_claimed_anew_after_a_failed_walk(world):
+def test_a_vanished_machine_is_said_to_be_gone_and_is_claimed_anew_after_a_failed_walk_or_on_another_lane(world):
     """On GCP, whose machine has the most resources that depend on it."""
 
     def vanish():
@@ -33,16 +18,16 @@ def test_a_vanished_machine_is_said_to_be_gone_and_is_claimed_anew_after_a_faile
         return machine["id"]
 
     def fail_a_walk():
-        world.scenario(gcp={"stock": []})
+        world.scenario(gcp={"stock": []}, runpod={"stock": []})
         world.up().failed("NoComputeAvailableError")
         world.scenario()
 
     def assert_replaced(old):
         assert world.outputs()["machineId"] == world.machine()["id"] != old
         assert len(world.steps()) == 5
-        world.ssh("true").ok()
+        world.ssh("test -e train.py").ok()
 
-    world.up(gcpAttemptsPerDay=20, **ON["gcp"]).ok()
+    world.up(gcpAttemptsPerDay=30).ok()
     first = vanish()
     (row,) = world.cli("list", "--json").ok().json()["machines"]
     assert (row["name"], row["state"], row["costPerHour"]) == ("epm-issue-156", "gone", 0)
@@ -62,24 +47,38 @@ def test_a_vanished_machine_is_said_to_be_gone_and_is_claimed_anew_after_a_faile
     world.pulumi("preview").ok()
     assert world.cli("provision", "156", "--json").ok().json()["ready"] is True
     assert_replaced(second)
+
+    before, third = world.outputs(), vanish()
+    world.scenario("gcp-exhausted")
+    world.up().ok()
+    after = world.outputs()
+    assert (before["lane"], after["lane"], after["ready"]) == ("gcp", "runpod", True)
+    assert (after["expiresAt"] > before["expiresAt"], world.box.state()["firewalls"]) == (True, [])
+    assert_replaced(third)
     world.destroy().ok()
     world.assert_nothing_left()
 
 
 @pytest.mark.slow
-def test_a_stopped_machine_stays_stopped_until_stopped_is_false_and_there_is_room_for_it(world):
-    world.up(**ON["runpod"]).ok()
-    world.behind_our_back(world.machine(), "stop")
+def test_an_idle_stop_strands_nothing_and_lasts_until_stopped_is_false_and_there_is_room(world):
+    in_use = {"gpuUtilization": 90}
+    world.scenario(machines=in_use)
+    world.up(idleMinutes=2 / 60, **ON["runpod"]).ok()
+    world.ssh(WRITE).ok()
+    world.scenario()
+    world.until(lambda: world.machine()["status"] == "stopped")
     world.up().ok()
     assert (world.machine()["status"], world.outputs()["ready"], world.outputs()["ssh"]) == ("stopped", False, "")
 
     world.scenario(runpod={"stock": []})
     world.cli("resume", "156").failed("not enough free GPUs", "stays stopped with its disk", code=75)
+    world.cli("pull", "156", "out").ok()
+    assert (pulled(world), world.machine()["status"]) == ({"out/a.txt": "result\n"}, "stopped")
     world.scenario(runpod={"pods": [{"name": "pod-7", "costPerHr": 118}]})
     world.cli("resume", "156").failed("pod-7 $118.00", code=75)
     assert (world.machine()["status"], len(world.calls(*CREATES))) == ("stopped", 1)
 
-    world.scenario()
+    world.scenario(machines=in_use)
     world.up(stopped="false", burnCap=200).ok()
     assert world.outputs()["ready"] is True
     world.ssh("uv --version").ok()
@@ -88,8 +87,16 @@ def test_a_stopped_machine_stays_stopped_until_stopped_is_false_and_there_is_roo
 
 
 @pytest.mark.slow
-def test_up_refuses_rather_than_replace_or_forget_a_machine(world):
+def test_up_refuses_rather_than_trust_a_changed_host_key_or_replace_or_forget_a_machine(world):
     world.up(intent="ft-7b", **ON["runpod"]).ok()
+    (pod,) = (it["outputs"] for it in world.resources() if it["type"].endswith(":Pod"))
+    pinned, state = pod["presence"]["address"]["hostKey"], world.checkpoint()
+    another = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
+    state.write_text(state.read_text().replace(pinned, another))
+    world.up().failed("not the one that was pinned")
+    world.cli("ssh", "156", "--", "true").failed("not the one that was pinned", code=68)
+    state.write_text(state.read_text().replace(another, pinned))
+
     machine = world.machine()["id"]
     world.up(gpuCount=8, volumeGb=500).failed("would need a new machine", "`volumeGb` was 200", "8 x H100")
     (world.project / f"Pulumi.{STACK}.yaml").unlink()
@@ -124,7 +131,7 @@ def test_a_lane_that_cannot_be_asked_is_never_taken_for_empty(world):
 @pytest.mark.slow
 def test_a_pod_with_no_ssh_is_deleted_and_the_walk_goes_on(world):
     world.scenario(runpod={"badHosts": 1})
-    world.up(bootMinutes=0.2, **ON["runpod"]).ok()
+    world.up(bootMinutes=0.2, bootstrap=False, **ON["runpod"]).ok()
     assert [attempt["outcome"] for attempt in world.outputs()["selection"]["attempts"]] == ["bad-host", "claimed"]
     changes = [call["operation"] for call in world.calls(*CREATES, "podTerminate")]
     assert changes == ["podFindAndDeployOnDemand", "podTerminate", "podFindAndDeployOnDemand"]
@@ -162,8 +169,9 @@ def test_a_vm_shuts_others_out_despite_the_default_networks_rule_and_is_kept_unt
     machine = world.machine()["id"]
     # With the network's rule gone, the way in takes both our denial lifted and our own rule changed.
     world.scenario()
-    world.up(sshSourceRanges="127.0.0.1", bootMinutes=None).ok()
+    world.up(sshSourceRanges="127.0.0.1", bootMinutes=None, bootstrap=False).ok()
     assert world.outputs()["machineId"] == machine
+    world.ssh("true").ok()
     world.destroy().ok()
     world.assert_nothing_left()
 
@@ -187,29 +195,20 @@ def test_two_owners_on_one_issue_never_touch_each_others_machine(world):
 
 
 @pytest.mark.slow
-def test_a_changed_host_key_on_the_same_boot_is_refused_and_graphql_retiring_strands_no_pod(world):
-    world.up(**ON["runpod"]).ok()
-    (pod,) = (it["outputs"] for it in world.resources() if it["type"].endswith(":Pod"))
-    pinned, state = pod["presence"]["address"]["hostKey"], world.checkpoint()
-    another = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
-    state.write_text(state.read_text().replace(pinned, another))
-    world.up().failed("not the one that was pinned")
-    world.cli("ssh", "156", "--", "true").failed("not the one that was pinned", code=68)
-    state.write_text(state.read_text().replace(another, pinned))
-
+def test_graphql_retiring_strands_no_pod_and_one_that_rest_shows_in_error_is_restarted_by_its_extension(world):
+    world.up(bootstrap=False, **ON["runpod"]).ok()
     world.scenario(runpod={"faults": [{"operation": "*", "answer": "graphql_retired"}]})
     world.refresh().ok()
     assert any(resource["type"].endswith(":Pod") for resource in world.resources())
     world.destroy().ok()
     assert world.machines() == []
 
+    world.configure(bootstrap=None, ttlDays=SECOND)
     assert world.cli("provision", "156").ok().text.count("retired its GraphQL API") == 1
     assert (len(world.calls("createPod")), world.outputs()["ready"]) == (1, True)
 
-
-@pytest.mark.slow
-def test_a_pod_in_error_is_listed_at_its_full_price_and_restarted_by_its_extension_once_it_has_expired(world):
-    world.up(ttlDays=SECOND, runpodApi="rest", **ON["runpod"]).ok()
+    # Only REST has a status for a pod in error. This one has also expired, and bills at its full price.
+    world.a_second_passes()
     world.ssh("touch work").ok()
     world.behind_our_back(world.machine(), "fail")
     (row,) = world.cli("list", "--json").ok().json()["machines"]

@@ -62,16 +62,6 @@ def test_terminate_saves_a_live_run_first(world):
     assert (pulled(world), status(world)["state"]) == (RESULT, "cancelled")
 
 
-def test_an_idle_stop_strands_nothing(world):
-    world.scenario(machines={"gpuUtilization": 90})
-    world.up(idleMinutes=2 / 60, **ON["runpod"]).ok()
-    world.ssh(WRITE).ok()
-    world.scenario(runpod={"stock": []})
-    until_stopped(world)
-    world.cli("pull", "156", "out").ok()
-    assert (pulled(world), world.machine()["status"]) == (RESULT, "stopped")
-
-
 def test_a_job_that_has_ended_gives_its_results_from_the_scratch_folder(world, cluster, on_cluster):
     world.up(lanes="slurm", intent="lora-7b", run=WRITE, outputs="out", graceMinutes=0.15, **on_cluster).ok()
     world.until(lambda: cluster.queue() == [])
