@@ -9,7 +9,7 @@ import dotenv
 import pytest
 
 from sandbox import credentials
-from tests.support.runs import command_lines_in
+from tests.support.runs import CommandLines
 from tests.support.world import ON
 
 
@@ -80,13 +80,22 @@ def test_work_in_the_checkout_survives_a_new_ref_and_every_rerun(world):
 
 
 @pytest.mark.slow
-def test_a_step_may_be_noisy_write_megabytes_that_are_no_text_overrun_its_limit_or_leave_a_job_behind(world):
+def test_a_step_may_be_noisy_overrun_its_limit_lose_its_host_write_megabytes_of_no_text_or_leave_a_job_behind(world):
     noise = "printf 'step %s\\r' $(seq 20000); echo; printf '密%.0s' $(seq 30000); echo; false"
     lines = world.up(setup=noise, **ON["runpod"]).failed("step 20000", "...密密").text.splitlines()
     assert max(map(len, lines)) < 4200
     assert "step 19999" not in world.transcript
     assert "\ufffd" not in world.transcript
     world.up(setup="sleep 300", stepMinutes=0.1).failed("time limit", "step setup failed")
+
+    world.configure(setup="touch begun; sleep 600", stepMinutes=0.25)
+    process = world.start("gpuladder", "provision", "156", real=True)
+    world.until((world.checkout() / "begun").exists)
+    world.behind_our_back(world.machine(), "freeze")
+    world.finish(process).failed("did not answer within the step's time limit", "step setup", "still bills", code=70)
+    assert "ready" not in world.outputs()
+    world.behind_our_back(world.machine(), "restart")
+
     before = world.checkpoint().stat().st_size
     binary = r"head -c 20000000 /dev/urandom; head -c 20000000 /dev/zero | tr '\0' '\351'"
     world.up(setup=f"{binary}; sleep 300 &", stepMinutes=1).ok()
@@ -114,10 +123,12 @@ BLAB = 'env; cat .env ~/.gpuladder/exports ~/.gpuladder/git-credential; set -x; 
 def test_the_env_arrives_unchanged_and_no_secret_shows_anywhere(world, lane):
     (world.project / ".env").write_bytes(ENV_FILE.encode())
     world.configure(setup=BLAB, preflight=f"{BLAB}; false", **ON[lane])
-    process, command_lines = world.start_up(real=True), set()
+    process, command_lines = world.start_up(real=True), CommandLines(world.env["SANDBOX_MARKER"])
     while process.poll() is None and "preflight" not in (world.steps() if world.machines() else []):
-        command_lines |= command_lines_in(world.env["SANDBOX_MARKER"])
-        time.sleep(0.005)
+        # Asking the sandbox costs more than a look.
+        for _ in range(10):
+            command_lines.look()
+            time.sleep(0.005)
     world.finish(process).failed("HASH=[secret]", "password=[secret]")
     world.up(preflight=None).ok()
 
@@ -138,29 +149,10 @@ def test_the_env_arrives_unchanged_and_no_secret_shows_anywhere(world, lane):
         "the terminal": shown,
         "the state": "".join(path.read_text() for path in (world.box.root / "state").rglob("*.json")),
         "API requests": json.dumps([(c["path"], c["query"], c["body"]) for c in world.calls()]),
-        "process lists": "\n".join(command_lines),
+        "process lists": "\n".join(command_lines.seen),
         "git's config": (checkout / ".git" / "config").read_text(),
     }
     assert "pulumi.dynamic" in places["process lists"]
     assert [(place, secret) for place, text in places.items() for secret in secrets if secret in text] == []
     on_machine = b"".join(p.read_bytes() for p in Path(world.machine()["home"], ".gpuladder").iterdir() if p.is_file())
     assert [secret for secret in clouds if secret.encode() in on_machine] == []
-
-
-@pytest.mark.slow
-def test_a_deploy_key_pushes_and_follows_a_restart_and_github_being_shut_leaks_no_machine(world):
-    world.up(repoAuth="deploy-key", **ON["runpod"]).ok()
-    world.ssh("git commit -q --allow-empty -m mine && git push -q").ok()
-    assert world.commit_of("main") != world.outputs()["commit"]
-    assert world.ssh(f"grep -rq {credentials.GITHUB_TOKEN} ~").code == 1
-    (first,) = world.box.state()["deployKeys"]
-    world.behind_our_back(world.machine(), "restart")
-    world.scenario(runpod={"staleReads": 0})
-    world.cli("resume", "156").ok()
-    (second,) = world.box.state()["deployKeys"]
-    assert second != first
-    world.ssh("git fetch").ok()
-    world.destroy(env={"GITHUB_TOKEN": None}).failed("github", "GITHUB_TOKEN")
-    assert world.machines() == []
-    world.destroy().ok()
-    world.assert_nothing_left()

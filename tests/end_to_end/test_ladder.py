@@ -45,7 +45,7 @@ def test_the_one_zone_with_stock_is_found_and_destroy_copes_with_a_vanished_vm(w
 
 def test_exhausted_gcp_falls_back_to_the_translated_intent_after_a_preview_that_costs_nothing(world):
     world.scenario("gcp-exhausted")
-    world.configure(intent="capture-7b")
+    world.configure(intent="capture-7b", repoAuth="deploy-key")
     preview = world.pulumi("preview").ok().text
     for expected in ("flexstart_a100_80", "$5.07", "$4.39", "translated to eval", "burn check passes", "0 of 8"):
         assert expected in preview
@@ -57,6 +57,9 @@ def test_exhausted_gcp_falls_back_to_the_translated_intent_after_a_preview_that_
     assert (machine["lane"], machine["gpuType"], machine["gpuCount"]) == ("runpod", "NVIDIA H100 80GB HBM3", 1)
     assert (outputs["selection"]["translatedIntent"], outputs["costPerHour"], outputs["ready"]) == ("eval", 4.39, True)
     assert {call["status"] for call in world.calls() if call["lane"] == "runpod"} == {200}
+
+    # The deploy key is revoked even when its machine is gone.
+    assert len(world.box.state()["deployKeys"]) == 1
     world.vanish(machine)
     world.destroy().ok()
     world.assert_nothing_left()
@@ -73,7 +76,7 @@ def test_nothing_anywhere_is_a_table_and_the_attempt_cap_outlives_it(world):
 
     world.scenario()
     inserts = len(world.calls("instances.insert"))
-    world.up().ok()
+    world.up(bootstrap=False).ok()
     assert [outcome for _, _, outcome in outcomes(world)] == ["attempt-cap"] * 5 + ["skipped", "claimed"]
     assert len(world.calls("instances.insert")) == inserts
     assert (world.machine()["lane"], world.outputs()["selection"]["translatedIntent"]) == ("runpod", "eval")
@@ -88,7 +91,7 @@ def test_teammates_pods_block_only_under_scope_all_and_are_never_waited_on(world
     assert world.machines() == []
 
     world.configure(burnScope=None)
-    said = world.cli("provision", "--issue", "156").ok().text
+    said = world.cli("provision", "--issue", "156", "--no-bootstrap").ok().text
     assert said.count("warning: 80 pods of other people burn $2,720.00") == 1
     assert world.machine()["lane"] == "runpod"
     world.destroy().ok()
@@ -101,7 +104,7 @@ def test_a_lost_reply_leaves_one_pod(world, listed_after):
     if listed_after:
         lost = {"operation": "podFindAndDeployOnDemand", "answer": "gateway_error", "times": 1, "applied": True}
         world.scenario(gcp={"stock": []}, runpod={"faults": [lost], "listDelaySeconds": listed_after})
-    world.up(settleSeconds=20).ok()
+    world.up(settleSeconds=20, bootstrap=False).ok()
     assert world.outputs()["machineId"] == world.machine()["id"]
     assert len(world.calls("podFindAndDeployOnDemand")) == 1
 
@@ -112,7 +115,7 @@ def test_an_intent_with_no_translation_is_named_in_the_preview_and_in_the_error(
     world.configure(intent="mine", intents={"mine": {"gcpMachineType": "a2-ultragpu-2g"}})
     assert "warning: There is no fallback to RunPod" in world.pulumi("preview").ok().text
     world.up().failed("NoComputeAvailableError", "runpodIntents.mine")
-    world.up(runpodIntents={"mine": "eval-h100"}).ok()
+    world.up(runpodIntents={"mine": "eval-h100"}, bootstrap=False).ok()
     assert world.machine()["gpuCount"] == 2
 
 

@@ -66,7 +66,8 @@ def test_a_folder_that_is_no_repository_is_uploaded_and_installed(world):
 
 
 @pytest.mark.usefixtures("git_lfs")
-def test_a_deploy_key_on_an_enterprise_server_brings_lfs_and_outlives_the_token_that_made_it(world):
+def test_a_deploy_key_pushes_and_outlives_its_token_and_a_restart_and_github_being_shut_leaks_no_machine(world):
+    """On an enterprise server, with LFS. test_ladder.py has a deploy key on github.com."""
     world.repos.push("echo open >lib.py", "lab/lib")
     world.repos.publish("lab/lib")
     world.repos.push(f"{with_lfs('weights.bin', 'weights')}; git submodule -q add ../../lab/lib.git lib")
@@ -74,6 +75,9 @@ def test_a_deploy_key_on_an_enterprise_server_brings_lfs_and_outlives_the_token_
     world.env.pop("GITHUB_API_URL")
     world.up(repoAuth="deploy-key", **ON["runpod"]).ok()
     assert world.ssh("cat weights.bin lib/lib.py").ok().stdout == "weightsopen\n"
+    world.ssh("git commit -q --allow-empty -m mine && git push -q").ok()
+    assert world.commit_of("main") != world.outputs()["commit"]
+    assert world.ssh(f"grep -rq {credentials.GITHUB_TOKEN} ~").code == 1
 
     requests.delete(f"{world.box.url}/github-tokens/{credentials.GITHUB_TOKEN}", timeout=30).raise_for_status()
     world.ssh("git fetch").failed()
@@ -83,8 +87,16 @@ def test_a_deploy_key_on_an_enterprise_server_brings_lfs_and_outlives_the_token_
     world.ssh("git fetch").ok()
     assert world.steps().count("checkout") == 1
 
-    # The key is revoked even when its machine is gone.
-    world.vanish(world.machine())
+    (first,) = world.box.state()["deployKeys"]
+    world.behind_our_back(world.machine(), "restart")
+    world.scenario(git={"enterprise": True}, runpod={"staleReads": 0})
+    world.cli("resume", "156").ok()
+    (second,) = world.box.state()["deployKeys"]
+    assert second != first
+    world.ssh("git fetch").ok()
+
+    world.destroy(env={"GITHUB_TOKEN": None}).failed("github", "GITHUB_TOKEN")
+    assert world.machines() == []
     world.destroy().ok()
     world.assert_nothing_left()
 
@@ -114,14 +126,3 @@ def test_the_env_wins_over_our_defaults_and_the_images_whose_own_variables_reach
         assert "/opt/cuda/bin" in path.split(":")
     world.cli("terminate", "156", "--yes").failed(code=71)
     assert precious.read_text() == "mine"
-
-
-def test_a_host_that_goes_silent_in_mid_step_fails_the_run_and_leaves_the_stack_usable(world):
-    world.configure(setup="touch begun; sleep 600", stepMinutes=0.25, **ON["runpod"])
-    process = world.start("gpuladder", "provision", "156", real=True)
-    world.until(lambda: world.machines() and world.machine()["checkout"] and (world.checkout() / "begun").exists())
-    world.behind_our_back(world.machine(), "freeze")
-    world.finish(process).failed("did not answer within the step's time limit", "step setup", "still bills", code=70)
-    assert "ready" not in world.outputs()
-    world.behind_our_back(world.machine(), "restart")
-    world.up(setup=None, stepMinutes=None).ok()

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
@@ -83,12 +82,27 @@ def processes(marker, word):
     return found
 
 
-def command_lines_in(marker):
+class CommandLines:
     """Of one test's own sandbox. Another test may have a stand-in's key on a command line, to search for it."""
-    lines = set()
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            line = (folder / "cmdline").read_bytes()
-            if line and f"{SANDBOX_MARKER}={marker}".encode() in (folder / "environ").read_bytes():
-                lines.add(os.fsdecode(line).replace("\0", " "))
-    return lines
+
+    def __init__(self, marker):
+        self.seen, self._variable, self._judged = set(), f"{SANDBOX_MARKER}={marker}".encode(), set()
+
+    def look(self):
+        """It is called hundreds of times a second, so a process's environment is read once for each command line."""
+        for pid in psutil.pids():
+            with suppress(OSError):
+                line = _read_proc(pid, "cmdline")
+                # In the middle of an exec, either file may be empty.
+                if line and (pid, line) not in self._judged and (environment := _read_proc(pid, "environ")):
+                    self._judged.add((pid, line))
+                    if self._variable in environment:
+                        self.seen.add(os.fsdecode(line).replace("\0", " "))
+
+
+def _read_proc(pid, name):
+    file = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
+    finally:
+        os.close(file)
