@@ -1,5 +1,7 @@
 """No flag has to be remembered, or spelled right, for a run's work to be kept."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.runs import pulled, shared_folder, status
@@ -10,22 +12,17 @@ MISTYPED = "mkdir outputs; echo weights >outputs/model.pt; echo more >~/home.pt"
 FOUND = {"outputs/model.pt": "weights\n", "outside-checkout/home/home.pt": "more\n"}
 
 
-def test_with_no_output_named_what_the_command_wrote_comes_home_and_nothing_is_called_verified(world):
+def test_with_no_output_named_what_the_command_wrote_comes_home(world):
     """On a CPU pod with no store, so over SSH."""
     world.configure(gpu="none", **ON["runpod"])
     line = "uv run train.py; echo weights >model.pt; echo '# edit' >>train.py"
     world.cli("run", "156", "--detach", "--", line).ok()
-    world.until(lambda: status(world)["state"] == "succeeded")
+    phase = Path(world.machine()["workspace"], ".gpuladder", "run-phase")
+    world.until(lambda: phase.read_text().startswith("unsaved") and status(world)["state"] == "succeeded")
     world.cli("pull", "156", "train.py").ok()
     world.cli("run", "156", "--", "true").failed("only on its machine", code=71)
     assert "2 files, verified" in world.cli("wait", "156").ok().text
     assert (pulled(world).keys(), pulled(world)["model.pt"]) == ({"model.pt", "train.py"}, "weights\n")
-    world.assert_nothing_left()
-    first = status(world)["runId"]
-
-    said = world.cli("run", "156", "--", "true").ok().text
-    assert ("no output files" in said, "verified" in said, pulled(world)) == (True, False, {})
-    assert pulled(world, f"issue-156.{first}")["model.pt"] == "weights\n", "the first run's results are moved aside"
     assert world.cli("list", "--json").ok().json()["machines"] == []
     world.assert_nothing_left()
 
@@ -61,10 +58,16 @@ def test_a_machine_that_cannot_stop_has_all_that_was_written_brought_home(reques
     world.assert_nothing_left()
 
 
-def test_on_an_own_server_the_work_comes_home_with_no_output_named_or_a_mistyped_one(world, lab, on_lab):
+def test_on_an_own_server_a_mistyped_outputs_work_comes_home_and_a_run_that_writes_nothing_is_not_called_verified(
+    world, lab, on_lab
+):
     before = lab.ada.files()
     world.configure(**on_lab)
-    world.cli("run", "156", "--", "echo weights >model.pt").ok()
-    assert pulled(world) == {"model.pt": "weights\n"}
     world.cli("run", "156", "--output", "output", "--", MISTYPED).failed("no file matches", code=1)
     assert (pulled(world), lab.ada.files()) == (FOUND, before)
+    first = status(world)["runId"]
+
+    said = world.cli("run", "156", "--", "true").ok().text
+    assert ("no output files" in said, "verified" in said, pulled(world)) == (True, False, {})
+    assert pulled(world, f"issue-156.{first}") == FOUND, "the first run's results are moved aside"
+    assert (world.cli("list", "--json").ok().json()["machines"], lab.ada.files()) == ([], before)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import s3
-from tests.support.lifetimes import actions, fresh_clone, logged_in, overdue, remove_from_state
+from tests.support.lifetimes import actions, fresh_clone, idle_after, overdue, remove_from_state
 from tests.support.runs import WRITE, pulled, shared_folder
 from tests.support.world import ON, SECOND
 
@@ -115,9 +115,8 @@ def test_work_on_a_borrowed_computer_comes_back_after_its_watchdog_has_ended_it(
         # A colleague's busy card does not keep an idle claim.
         request.getfixturevalue("lab").occupy(0)
     world.up(**settings | {"intent": "lora-7b"}).ok()
-    world.cli("ssh", "156", "--", WORK).ok()
-    with logged_in(world):
-        world.up(idleMinutes=2 / 60).ok()
+    workspace = world.cli("ssh", "156", "--", f'{WORK}; echo "$GPULADDER_WORKSPACE"').ok().stdout.strip()
+    idle_after(workspace, 2)
     held = request.getfixturevalue("lab").held if lane == "hosts" else request.getfixturevalue("cluster").queue
     world.until(lambda: not held())
     assert world.cli("list", "--json").ok().json()["machines"][0]["state"] in ("stopped", "gone")
