@@ -15,6 +15,7 @@ from gpuladder.core.events import LogText, Progress, RungTried, Started, Warned
 from gpuladder.core.names import name_for_a_run, parse_name
 from gpuladder.core.records import Attempt
 from gpuladder.core.reports import RunStatuses
+from tests.support.forked import forking
 from tests.support.world import ROOT
 
 # Somebody who has a key, and has set nothing else.
@@ -129,7 +130,8 @@ def on_a_terminal(world, code, *words):
     """Returns all that was written, and the lines that stay on the screen."""
     ours, theirs = pty.openpty()
     env = {name: it for name, it in (world.env | NEWCOMER).items() if it} | {"TERM": "xterm", "COLUMNS": "200"}
-    with subprocess.Popen(["gpuladder", *words], cwd=code, env=env, stdin=theirs, stdout=theirs, stderr=theirs) as run:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen(["gpuladder", *words], cwd=code, env=forking(world, env), **streams) as run:
         os.close(theirs)
         written = b""
         with io.FileIO(ours) as screen, pytest.raises(OSError, match="Input/output"):  # noqa: PT012

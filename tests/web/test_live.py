@@ -1,5 +1,6 @@
 """The page on real runs and machines, with the real engine."""
 
+import os
 import re
 import sys
 
@@ -7,10 +8,14 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from tests.support.world import ON
+from tests.support import fork_server
+from tests.support.forked import forking
+from tests.support.world import ON, ROOT
 from tests.web.page import serving
 
 pytestmark = pytest.mark.slow
+# By this name the server is really started, and only the programs that it starts run in forks.
+UI = (sys.executable, "-P", "-m", "gpuladder.cli.main", "ui", "--port", "0")
 
 
 def answer(page, button, choice):
@@ -19,10 +24,9 @@ def answer(page, button, choice):
 
 
 def test_the_sandboxs_runs_are_shown_and_a_live_one_is_followed_and_cancelled(page):
-    line = 'echo "$SANDBOX_URL"; exec gpuladder ui --port 0'
-    with serving(
-        sys.executable, "-m", "gpuladder.cli.start", "sandbox", "--with-runs", "--", "sh", "-c", line
-    ) as server:
+    shell = ("sh", "-c", 'echo "$SANDBOX_URL"; exec "$@"', "sh", *UI)
+    sandbox = (sys.executable, "-m", "tests.support.forked", "sandbox", "--with-runs", "--", *shell)
+    with serving(*sandbox, cwd=ROOT, env=os.environ | fork_server.variables()) as server:
         page.goto(server.address)
         expect(page.locator("tbody .badge")).to_have_text(["running", "failed", *["succeeded"] * 8])
         # No client is attached and there is no `results`, so only the page's own login can bring these.
@@ -68,7 +72,7 @@ def test_extend_stop_and_terminate_ask_first_and_pass_the_gate(world, flags, pag
     world.configure(**ON["gcp"], guard=f"test -e {flags.path('safe')}", ttlDays=1, owner="ada")
     world.cli("provision", "156").ok()
     name, messages = "epm-issue-156", page.locator("#messages")
-    with serving("gpuladder", "ui", "--port", "0", cwd=world.project, env=world.env) as server:
+    with serving(*UI, cwd=world.project, env=forking(world, world.env)) as server:
         page.goto(server.at("/machines"))
         expect(row := page.get_by_role("region", name="Machines")).to_contain_text("in 23 h")
         expect(page.locator("#billing")).to_have_text(re.compile(r"^\$\d+\.\d\d/h$"))
