@@ -103,8 +103,11 @@ def test_a_vm_that_powered_itself_off_counts_until_then(world):
 def test_teammates_who_write_at_once_lose_no_record_even_when_one_loses_their_files(world, request, backend, each):
     if backend == "s3":
         world.env |= s3.backend_variables(request.getfixturevalue("s3_port"))
-    world.up(bootstrap=False, **ON["runpod"]).ok()
-    world.destroy().ok()
+        world.up(bootstrap=False, **ON["runpod"]).ok()
+        world.destroy().ok()
+    else:
+        world.configure()
+        world.run(sys.executable, "-c", WRITER, "carol", "1", "d").ok()
     writers = [
         world.start(sys.executable, "-c", WRITER, name, str(each), ids, env=teammate(world, name))
         for name, ids in (("ada", "a"), ("ada", "b"), ("bob", "a"))
