@@ -126,14 +126,14 @@ def test_a_cpu_job_asks_for_no_gpu_and_ends_once_it_is_idle_and_its_guard_passes
 def test_a_cpu_pod_with_no_volume_is_never_stopped_with_work_on_it(world):
     assert "no disk that outlives a stop" in world.up(gpu="none", **ON["runpod"]).ok().text
     world.ssh("echo mine >notes").ok()
-    world.up(idleMinutes=1 / 60).ok()
+    idle_after(world.machine()["workspace"], 1)
     turns_pass(world, 6)
     world.cli("stop", "156").failed("would erase", code=78)
-    world.up(guard="false").ok()
+    world.up(idleMinutes=1 / 60, guard="false").ok()
     turns_pass(world, 4)
     assert (world.machine()["boots"], (world.checkout() / "notes").read_text()) == (1, "mine\n")
 
-    world.up("issue-2", gpu="none", guard="false", ttlDays=SECOND, graceMinutes=0, **ON["runpod"])
+    world.up("issue-2", gpu="none", guard="false", ttlDays=SECOND, graceMinutes=0, bootstrap=False, **ON["runpod"])
     world.cli("reap").failed("still bills until it is deleted at `maxTtlDays`", code=71)
     assert [machine["status"] for machine in world.machines()] == ["running"] * 2
 
