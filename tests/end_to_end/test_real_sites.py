@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuladder.core.errors import NoComputeAvailableError
 from gpuladder.lanes.slurm.lane import SlurmLane
 from gpuladder.local.caller import caller_here
 from tests.lanes.slurm.test_limits import LIMITS
@@ -105,9 +106,14 @@ def test_a_pending_job_shows_why_and_until_when(world, site):
     world.finish(waiting).failed("queue-timeout", words, code=75)
 
 
-def test_a_qos_that_is_too_short_and_an_unknown_module_are_named(world, site):
-    configure(world, site, qos="short")
-    world.cli("provision", "156").failed("QOS short allows 0.0833 days", code=75)
+def test_a_qos_that_is_too_short_is_named(cloud, site):
+    (cloud.box.home / ".ssh" / "config").write_text(site.ssh_config("uni"))
+    with pytest.raises(NoComputeAvailableError, match=r"QOS short allows 0\.0833 days"):
+        cloud.up(clusters=[site.settings() | {"qos": "short"}], lanes="slurm", ttlDays=1)
+    assert site.queue() == []
+
+
+def test_an_unknown_module_is_named(world, site):
     configure(world, site, modules=["cuda/99"])
     world.cli("provision", "156").failed("`module load cuda/99` failed", code=78)
     assert site.queue() == []

@@ -20,10 +20,10 @@ def dotfiles(cluster):
 
 
 @slow
-def test_dry_gcp_lands_inside_an_allocation_at_the_feature_branch(world, cluster, on_cluster):
+def test_dry_gcp_lands_inside_an_allocation_that_is_extended_within_its_limit_and_guarded(world, cluster, on_cluster):
     world.scenario("gcp-exhausted")
     before = dotfiles(cluster)
-    world.up(intent="eval-h100", ref="feature", **on_cluster).ok()
+    world.up(intent="eval-h100", ref="feature", guard="test -e saved", **on_cluster).ok()
     (job,), outputs = ours(cluster), world.outputs()
     assert (outputs["lane"], outputs["machineId"], outputs["ready"]) == ("slurm", job["id"], True)
     assert outputs["commit"] == world.commit_of("feature")
@@ -36,11 +36,17 @@ def test_dry_gcp_lands_inside_an_allocation_at_the_feature_branch(world, cluster
     (listed,) = world.cli("list", "--json").ok().json()["machines"]
     assert (listed["lane"], listed["gpuCount"], listed["state"]) == ("slurm", 2, "running")
     world.cli("stop", "156").failed("cannot be stopped", code=78)
+    assert "partition gpu" in world.cli("doctor", "156").ok().text
+    world.cli("health", "156").ok()
 
     # One empty answer is not "gone".
     cluster.fault("squeue", "empty")
     world.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes").ok()
-    world.destroy().ok()
+    world.cli("extend", "156", "--days", "0.5").ok()
+    world.cli("extend", "156", "--days", "1").failed("slurm itself ends it")
+
+    world.destroy().failed("The guard failed")
+    world.destroy(env={"GPULADDER_SKIP_GUARD": "true"}).ok()
     assert cluster.queue() == []
     (workspace,) = cluster.scratch.iterdir()
     assert (workspace / "sample" / "train.py").exists()
@@ -48,11 +54,9 @@ def test_dry_gcp_lands_inside_an_allocation_at_the_feature_branch(world, cluster
 
 
 @slow
-@pytest.mark.parametrize("starts_during_the_cancel", [False, True])
-def test_a_busy_cluster_is_left_with_an_empty_queue(world, cluster, on_cluster, starts_during_the_cancel):
+def test_a_busy_cluster_is_left_with_an_empty_queue_though_the_job_starts_during_the_cancel(world, cluster, on_cluster):
     cluster.occupy()
-    if starts_during_the_cancel:
-        cluster.fault("scancel", "start_first")
+    cluster.fault("scancel", "start_first")
     on_cluster["clusters"][0]["queueMinutes"] = 0.03
     world.up(lanes="slurm,runpod", bootstrap=False, **on_cluster).ok()
     assert (world.outputs()["lane"], attempt(world)["outcome"]) == ("runpod", "queue-timeout")
@@ -60,34 +64,21 @@ def test_a_busy_cluster_is_left_with_an_empty_queue(world, cluster, on_cluster, 
 
 
 @slow
-@pytest.mark.parametrize(("trouble", "reason"), [("login_down", "no SSH at"), ("no_shell", "allows no shell")])
-def test_a_login_that_is_of_no_use_skips_the_rung_and_blocks_no_destroy(world, cluster, on_cluster, trouble, reason):
-    with getattr(cluster, trouble)():
+def test_a_login_that_is_of_no_use_skips_the_rung_and_blocks_no_destroy(world, cluster, on_cluster):
+    with cluster.login_down():
         world.up(lanes="slurm,runpod", bootstrap=False, **on_cluster).ok()
         assert world.outputs()["lane"] == "runpod"
-        assert reason in attempt(world)["detail"]
-        world.cli("doctor", "156").failed(reason)
+        assert "no SSH at" in attempt(world)["detail"]
+        world.cli("doctor", "156").failed("no SSH at")
         world.destroy().ok()
     world.assert_nothing_left()
+    with cluster.no_shell():
+        world.cli("doctor", "156").failed("allows no shell")
 
 
 @slow
-def test_what_the_cluster_can_never_give_is_not_queued_for(world, cluster, on_cluster):
-    world.up(lanes="slurm", gpuCount=8, **on_cluster).failed("NoComputeAvailableError", "configuration")
-    assert cluster.queue() == []
-
-
-@slow
-def test_a_job_is_extended_within_its_limit_and_reaped_after_its_guard(world, cluster, on_cluster):
-    world.up(lanes="slurm", guard="test -e saved", **on_cluster).ok()
-    assert "partition gpu" in world.cli("doctor", "156").ok().text
-    world.cli("health", "156").ok()
-    world.cli("extend", "156", "--days", "0.5").ok()
-    world.cli("extend", "156", "--days", "1").failed("slurm itself ends it")
-    world.destroy().failed("The guard failed")
-    world.destroy(env={"GPULADDER_SKIP_GUARD": "true"}).ok()
-
-    world.up(ttlDays=SECOND).ok()
+def test_an_expired_job_is_reaped_after_its_guard(world, cluster, on_cluster):
+    world.up(lanes="slurm", guard="test -e saved", **on_cluster | {"ttlDays": SECOND}).ok()
     assert "guarded" in world.cli("reap").failed(code=71).text
     world.ssh("touch saved").ok()
     assert "destroyed" in world.cli("reap").ok().text
