@@ -1,6 +1,7 @@
 """SLURM as sites really have it: with accounting and tcsh, no exported environment, and no internet in a job."""
 
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -36,12 +37,43 @@ def configure(world, site, **cluster):
     )
 
 
-def test_a_job_at_a_site_that_has_every_quirk(world, site):
-    reservation = "reservationname=course starttime=now duration=2-00:00:00 nodes=node1 accounts=lab"
-    site.slurm("scontrol", "create", "reservation", *reservation.split())
-    asked = {"qos": "long", "constraint": "nvlink", "reservation": "course", "sbatchOptions": ["--nice 7"]}
+@contextmanager
+def behind_a_second_factor(world, site):
+    """The site is behind a jump host. Yields the login by hand, after which an SSH master is open."""
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as name,
+        Sshd(config=["AuthenticationMethods publickey,publickey"]) as gateway,
+        agent_with(folder := Path(name)) as agent,
+    ):
+        world.env = world.env | {"SSH_AUTH_SOCK": str(agent)}
+        blocks = gateway.ssh_config("gw") + site.ssh_config("uni", "ProxyJump gw", f"ControlPath {folder}/master")
+        (config := world.box.home / ".ssh" / "config").write_text(blocks + "Host *\n  IdentitiesOnly yes\n")
+
+        def log_in_by_hand():
+            token, at_the_keyboard = add_second_factor(gateway, folder), folder / "config"
+            at_the_keyboard.write_text(f"Host gw\n  IdentityFile {token}\n{config.read_text()}")
+            return open_master(at_the_keyboard, "uni", folder / "master")
+
+        yield log_in_by_hand
+
+
+@pytest.fixture
+def reservation(site):
+    created = "reservationname=course starttime=now duration=2-00:00:00 nodes=node1 accounts=lab"
+    site.slurm("scontrol", "create", "reservation", *created.split())
+    yield "course"
+    site.reset()
+    site.slurm("scontrol", "delete", "reservationname=course")
+
+
+def test_a_whole_life_at_a_site_that_has_every_quirk_takes_one_login_with_a_second_factor(world, site, reservation):
+    asked = {"qos": "long", "constraint": "nvlink", "reservation": reservation, "sbatchOptions": ["--nice 7"]}
     configure(world, site, modules=["module purge", "cuda/12.4"], **asked)
-    try:
+    with behind_a_second_factor(world, site) as log_in_by_hand, ExitStack() as logged_in:
+        world.cli("provision", "156").failed("without a prompt", "ControlMaster", code=77)
+        logins = site.logins()
+        logged_in.enter_context(log_in_by_hand())
+
         world.cli("provision", "156", "--gpu-count", "2").ok()
         job = world.outputs()["machineId"]
         shown = site.slurm("scontrol", "show", "job", job).split()
@@ -52,6 +84,7 @@ def test_a_job_at_a_site_that_has_every_quirk(world, site):
         assert world.ssh("git fetch").code != 0
         line = "echo $SLURM_JOB_ID $CUDA_VISIBLE_DEVICES $CUDA_HOME ${SLURM_STEP_ID-batch}; uv run python train.py"
         assert world.ssh(line).ok().stdout.split()[:5] == [job, "0,1", "/opt/cuda-12.4", "batch", "training"]
+        assert world.cli("ssh", "156", "--", "echo $SLURM_JOB_ID").ok().stdout.strip() == site.queue()[0]["id"]
         own_step = world.cli("ssh", "156", "--", "srun bash -c 'echo $CUDA_VISIBLE_DEVICES $HF_TOKEN'").ok()
         assert own_step.stdout == "0,1 hf_sandbox_sample_token\n"
 
@@ -67,10 +100,8 @@ def test_a_job_at_a_site_that_has_every_quirk(world, site):
         world.cli("run", "156", "--output", "out", "--", "echo $CUDA_HOME >out").ok()
         assert (world.project / "results" / "issue-156" / "out").read_text() == "/opt/cuda-12.4\n"
         world.cli("terminate", "156", "--yes").ok()
-        wait_until(lambda: not site.job_processes(), site.job_processes)
-    finally:
-        site.reset()
-        site.slurm("scontrol", "delete", "reservationname=course")
+    assert (site.queue(), site.logins() - logins) == ([], 1)
+    wait_until(lambda: not site.job_processes(), site.job_processes)
 
 
 def test_slurm_starts_a_job_at_the_limit_that_we_work_out_and_none_above_it(cloud, site):
@@ -117,26 +148,3 @@ def test_an_unknown_module_is_named(world, site):
     configure(world, site, modules=["cuda/99"])
     world.cli("provision", "156").failed("`module load cuda/99` failed", code=78)
     assert site.queue() == []
-
-
-def test_a_whole_life_through_a_jump_and_a_second_factor_with_no_new_login(world, cluster, on_cluster):
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp") as name,
-        Sshd(config=["AuthenticationMethods publickey,publickey"]) as gateway,
-        agent_with(folder := Path(name)) as agent,
-    ):
-        world.env = world.env | {"SSH_AUTH_SOCK": str(agent)}
-        blocks = gateway.ssh_config("gw") + cluster.ssh_config("uni", "ProxyJump gw", f"ControlPath {folder}/master")
-        (config := world.box.home / ".ssh" / "config").write_text(blocks + "Host *\n  IdentitiesOnly yes\n")
-        given = {key: value for key, value in cluster.settings().items() if key not in ("port", "user", "key")}
-        world.configure(lanes="slurm", **on_cluster | {"clusters": [given | {"host": "uni"}]})
-        world.cli("provision", "156").failed("without a prompt", "ControlMaster", code=77)
-
-        token, logins = add_second_factor(gateway, folder), cluster.logins()
-        (at_the_keyboard := folder / "config").write_text(f"Host gw\n  IdentityFile {token}\n{config.read_text()}")
-        with open_master(at_the_keyboard, "uni", folder / "master"):
-            world.cli("provision", "156").ok()
-            assert world.cli("ssh", "156", "--", "echo $SLURM_JOB_ID").ok().stdout.strip() == cluster.queue()[0]["id"]
-            world.cli("run", "156", "--", "true").ok()
-            world.cli("terminate", "156", "--yes").ok()
-        assert (cluster.queue(), cluster.logins() - logins) == ([], 1)
