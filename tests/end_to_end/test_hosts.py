@@ -8,37 +8,13 @@ import pytest
 from tests.support.world import SECOND
 
 slow = pytest.mark.slow
+WITH_A_DEAD_HOST = {"hosts": "lab, ssh://127.0.0.1:1"}
 
 
 @slow
-def test_a_claim_comes_first_sees_its_own_cards_and_leaves_the_host_as_it_was(world, lab, on_lab):
-    lab.occupy(0)
-    lab.ada.run("setsid sleep 600 &>/dev/null &")
-    before, theirs = lab.ada.files(), lab.ada.processes()
-    world.up(intent="eval-h100", ref="feature", guard="test -e saved", **on_lab).ok()
-    outputs = world.outputs()
-    assert (outputs["lane"], outputs["costPerHour"], outputs["gpuType"], outputs["ready"]) == ("hosts", 0, "H100", True)
-    assert (outputs["host"], outputs["port"], outputs["user"]) == (lab.ada.host, lab.ada.port, lab.ada.user)
-    assert (outputs["commit"], world.machines()) == (world.commit_of("feature"), [])
-    assert lab.held() == {outputs["machineId"]: [1, 2]}
-
-    line = "echo $CUDA_VISIBLE_DEVICES $HF_TOKEN; uv run python train.py; env -i setsid sleep 601 &>/dev/null &"
-    assert world.cli("ssh", "156", "--", line).ok().stdout.split()[:3] == ["1,2", "hf_sandbox_sample_token", "training"]
-    (listed,) = world.cli("list", "--json").ok().json()["machines"]
-    assert (listed["lane"], listed["gpuCount"], listed["state"]) == ("hosts", 2, "running")
-    world.cli("stop", "156").failed("cannot be stopped", code=78)
-
-    world.cli("terminate", "156", "--yes").failed(code=71)
-    world.ssh("touch saved").ok()
-    world.cli("terminate", "156", "--yes").ok()
-    world.until(lambda: lab.ada.processes() == theirs)
-    assert (lab.ada.files(), list(lab.claims.iterdir())) == (before, [])
-
-
-@slow
-def test_offers_doctor_and_cost_cover_it_and_files_travel(world, lab, on_lab, tmp_path):
+def test_offers_and_doctor_count_the_free_cards_and_name_a_host_that_is_down(world, lab, on_lab):
     lab.occupy(0, 1)
-    world.configure(**on_lab | {"hosts": "lab, ssh://127.0.0.1:1"})
+    world.configure(**on_lab | WITH_A_DEAD_HOST)
     first, second, *_ = world.cli("offers", "156", "--gpu", "40GB+:2", "--json").ok().json()["offers"]
     assert (first["rung"], first["pricePerHour"], first["detail"]) == ("hosts_lab", 0, "6 of 8 free, 2 in use")
     assert (second["lane"], second["stock"], "Connection refused" in second["detail"]) == ("hosts", "none", True)
@@ -46,19 +22,42 @@ def test_offers_doctor_and_cost_cover_it_and_files_travel(world, lab, on_lab, tm
     assert "6 of 8 free" in checks["hosts:lab"]["detail"]
     assert checks["hosts:ssh://127.0.0.1:1"]["warning"]
 
-    logins = lab.ada.logins()
+
+@slow
+def test_a_claim_comes_first_serves_every_command_for_free_and_leaves_the_host_as_it_was(world, lab, on_lab, tmp_path):
+    lab.occupy(0)
+    lab.ada.run("setsid sleep 600 &>/dev/null &")
+    before, theirs, logins = lab.ada.files(), lab.ada.processes(), lab.ada.logins()
+    world.configure(intent="eval-h100", ref="feature", guard="test -e saved", **on_lab | WITH_A_DEAD_HOST)
     assert "bootstrap setup: done" in world.cli("provision", "156", real=True).ok().text
     assert lab.ada.logins() == logins + 1
+    outputs = world.outputs()
+    assert (outputs["lane"], outputs["costPerHour"], outputs["gpuType"], outputs["ready"]) == ("hosts", 0, "H100", True)
+    assert (outputs["host"], outputs["port"], outputs["user"]) == (lab.ada.host, lab.ada.port, lab.ada.user)
+    assert (outputs["commit"], world.machines()) == (world.commit_of("feature"), [])
+    assert lab.held() == {outputs["machineId"]: [1, 2]}
     world.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes").ok()
+
+    line = "echo $CUDA_VISIBLE_DEVICES $HF_TOKEN; uv run python train.py; env -i setsid sleep 601 &>/dev/null &"
+    assert world.cli("ssh", "156", "--", line).ok().stdout.split()[:3] == ["1,2", "hf_sandbox_sample_token", "training"]
+    (listed,) = world.cli("list", "--json").ok().json()["machines"]
+    assert (listed["lane"], listed["gpuCount"], listed["state"]) == ("hosts", 2, "running")
+    world.cli("stop", "156").failed("cannot be stopped", code=78)
     world.cli("health", "156").ok()
     world.cli("extend", "156").ok()
     world.cli("keys", "156", "--push").ok()
+
     world.cli("ssh-config", "--install").ok()
     (tmp_path / "sent").write_text("content")
     world.run("scp", tmp_path / "sent", "epm-issue-156:").ok()
     world.run("rsync", "epm-issue-156:sent", tmp_path / "back").ok()
     assert (tmp_path / "back").read_text() == "content"
+
+    world.cli("terminate", "156", "--yes").failed(code=71)
+    world.ssh("touch saved").ok()
     world.destroy().ok()
+    world.until(lambda: lab.ada.processes() == theirs)
+    assert (lab.ada.files(), list(lab.claims.iterdir())) == (before, [])
     (row,) = world.cli("cost", "--by", "lane", "--json").ok().json()["rows"]
     assert (row["key"], row["dollars"], row["hours"] > 0) == ("hosts", 0, True)
 
@@ -103,18 +102,24 @@ def test_a_claim_outlives_failed_steps_and_a_reboot_and_its_host_is_never_taken_
 
 
 @slow
-def test_expiry_ends_a_claim_with_the_laptop_off_and_a_failing_guard_keeps_the_files(world, lab, on_lab):
-    before = lab.ada.files()
+def test_expiry_ends_a_claim_with_the_laptop_off_and_keeps_only_the_cache_and_guarded_files(world, lab, on_lab):
+    before, cache = lab.ada.files(), lab.ada.root / "tmp" / "cache"
+
+    def up_through_the_cache(ref, **settings):
+        world.up(hostsCache=str(cache), ref=ref, **settings).ok()
+        assert world.outputs()["commit"] == world.commit_of(ref or "HEAD")
+        shown = world.ssh("git remote get-url origin; echo $UV_CACHE_DIR; git fetch").ok().stdout.split()
+        assert shown == [world.box.defaults["repo"], f"{cache}/uv"]
 
     def expire():
         world.ssh("sed -i 's/ 600 / 0 /' ../.gpuladder/terms").ok()
         world.until(lambda: not lab.held() and not lab.ada.processes())
 
-    world.up(ttlDays=SECOND, **on_lab).ok()
+    up_through_the_cache(None, ttlDays=SECOND, **on_lab)
     expire()
-    assert lab.ada.files() == before
+    assert (lab.ada.files(), len(list(cache.glob("repositories/*.git")))) == (before, 1)
 
-    world.up(guard="test -e saved").ok()
+    up_through_the_cache("feature", guard="test -e saved")
     world.ssh("echo mine >notes").ok()
     expire()
     assert not any(b"hf_sandbox_sample_token" in (content or b"") for content in lab.ada.files().values())
@@ -128,23 +133,21 @@ def test_expiry_ends_a_claim_with_the_laptop_off_and_a_failing_guard_keeps_the_f
     world.cli("resume", "156").ok()
     assert world.ssh("cat notes; echo $CUDA_VISIBLE_DEVICES; touch saved").ok().stdout == "mine\n1\n"
     world.cli("terminate", "156", "--yes").ok()
-    assert lab.ada.files() == before
+    assert (lab.ada.files(), len(list(cache.glob("repositories/*.git")))) == (before, 1)
+    assert subprocess.run(["grep", "-rq", world.env["GITHUB_TOKEN"], cache]).returncode == 1
 
 
 @slow
-def test_a_run_is_pulled_and_released_also_after_it_has_given_its_cards_back(world, lab, on_lab):
+def test_a_run_is_pulled_and_released_after_it_has_given_its_cards_back(world, lab, on_lab):
     before, result = lab.ada.files(), world.project / "results" / "issue-156" / "out"
     lab.occupy(0, 1)
     world.configure(gpuCount=2, graceMinutes=0.02, **on_lab)
-    command = ("run", "156", "--output", "out", "--env", "CUDA_VISIBLE_DEVICES=1,2")
-    world.cli(*command, "--", "echo $CUDA_VISIBLE_DEVICES >out").ok()
-    assert (result.read_text(), lab.ada.files()) == ("3\n", before)
-
-    world.cli("run", "156", "--output", "out", "--detach", "--", "sleep 2; echo later >out").ok()
+    command = ("run", "156", "--output", "out", "--env", "CUDA_VISIBLE_DEVICES=1,2", "--detach")
+    world.cli(*command, "--", "sleep 2; echo $CUDA_VISIBLE_DEVICES >out").ok()
     world.until(lambda: not lab.held())
     assert world.cli("status", "156", "--json").ok().json()["state"] == "succeeded"
     world.cli("wait", "156").ok()
-    assert (result.read_text(), lab.ada.files()) == ("later\n", before)
+    assert (result.read_text(), lab.ada.files()) == ("3\n", before)
 
 
 @slow
@@ -166,16 +169,3 @@ def test_a_run_goes_on_after_a_reboot_and_the_reaper_ends_an_expired_claim(world
     world.up("issue-157", ttlDays=SECOND, bootstrap=False, **on_lab).ok()
     assert "issue-157: destroyed" in world.cli("reap").ok().text
     assert list(lab.held()) == [world.outputs()["machineId"]]
-
-
-@slow
-def test_a_cache_outlives_the_claim_and_follows_the_repository(world, lab, on_lab):
-    cache = lab.ada.root / "tmp" / "cache"
-    for ref in (None, "feature"):
-        world.up(hostsCache=str(cache), ref=ref, **on_lab).ok()
-        assert world.outputs()["commit"] == world.commit_of(ref or "HEAD")
-        shown = world.ssh("git remote get-url origin; echo $UV_CACHE_DIR; git fetch").ok().stdout.split()
-        assert shown == [world.box.defaults["repo"], f"{cache}/uv"]
-        world.destroy().ok()
-    assert len(list(cache.glob("repositories/*.git"))) == 1
-    assert subprocess.run(["grep", "-rq", world.env["GITHUB_TOKEN"], cache]).returncode == 1
