@@ -40,18 +40,20 @@ def is_listed_and_reaped(world):
 @slow
 def test_the_main_job_runs_with_its_state_in_s3_which_list_and_a_dry_reap_read_without_the_engine(world, s3_port):
     world.env |= s3.backend_variables(s3_port)
-    world.up(ttlDays=SECOND, **ON["gcp"]).ok()
+    world.up(**ON["gcp"]).ok()
     ssh = shlex.split(world.pulumi("stack", "output", "ssh").ok().stdout)
     assert world.run(*ssh, "python train.py").ok().stdout == "training\n"
     assert "opens issue-156" in world.cli("doctor").ok().text
-
-    variables, started = world.without_pulumi()
-    (row,) = world.cli("list", "--json", env=variables).ok().json()["machines"]
-    assert (row["stack"], row["machineId"], row["orphan"]) == ("issue-156", world.machine()["id"], False)
-    assert actions(world.cli("reap", "--dry-run", "--json", env=variables)) == {"issue-156": "would-destroy"}
-    assert not started.exists()
     world.destroy().ok()
     world.assert_nothing_left()
+
+    world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    variables, started = world.without_pulumi()
+    (row,) = world.cli("list", "--json", env=variables).ok().json()["machines"]
+    assert (row["stack"], row["orphan"]) == ("issue-156", False)
+    assert actions(world.cli("reap", "--dry-run", "--json", env=variables)) == {"issue-156": "would-destroy"}
+    assert not started.exists()
+    is_listed_and_reaped(world)
     assert not world.checkpoint().exists()
 
 

@@ -14,7 +14,7 @@ from tests.support.recorded import Recorded
 
 def forking(world, env):
     """The variables with which `World.start` would start a command."""
-    return world._recorded.added_to(env) | fork_server.variables()
+    return world.recorded.added_to(env) | fork_server.variables()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -37,15 +36,6 @@ def _edit_terms(workspace, expiry=None, grace=None, idle=None):
     version, *saved = terms.read_text().split()
     edited = [old if new is None else str(new) for old, new in zip(saved, (expiry, grace, idle), strict=False)]
     terms.write_text(" ".join([version, *edited, *saved[3:]]))
-
-
-@contextmanager
-def logged_in(world):
-    """Holds an SSH session open, so the machine is not idle."""
-    session = world.start("gpuladder", "ssh", "156", "--", "echo in; cat")
-    assert session.stdout.readline() == "in\n"
-    yield
-    world.finish(session).ok()
 
 
 def actions(run):

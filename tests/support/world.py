@@ -64,7 +64,7 @@ class World:
         self.box, self.project, self.env = box, box.project, box.env
         # Tests look for the steps on the way. Those of what a user sees by default take this out.
         self.env["GPULADDER_VERBOSE"] = "1"
-        self.repos, self._recorded = Repos(box), Recorded(box)
+        self.repos, self.recorded = Repos(box), Recorded(box)
         # Everything that any command has printed.
         self.transcript = ""
 
@@ -72,7 +72,7 @@ class World:
         """`real` is for a test that signals, kills or looks at the processes: see fork_server.py."""
         given = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         quick = {} if real or "PYTHONPATH" in given else fork_server.variables()
-        merged = self._recorded.added_to(given) | quick
+        merged = self.recorded.added_to(given) | quick
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(command, cwd=cwd or self.project, env=merged, text=True, process_group=0, **pipes)
         process.has_forks = bool(quick)
@@ -98,7 +98,7 @@ class World:
         """Makes the stack if need be. None removes a setting."""
         path = self.project / f"Pulumi.{stack}.yaml"
         if not path.exists():
-            self._recorded.init_stack(
+            self.recorded.init_stack(
                 stack, self.project, self.env, lambda: self.run("pulumi", "stack", "init", stack).ok()
             )
         content = yaml.safe_load(path.read_text())
