@@ -30,8 +30,8 @@ def test_a_makes_earlier_result_goes_once_its_machine_has_and_is_not_reused(worl
 
     old, new = (make(word).json()["jobs"][0]["runId"] for word in ("old", "new"))
     assert "1 still in a stack" in desk.cli("prune", "--older-than", "0s").ok().stdout
+    desk.run("other", "true", "--gpu", "24GB+").ok()
     desk.cli("terminate", "--all", "--yes").ok()
-    desk.run("other", "true").ok()
     assert "Nothing to free" in desk.cli("prune").ok().stdout
     desk.cli("prune", "--older-than", "0s").failed(old, "Nothing was deleted")
     pruned = desk.cli("prune", "--older-than", "0s", "--yes", "--json").ok().json()

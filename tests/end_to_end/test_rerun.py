@@ -101,11 +101,3 @@ def test_a_job_of_a_make_is_repeated_with_its_upstream_outputs_and_a_changed_inp
     world.repos.sh("git commit -q --allow-empty -m later", desk.code)
     counted = desk.run("count", "git rev-list --count HEAD").ok()
     assert world.repos.sh("git rev-list --count HEAD", desk.code).strip() in counted.stdout.split()
-
-
-def test_a_kept_machine_has_a_reruns_setup_and_versions_for_that_run_alone(world):
-    desk = Desk(world, **ON["runpod"], setup="echo then >~/made")
-    first = desk.run("dev", "cat ~/made", "--keep", "--json").ok().json()["runId"]
-    world.configure_team(setup="echo now ${UV_CONSTRAINT-unpinned} >~/made")
-    assert desk.cli("rerun", first).ok().stdout == "then\n"
-    assert desk.run("dev", "cat ~/made").ok().stdout == "now unpinned\n"

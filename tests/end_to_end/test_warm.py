@@ -115,9 +115,9 @@ def test_a_guest_whose_machine_goes_is_recovered_with_the_checkpoint_that_its_cl
     world.assert_nothing_left()
 
 
-def test_a_kept_machine_takes_its_own_names_runs_with_no_pulumi_and_stays_what_its_flags_made_it(world):
-    desk = Desk(world, **ON["runpod"])
-    desk.run("dev", "echo 1 >kept", "--keep", "--gpu", "L4", "--ttl", "3h").ok()
+def test_a_kept_machine_takes_its_own_names_runs_and_reruns_and_stays_what_its_flags_made_it(world):
+    desk = Desk(world, **ON["runpod"], setup="echo then >~/made")
+    first = desk.run("dev", "echo 1 >kept; cat ~/made", "--keep", "--gpu", "L4", "--ttl", "3h", "--json").ok().json()
     expires = world.outputs("dev")["expiresAt"]
     desk.pulumi_calls()
     (desk.code / "note").write_text("new\n")
@@ -126,6 +126,12 @@ def test_a_kept_machine_takes_its_own_names_runs_with_no_pulumi_and_stays_what_i
     world.up("dev").ok()
     desk.cli("provision", "dev").ok()
     assert (world.outputs("dev")["expiresAt"], world.outputs("dev")["gpuType"]) == (expires, "L4")
+
+    # A rerun has its recorded setup and versions, for that run alone.
+    world.configure_team(setup="echo now ${UV_CONSTRAINT-unpinned} >~/made")
+    assert desk.cli("rerun", first["runId"]).ok().stdout == "then\n"
+    assert desk.run("dev", "cat ~/made").ok().stdout == "now unpinned\n"
+
     desk.cli("ssh", "dev", "--", "echo mine >note").ok()
     (desk.code / "note").write_text("newer\n")
     desk.run("dev", "true").failed("changes of its own: note", code=71)

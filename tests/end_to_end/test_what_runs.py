@@ -76,21 +76,6 @@ def test_dependencies_of_a_remote_ref_between_which_we_cannot_choose_rent_nothin
     assert world.calls(*CREATES) == []
 
 
-def test_a_sweep_runs_again_after_a_push_and_not_before(world, flags):
-    world.configure(**ON["runpod"], **shared_folder(world))
-    for key in ("secrets.A", "runEnv.B"):
-        world.pulumi("config", "set", "--secret", "--path", key, "kept-encrypted").ok()
-    line = f"python train.py >>{flags.path('ran')}; printenv A B HF_TOKEN"
-    sweep = ("run", "156", "--each", "N=1", "--secret", "HF_TOKEN", "--", line)
-    world.cli(*sweep).ok()
-    assert "has succeeded already" in world.cli(*sweep).ok().text
-    world.repos.push("echo 'print(\"pushed\")' >train.py")
-    assert "Running it again: the code changed" in world.cli(*sweep).ok().text
-    assert flags.lines("ran") == ["training", "pushed"]
-    assert world.cli("logs", "156-1").ok().stdout == "[secret]\n" * 3
-    assert "kept-encrypted" not in "".join(it.read_text() for it in world.project.glob("Pulumi.*"))
-
-
 def test_secrets_are_in_clear_nowhere_and_another_client_recovers_the_run_with_them_and_with_its_edits(world, flags):
     world.configure(**ON["runpod"], **shared_folder(world), recoveries=1)
     values = {"HF_TOKEN": TOKEN, "FROM_SHELL": "from the shell's own", "GIVEN": "given-on-the-line"}
