@@ -18,7 +18,7 @@ MACHINE_MARKER = "SANDBOX_MACHINE_MARKER"
 
 def end_marked(variable: str, value: str) -> None:
     deadline = time.monotonic() + 10
-    # In the middle of an exec, a process shows no environment. So finding none takes a second look.
+    # A process may start another and exit between the listing and our look at it. So finding none takes a second look.
     while (found := _marked(variable, value) or _marked(variable, value)) and time.monotonic() < deadline:
         # Frozen first, so that none lives to see another die, as in a loss of power.
         for send in (psutil.Process.suspend, psutil.Process.kill):
@@ -56,8 +56,27 @@ def _has_variable(pid: int, variable: str, value: str) -> bool:
     if sys.platform != "linux":
         return psutil.Process(pid).environ().get(variable) == value
     # This is asked of every process on the computer, and psutil takes several times as long to parse the answer.
-    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:  # noqa: PTH123
-        return f"\0{variable}={value}\0".encode() in b"\0" + environment.read()
+    return f"\0{variable}={value}\0".encode() in b"\0" + _environment_of(pid)
+
+
+def _environment_of(pid: int) -> bytes:
+    """In the middle of an exec a process shows none, and a busy computer can leave it there for a while."""
+    program = None
+    for _ in range(1000):
+        if environment := _read(pid, "environ"):
+            return environment
+        fields = _read(pid, "stat").rpartition(b") ")[2].split()
+        # The addresses of its code and stack, of which an exec sets the first one last.
+        has_memory, before, program = int(fields[20]), program, [int(address) for address in fields[23:26]]
+        if not has_memory or (program[0] and program == before):
+            break
+        time.sleep(0 if program[0] else 0.002)
+    return b""
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read()
 
 
 def exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
