@@ -4,6 +4,7 @@ import psutil
 import pytest
 import requests
 
+from gpuladder.agent.folder import read_if_there
 from sandbox.processes import is_alive
 from tests.sandbox.clients import eventually
 
@@ -94,8 +95,9 @@ def test_losing_power_ends_a_machines_daemons_and_no_other_machines(client, meth
 
 def test_a_container_whose_command_exits_starts_again(client):
     id = client.rent(dockerArgs="sh -c 'echo $RUNPOD_POD_ID >> workspace/boots'")
+    # The link to the volume is made anew at each start.
     boots = Path(client.machine(id)["workspace"], "boots")
-    eventually(lambda: boots.exists() and boots.read_text().split()[:2] == [id, id])
+    eventually(lambda: read_if_there(boots).decode().split()[:2] == [id, id])
     assert (client.machine(id)["status"], client.machine(id)["sshSince"]) == ("running", None)
 
 
