@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuladder.remote.shell import SCRIPTS, assignments, script
+from gpuladder.remote.shell import SCRIPTS, assignments
 
 # Added to a step's time limit on this side, so that the machine's own limit ends it first. The machine gives a step
 # that ignores TERM three more seconds.
@@ -13,6 +13,7 @@ SLACK_SECONDS = 5
 STEPS_THAT_DOWNLOAD = ("tools", "image", "checkout", "setup")
 # As run.sh prints it.
 PROGRESS_LINE = re.compile(r"\[\d+ s\] ")
+_COMMENT_LINE = re.compile(r"^ *#.*\n", re.MULTILINE)
 _HELPERS = {
     "image": ("engines",),
     "checkout": ("lfs", "submodules", "synced"),
@@ -28,11 +29,14 @@ def step_text(step: str) -> str:
 def step_script(step: str, values: Mapping[str, object], seconds: float, failure: str, masks: str = "") -> str:
     session = "" if step == "tools" else ". ~/.gpuladder/session.sh || exit\n"
     files = ("common", *_HELPERS.get(step, ()), step)
-    body = f"{session}{assignments(values)}{''.join(map(step_text, files))}"
-    return script(
-        SCRIPTS / "run.sh",
-        {"step": step, "body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks},
-    )
+    body = f"{session}{assignments(values)}{''.join(map(_code_of, files))}"
+    given = {"step": step, "body": body, "seconds": math.ceil(seconds), "failure": failure, "new_masks": masks}
+    return f"#!/bin/bash\n{assignments(given)}{_code_of('run')}"
+
+
+def _code_of(step: str) -> str:
+    """Without its comments: the state holds each step twice, and Pulumi writes it some thirty times in an `up`."""
+    return _COMMENT_LINE.sub("", step_text(step))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from gpuladder.remote.steps import step_script
+
 SECRET = "hunter2-" + "s3cr3t" * 40
 
 
@@ -75,3 +77,8 @@ def test_the_whole_output_stays_on_the_machine_for_its_user_alone(printing):
     printing.set_up("seq 5000").ok()
     log = printing.home / ".gpuladder" / "logs" / "setup.log"
     assert (len(log.read_text().split()), log.stat().st_mode & 0o077) == (5000, 0)
+
+
+def test_a_steps_comments_are_left_out_and_a_line_of_the_users_that_looks_like_one_is_not():
+    script = step_script("guard", {"command": "cat <<END\n# mine\nEND"}, 60, "failed")
+    assert [line for line in script.splitlines() if line.lstrip().startswith("#")] == ["#!/bin/bash", "# mine"]
