@@ -102,7 +102,7 @@ def test_reap_destroys_what_has_expired_from_a_fresh_clone_and_nothing_else(worl
 @slow
 def test_reap_goes_past_a_stack_that_fails_and_leaves_a_locked_one_alone_until_its_up_has_died(world):
     world.up("issue-1", ttlDays=SECOND, bootstrap=False, **ON["gcp"]).ok()
-    world.up("issue-2", ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
+    world.up("issue-2", ttlDays=SECOND, guard="true", **ON["runpod"]).ok()
     world.scenario(runpod={"bootSeconds": 300})
     world.configure("issue-3", ttlDays=SECOND, guard="false", **ON["runpod"])
     locked = world.start_up("issue-3", real=True)
