@@ -63,9 +63,9 @@ def _environment_of(pid: int) -> bytes:
     """In the middle of an exec a process shows none, and a busy computer can leave it there for a while."""
     program = None
     for _ in range(1000):
-        if environment := _read(pid, "environ"):
+        if environment := read_proc(pid, "environ"):
             return environment
-        fields = _read(pid, "stat").rpartition(b") ")[2].split()
+        fields = read_proc(pid, "stat").rpartition(b") ")[2].split()
         # The addresses of its code and stack, of which an exec sets the first one last.
         has_memory, before, program = int(fields[20]), program, [int(address) for address in fields[23:26]]
         if not has_memory or (program[0] and program == before):
@@ -74,7 +74,7 @@ def _environment_of(pid: int) -> bytes:
     return b""
 
 
-def _read(pid: int, name: str) -> bytes:
+def read_proc(pid: int, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
         return file.read()
 

@@ -7,14 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.lifetimes import actions, fresh_clone, overdue, remove_from_state, stack_file, turns_pass, urn_of
+from tests.support.lifetimes import (
+    actions,
+    fresh_clone,
+    overdue,
+    remove_from_state,
+    stack_file,
+    turns_pass,
+    up_replacing,
+    urn_of,
+)
 from tests.support.world import CREATES, ON, SECOND
 
 pytestmark = pytest.mark.slow
-
-
-def up_replacing(world, urn):
-    return world.pulumi("up", "--yes", "--skip-preview", "--replace", urn)
 
 
 def lose_the_state(world):

@@ -9,7 +9,7 @@ from gpuladder.engine.internals.secrets import with_secrets_shown
 from gpuladder.engine.internals.state_files import deployment_in
 from gpuladder.engine.state import parse_state
 from sandbox.credentials import GOOGLE_HOST_PROJECT
-from tests.support.lifetimes import expires, urn_of
+from tests.support.lifetimes import expires, up_replacing, urn_of
 from tests.support.world import CREATES, STACK, open_world
 
 pytestmark = pytest.mark.slow
@@ -59,13 +59,10 @@ def test_an_extension_past_the_clouds_ceiling_is_refused_and_leaves_the_settings
 
 
 def test_up_deletes_no_vm_when_it_or_everything_is_replaced(world):
-    def up_replacing(urn):
-        return world.pulumi("up", "--yes", "--skip-preview", "--replace", urn)
-
     world.ssh("touch work").ok()
     for replaced in ("Vm", "Placement"):
-        up_replacing(urn_of(world, replaced)).ok()
-    up_replacing("**").failed("already has epm-issue-156")
+        up_replacing(world, urn_of(world, replaced)).ok()
+    up_replacing(world, "**").failed("already has epm-issue-156")
     world.up().ok()
     world.ssh("test -e work").ok()
     assert len(world.calls(*CREATES)) == 1

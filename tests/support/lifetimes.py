@@ -38,6 +38,10 @@ def _edit_terms(workspace, expiry=None, grace=None, idle=None):
     terms.write_text(" ".join([version, *edited, *saved[3:]]))
 
 
+def up_replacing(world, urn):
+    return world.pulumi("up", "--yes", "--skip-preview", "--replace", urn)
+
+
 def actions(run):
     return {row["stack"]: row["action"] for row in run.json()["stacks"]}
 

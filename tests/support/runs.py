@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from sandbox.processes import SANDBOX_MARKER, is_alive
+from sandbox.processes import SANDBOX_MARKER, is_alive, read_proc
 from tests.support import s3
 from tests.support.sshd import wait_until
 from tests.support.world import STACK
@@ -92,17 +92,9 @@ class CommandLines:
         """It is called hundreds of times a second, so a process's environment is read once for each command line."""
         for pid in psutil.pids():
             with suppress(OSError):
-                line = _read_proc(pid, "cmdline")
+                line = read_proc(pid, "cmdline")
                 # In the middle of an exec, either file may be empty.
-                if line and (pid, line) not in self._judged and (environment := _read_proc(pid, "environ")):
+                if line and (pid, line) not in self._judged and (environment := read_proc(pid, "environ")):
                     self._judged.add((pid, line))
                     if self._variable in environment:
                         self.seen.add(os.fsdecode(line).replace("\0", " "))
-
-
-def _read_proc(pid, name):
-    file = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-    try:
-        return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
-    finally:
-        os.close(file)
