@@ -91,9 +91,8 @@ def observe_even_if_stopped(opened: OpenRun, *, with_gpus: bool = False) -> RunO
 def ending_is_on_the_disk(observed: RunObservation) -> bool:
     run = observed.run
     unknown = (run.any_attempt_started or run.is_guest) and not (run.current and run.current.final)
-    return (
-        observed.step == NextStep.HOLD and observed.machine_state == "stopped" and unknown and not run.stopped_by_user
-    )
+    was_cut_short = run.stopped_by_user and not (run.current and run.current.ended)
+    return observed.step == NextStep.HOLD and observed.machine_state == "stopped" and unknown and not was_cut_short
 
 
 def read_the_ending(opened: OpenRun, remote: RemoteRun, log: RunLog | None = None) -> None:
@@ -109,7 +108,8 @@ def status_of(opened: OpenRun, observed: RunObservation) -> RunStatus:
     earlier = run.record or AttemptRecord(run.id, run.attempt)
     record = run.current or AttemptRecord(run.id, run.attempt, commit=earlier.commit, started_at=earlier.started_at)
     state, detail = _state_and_detail(observed, record, short_name(opened.run.name))
-    notes = [detail, record.store_error and f"saving to `results` failed: {record.store_error}"]
+    saving = "saving to `results`" if run.results else "saving"
+    notes = [detail, record.store_error and f"{saving} failed: {record.store_error}"]
     has_no_machine = observed.machine_state in ("none", "gone")
     if record.saved or not has_no_machine or opened.has_readable_disk(observed.machine_state):
         notes.append(explain(run))

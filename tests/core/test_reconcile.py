@@ -54,7 +54,8 @@ def history(record=None, **fields):
         (SUCCEEDED, {}, "stopped", "done", 1, "succeeded"),
         (SUCCEEDED, {}, "gone", "done", 1, "lost"),
         (SUCCEEDED | {"saving": True}, {}, "running", "watch", 1, "saving"),
-        (SUCCEEDED | {"saving": True}, {}, "stopped", "done", 1, "failed"),
+        (SUCCEEDED | {"saving": True}, {"results": "s3://lab/runs"}, "stopped", "done", 1, "failed"),
+        (SUCCEEDED | {"saving": True}, {}, "stopped", "hold", 1, "saving"),
         (SUCCEEDED | {"saving": True}, {}, "gone", "recover", 2, None),
         ({"state": "failed", "saving": True}, {}, "gone", "done", 1, "failed"),
         # A run that was handed to a machine that was up.

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.runs import status
 from tests.support.world import SECOND
 
 slow = pytest.mark.slow
@@ -138,14 +139,19 @@ def test_expiry_ends_a_claim_with_the_laptop_off_and_keeps_only_the_cache_and_gu
 
 
 @slow
-def test_a_run_is_pulled_and_released_after_it_has_given_its_cards_back(world, lab, on_lab):
+def test_a_run_is_pulled_and_released_after_it_has_given_its_cards_back(world, lab, on_lab, flags):
     before, result = lab.ada.files(), world.project / "results" / "issue-156" / "out"
     lab.occupy(0, 1)
-    world.configure(gpuCount=2, graceMinutes=0.02, **on_lab)
+    notify = f"{flags.sets('ended')}; {flags.waits_for('seen')}"
+    world.configure(gpuCount=2, graceMinutes=0.02, notify=notify, **on_lab)
     command = ("run", "156", "--output", "out", "--env", "CUDA_VISIBLE_DEVICES=1,2", "--detach")
-    world.cli(*command, "--", "sleep 2; echo $CUDA_VISIBLE_DEVICES >out").ok()
+    world.cli(*command, "--", "echo $CUDA_VISIBLE_DEVICES >out").ok()
+    flags.until("ended")
+    # That is the last which this computer hears before the cards are given back.
+    assert status(world)["state"] == "saving"
+    flags.set("seen")
     world.until(lambda: not lab.held())
-    assert world.cli("status", "156", "--json").ok().json()["state"] == "succeeded"
+    assert status(world)["state"] == "succeeded"
     world.cli("wait", "156").ok()
     assert (result.read_text(), lab.ada.files()) == ("3\n", before)
 
