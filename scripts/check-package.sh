@@ -16,7 +16,9 @@ for source in "file://${wheels[0]}" "git+file://localhost$root"; do
   for installer in pip uv; do
     place=$work/$((count += 1))
     if [[ $installer == pip ]]; then
-      "$python" -m venv "$place"
+      # pip takes half a minute over the dependencies, which are the same for both sources. So those stay.
+      place=$work/pip
+      if [[ -e $place ]]; then "$place/bin/pip" uninstall -qy gpuladder; else "$python" -m venv "$place"; fi
       "$place/bin/pip" install -q --no-compile -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
     else
       UV_TOOL_DIR=$place/tools UV_TOOL_BIN_DIR=$place/bin \
