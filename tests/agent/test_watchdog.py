@@ -39,3 +39,13 @@ def test_it_is_idle_only_once_it_has_stopped_having(machine, use):
         turns_pass(machine, 4)
         machine.use_gpu(0)
     assert machine.end() == "stop"
+
+
+def test_a_stop_that_erases_the_disk_waits_until_nothing_on_it_is_newer_than_the_bootstrap(machine):
+    (machine.ours / "ready").touch()
+    time.sleep(0.05)
+    (notes := machine.checkout / "notes").touch()
+    machine.boot(idle=1, grace=0, stop_erases="yes")
+    turns_pass(machine, 4)
+    notes.unlink()
+    assert machine.end() == "stop"

@@ -34,9 +34,9 @@ except gpuladder.GpuladderError as error:
 """
 STEPS = {"offered": ("offer", "after"), "recorded": ("submit", "before"), "queued": ("submit", "after")}
 VICTIMS = ("client", "agent", "machine", "network", "store", "disk")
-IN_CI = {("recorded", "client"), ("queued", "machine")}
+IN_CI = ("queued", "machine")
 CASES = [
-    pytest.param(*case, marks=pytest.mark.slow if case in IN_CI else pytest.mark.chaos)
+    pytest.param(*case, marks=pytest.mark.slow if case == IN_CI else pytest.mark.chaos)
     for case in product(STEPS, VICTIMS)
 ]
 

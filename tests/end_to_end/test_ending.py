@@ -17,6 +17,7 @@ from tests.support.world import ON, SECOND
 pytestmark = pytest.mark.slow
 CONFLICT = "<<<<<<< HEAD\n  ttlDays: 1\n=======\n  ttlDays: 2\n>>>>>>> theirs\n"
 FORGOTTEN = {"PULUMI_CONFIG_PASSPHRASE": "forgotten"}
+NO_PASSPHRASE = {"PULUMI_CONFIG_PASSPHRASE": None}
 
 
 def append(path, text):
@@ -59,7 +60,7 @@ TROUBLES = {
     "a conflict in the project's, and a lock that was cut short": (break_project_and_lock, True),
     "a value that Pulumi refuses": (lambda world: append(world.project / "Pulumi.yaml", "  hours: 0.5\n"), True),
     "a bad .env, and folders that cannot be written": (break_env_and_folders, True),
-    "no passphrase": (lambda _: {"PULUMI_CONFIG_PASSPHRASE": None}, False),
+    "no passphrase": (lambda _: NO_PASSPHRASE, False),
     "encrypted settings and a forgotten passphrase": (seal_the_owner, False),
     "a Pulumi home that cannot be written": (lambda _: {"PULUMI_HOME": "/dev/null/folder"}, False),
     "an old lock of another computer": (lambda world: leave_lock(world, "elsewhere", 7200), False),
@@ -123,8 +124,8 @@ def test_a_state_in_a_bucket_is_reaped_with_no_passphrase_and_broken_settings(wo
     world.env |= s3.backend_variables(s3_port)
     world.up(ttlDays=SECOND, bootstrap=False, **ON["runpod"]).ok()
     append(world.project / "Pulumi.yaml", CONFLICT)
-    world.cli("stop", "156", env=FORGOTTEN).ok()
-    assert actions(world.cli("reap", "--json", env=FORGOTTEN)) == {"issue-156": "destroyed"}
+    world.cli("stop", "156", env=NO_PASSPHRASE).ok()
+    assert actions(world.cli("reap", "--json", env=NO_PASSPHRASE)) == {"issue-156": "destroyed"}
     world.assert_nothing_left()
 
 

@@ -56,9 +56,6 @@ def test_a_borrowed_computer_installs_and_runs_in_a_private_image_that_has_no_py
     world.env |= LOGIN
     data = write(world.box.root / "data", {"a": "one\n", "b": "two\n"})
     flags = ("--input", str(data), "--input", f"~/b={data}/b", "--secret", "KEY=abc", *LINGER)
-    if lane == "slurm":
-        desk.run("a", "true").failed("cannot run `image`, since it has neither Apptainer nor Pyxis")
-        assert site.queue() == []
     with apptainer_on(site):
         first = desk.run("a", f"({LOOKS}; cat installed-in) >out", *flags, "--json").ok().json()
         uid = site.run("id -u").stdout.split()[-1]

@@ -104,8 +104,8 @@ def test_a_lost_reply_leaves_one_pod(world, listed_after):
     if listed_after:
         lost = {"operation": "podFindAndDeployOnDemand", "answer": "gateway_error", "times": 1, "applied": True}
         world.scenario(gcp={"stock": []}, runpod={"faults": [lost], "listDelaySeconds": listed_after})
-    world.up(settleSeconds=20, bootstrap=False).ok()
-    assert world.outputs()["machineId"] == world.machine()["id"]
+    world.up(settleSeconds=20, bootstrap=not listed_after).ok()
+    assert (world.outputs()["machineId"], len(world.steps())) == (world.machine()["id"], 0 if listed_after else 5)
     assert len(world.calls("podFindAndDeployOnDemand")) == 1
 
 

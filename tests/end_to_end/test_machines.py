@@ -131,7 +131,7 @@ def test_a_lane_that_cannot_be_asked_is_never_taken_for_empty(world):
 @pytest.mark.slow
 def test_a_pod_with_no_ssh_is_deleted_and_the_walk_goes_on(world):
     world.scenario(runpod={"badHosts": 1})
-    world.up(bootMinutes=0.2, bootstrap=False, **ON["runpod"]).ok()
+    world.up(bootMinutes=0.2, **ON["runpod"]).ok()
     assert [attempt["outcome"] for attempt in world.outputs()["selection"]["attempts"]] == ["bad-host", "claimed"]
     changes = [call["operation"] for call in world.calls(*CREATES, "podTerminate")]
     assert changes == ["podFindAndDeployOnDemand", "podTerminate", "podFindAndDeployOnDemand"]
@@ -169,9 +169,8 @@ def test_a_vm_shuts_others_out_despite_the_default_networks_rule_and_is_kept_unt
     machine = world.machine()["id"]
     # With the network's rule gone, the way in takes both our denial lifted and our own rule changed.
     world.scenario()
-    world.up(sshSourceRanges="127.0.0.1", bootMinutes=None, bootstrap=False).ok()
-    assert world.outputs()["machineId"] == machine
-    world.ssh("true").ok()
+    world.up(sshSourceRanges="127.0.0.1", bootMinutes=None).ok()
+    assert (world.outputs()["machineId"], world.outputs()["ready"]) == (machine, True)
     world.destroy().ok()
     world.assert_nothing_left()
 

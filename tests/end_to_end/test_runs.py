@@ -69,7 +69,7 @@ def test_plain_up_starts_a_run_that_saves_to_s3_and_releases_its_machine_with_no
     assert world.cli("logs", "156", **elsewhere).ok().stdout.startswith("job")
     world.cli("wait", "156").ok()
     assert s3.SECRET not in world.transcript + world.checkpoint().read_text()
-    if lane == "runpod":
+    if lane == "gcp":
         world.up().ok()
         world.destroy().ok()
         assert "nothing is started or rented" in world.up(env=elsewhere["env"]).ok().text

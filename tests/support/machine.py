@@ -57,11 +57,11 @@ class Machine:
     def use_gpu(self, percent):
         (self.root / "gpus").write_text(f"1,H100,81559,{percent}\n")
 
-    def boot(self, grace=600, life=900, await_run=0, idle=0, guard=None):
+    def boot(self, grace=600, life=900, await_run=0, idle=0, guard=None, **of_the_lane):
         (part := self.root / "lane.sh").write_text('end() { echo "$1" >>"$HOME/ends"; exit; }\n')
         terms = Terms(expires=int(time.time() + life), grace_seconds=grace, idle_seconds=idle)
         start = WatchdogStart(terms, guard or "", int(time.time()), 1, await_run_seconds=await_run)
-        script = watchdog(start, part, "work space", login="", can_stop=True, values={})
+        script = watchdog(start, part, "work space", login="", can_stop=True, values=of_the_lane)
         self.watchdog = subprocess.Popen(["bash", "-c", script], env=self.env, start_new_session=True)
         # One that ends the machine on its first turn never pauses.
         wait_until(lambda: any((self.home / it).exists() for it in (".gpuladder/wake", "ends")), lambda: "no watchdog")

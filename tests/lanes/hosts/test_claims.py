@@ -95,9 +95,10 @@ def test_a_card_with_a_process_or_memory_on_it_is_not_free_and_a_claim_takes_all
 
 @slow
 @pytest.mark.parametrize("verb", ["claim", "release"])
-def test_a_kill_at_each_step_leaks_no_claim(lab, ada, monkeypatch, verb):
+@pytest.mark.parametrize("stride", [6, pytest.param(1, marks=pytest.mark.chaos)])
+def test_a_kill_at_each_step_leaks_no_claim(lab, ada, monkeypatch, verb, stride):
     before, whole = lab.ada.files(), server.shell_file
-    for step in itertools.count(1):
+    for step in itertools.count(stride, stride):
         machine = ada.claim() if verb == "release" else None
         with monkeypatch.context() as patch:
             patch.setattr(server, "shell_file", lambda name, step=step: KILL % step * (name == "ask") + whole(name))

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -182,6 +183,22 @@ def test_the_burn_cap_counts_ours_and_never_waits_on_teammates(cloud, api):
     cloud.rent("runpod", runpodApi=api)
     assert len(cloud.machines()) == 1
     assert sum("80 pods" in line for line in cloud.caller.lines) == 1
+
+
+def test_runs_on_one_computer_take_turns_so_that_none_rents_a_pod_over_the_burn_cap(cloud):
+    cloud.scenario("runpod", latencyMs=100)
+    with ThreadPoolExecutor(3) as pool:
+        rentals = [pool.submit(cloud.rent, "runpod", burnCap=5) for _ in range(3)]
+    refusals = [it.exception().outcome for it in rentals if it.exception()]
+    assert (refusals, len(cloud.calls(*CREATES))) == (["burn-cap"] * 2, 1)
+
+
+def test_a_cpu_pod_is_resumed_with_no_gpu(cloud):
+    cloud.scenario("runpod", badHosts=0, volumes=[{"id": "v", "name": "cache"}])
+    claim, lane = cloud.up(lanes="runpod", gpu="none", volume="cache", bootMinutes=120), cloud.lane("runpod")
+    lane.stop(claim.machine)
+    power.resume(lane, claim, CAP, cloud.caller)
+    assert [(it["status"], it["gpuCount"]) for it in cloud.machines()] == [("running", 0)]
 
 
 def test_resume_is_held_to_the_burn_cap(cloud, api):

@@ -32,3 +32,9 @@ def test_a_job_that_is_still_pending_after_the_wait_is_cancelled(cloud, cluster)
 def test_a_key_that_allows_no_shell_is_a_missed_rung(cloud, cluster):
     with cluster.no_shell(), pytest.raises(NoComputeAvailableError, match="allows no shell"):
         walk(cloud, cluster)
+
+
+def test_a_cluster_that_cannot_run_the_image_is_not_queued_for(cloud, cluster):
+    with pytest.raises(NoComputeAvailableError, match="neither Apptainer nor Pyxis"):
+        walk(cloud, cluster, image="lab/tiny:1")
+    assert "sbatch" not in cluster.calls()
