@@ -80,12 +80,12 @@ class Board:
             self.loop.spawn(work, partial(self._decided, job, done), partial(self._not_decided, job, done))
         for task in tasks:
             changes = {"action": "blocked", "reason": reason} if state == "blocked" else {"detail": reason}
-            self.settle(task, state, exit_status, error, **changes)
+            self.end_task(task, state, exit_status, error, **changes)
 
     def fail(self, task: Task, error: GpuladderError) -> None:
-        self.settle(task, RunState.FAILED, error.exit_code, error, detail=str(error).strip().splitlines()[-1])
+        self.end_task(task, RunState.FAILED, error.exit_code, error, detail=str(error).strip().splitlines()[-1])
 
-    def settle(
+    def end_task(
         self, task: Task, state: JobState, exit_status: int, error: GpuladderError | None = None, **changes: Any
     ) -> None:
         task.is_settled, task.error = True, error
@@ -131,13 +131,13 @@ class Board:
                 self._to_bring.append(task)
             is_known = decision.what == "made" or (task.row.run_id == run_id and task.row.state == RunState.SUCCEEDED)
             how = {} if is_known else {"action": "reuse", "reason": decision.reason, "machine": "", "detail": ""}
-            self.settle(task, RunState.SUCCEEDED, 0, None, run_id=run_id, **how)
+            self.end_task(task, RunState.SUCCEEDED, 0, None, run_id=run_id, **how)
         elif found.live:
             task.waits_for = found.live.run_id
             job.watched.append(task)
             self.show(task, action="reuse", reason=decision.reason, run_id=task.waits_for, state=RunState.RUNNING)
         elif decision.what == "failed" and found.failed and (record := found.failed.record):
-            self.settle(
+            self.end_task(
                 task, record.state, record.exit_code or 1, detail=f"{found.failed.owner}'s run is {record.state}"
             )
         else:

@@ -260,7 +260,7 @@ class Dealer:
         elif not self._can_pay(job):
             for task in [it for it in job.ready if it.spent_allowance]:
                 job.ready.remove(task)
-                self._board.settle(task, RunState.TIMED_OUT, _OUT_OF_MONEY, detail="it reached `maxCost`")
+                self._board.end_task(task, RunState.TIMED_OUT, _OUT_OF_MONEY, detail="it reached `maxCost`")
             self._board.give_up(job, "blocked", "`maxCost` is spent", _OUT_OF_MONEY)
 
     def _cancel(self, job: LiveJob) -> None:

@@ -131,7 +131,7 @@ class Driver:
                     collect(task)
                 board.look_again_at_the_watched()
                 continue
-            # One turn may settle a task or release a machine, which only the next one acts on.
+            # One turn may end a task or release a machine, which only the next one acts on.
             quiet_turns = 0 if board.loop.busy else quiet_turns + 1
             waits = stays and any(job.watched or job.ready for job in board.jobs)
             if quiet_turns > len(board.jobs) and not waits:

@@ -306,7 +306,7 @@ class Errands:
         assert status is not None
         self._take_off(task, machine)
         how = status.detail or ("" if status.exit_code is None else f"it exited {status.exit_code}")
-        self._board.settle(task, status.state, status.exit_status, detail=how)
+        self._board.end_task(task, status.state, status.exit_status, detail=how)
         if seen.log_tail and task.is_of_a_file and self._logs_shown[task.job] < _MOST_LOGS_SHOWN:
             self._logs_shown[task.job] += 1
             self._context.reporter.warn(f"{task.row.name} has failed. Its log ends:\n{seen.log_tail}")
