@@ -67,15 +67,13 @@ def reconcile(
         if got_notice:
             return close(run, RunState.LOST, "its machine was stopped and started again", now)
         return _next_attempt(run, now, same_machine=True)
-    if machine == "stopped" and not run.results:
-        # The record is only the last that a client saw. The machine's disk may have a later one.
-        return Verdict(NextStep.HOLD, run)
     is_over = record and record.ended and record.state != RunState.LOST
+    # With no `results`, the record is only the last that a client saw. The machine's disk may have a later one.
+    if machine == "stopped" and not (is_over and run.results):
+        return Verdict(NextStep.HOLD, run)
     if record and is_over and (disk_is_kept or record.state != RunState.SUCCEEDED):
         unsaved = replace(record, saving=False, store_error=record.store_error or "the machine ended while it saved")
         return Verdict(NextStep.DONE, run.replace(record=unsaved))
-    if machine == "stopped":
-        return Verdict(NextStep.HOLD, run)
     return _next_attempt(run, now, same_machine=machine == "failed")
 
 
