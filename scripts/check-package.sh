@@ -10,17 +10,16 @@ python=$("$root/.venv/bin/python" -c 'import sys; print(sys._base_executable)')
 wheels=("$work"/*.whl)
 
 cd "$work"
-count=0
 # An older pip wants a host in a git URL.
 for source in "file://${wheels[0]}" "git+file://localhost$root"; do
   for installer in pip uv; do
-    place=$work/$((count += 1))
     if [[ $installer == pip ]]; then
       # pip takes half a minute over the dependencies, which are the same for both sources. So those stay.
       place=$work/pip
       if [[ -e $place ]]; then "$place/bin/pip" uninstall -qy gpuladder; else "$python" -m venv "$place"; fi
       "$place/bin/pip" install -q --no-compile -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
     else
+      place=$work/uv-${source%%:*}
       UV_TOOL_DIR=$place/tools UV_TOOL_BIN_DIR=$place/bin \
         "$uv" tool install -q -p "$python" -c "$root/requirements.lock" "gpuladder[sandbox] @ $source"
     fi
