@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from gpuladder.agent.written import next_tick
 from tests.support.sshd import wait_until
 
 pytestmark = pytest.mark.slow
@@ -43,7 +44,7 @@ def test_it_is_idle_only_once_it_has_stopped_having(machine, use):
 
 def test_a_stop_that_erases_the_disk_waits_until_nothing_on_it_is_newer_than_the_bootstrap(machine):
     (machine.ours / "ready").touch()
-    time.sleep(0.05)
+    next_tick(machine.ours / "tick")
     (notes := machine.checkout / "notes").touch()
     machine.boot(idle=1, grace=0, stop_erases="yes")
     turns_pass(machine, 4)

@@ -171,6 +171,7 @@ def test_a_vm_shuts_others_out_despite_the_default_networks_rule_and_is_kept_unt
     world.scenario()
     world.up(sshSourceRanges="127.0.0.1", bootMinutes=None).ok()
     assert (world.outputs()["machineId"], world.outputs()["ready"]) == (machine, True)
+    world.ssh("true").ok()
     world.destroy().ok()
     world.assert_nothing_left()
 
