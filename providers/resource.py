@@ -27,10 +27,16 @@ Props = dict[str, Any]
 CALLER = engine_caller()
 COSTS = CostBook(Path(), CALLER)
 LANES = Lanes(CALLER, keep_record=COSTS.add)
-# The program imports this module too, and so may a user's own code.
-if is_provider_host():
-    keep_logins(operation_id)
-    RECENT_LOGINS.seconds = 3
+
+
+def share_logins() -> None:
+    """Only in the providers' process. The program imports this module too, and so may a user's own code."""
+    if is_provider_host():
+        keep_logins(operation_id)
+        RECENT_LOGINS.seconds = 3
+
+
+share_logins()
 
 
 class Provider(ResourceProvider):

@@ -11,7 +11,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from sandbox.world import Sandbox
 from tests.support import cluster as slurm
-from tests.support import images, s3
+from tests.support import fork_server, images, s3
 from tests.support import lab as own_servers
 from tests.support.cloud import Cloud
 from tests.support.relay import Relay
@@ -21,6 +21,12 @@ from tests.support.world import open_world
 
 # Collecting the tests makes many objects and frees few.
 gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """The workers share one fork server."""
+    os.environ.update(fork_server.variables())
 
 
 def pytest_collection_finish():

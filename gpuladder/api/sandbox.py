@@ -23,14 +23,14 @@ def real_plugins() -> Path | None:
 
 
 @contextmanager
-def open_sandbox(scenario: Scenario | Path | None = None) -> Iterator[Sandbox]:
+def open_sandbox(scenario: Scenario | Path | None = None, *, root: Path | None = None) -> Iterator[Sandbox]:
     """Its `project` is the folder, and its `env` the environment in which commands reach only the stand-ins."""
     try:
         scenario = load_scenario(scenario) if isinstance(scenario, Path) else scenario
     except ScenarioError as error:
         raise SettingsError(str(error)) from None
     engine = find_engine()
-    with Sandbox(scenario, real_plugins=real_plugins()) as box:
+    with Sandbox(scenario, root=root, real_plugins=real_plugins()) as box:
         write_project(box.project, box.defaults)
         (box.bin / "pulumi").symlink_to(engine)
         command = box.bin / "gpuladder"

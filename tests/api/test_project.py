@@ -40,7 +40,7 @@ def test_it_works_in_a_notebooks_loop_and_in_threads_beside_the_users_own_packag
         world.configure(stack, **ON["runpod"])
 
     own = {"PYTHONPATH": str(tmp_path), "GPULADDER_PROJECT": None}
-    run = world.run(sys.executable, "guest.py", str(world.project), "seen.json", cwd=tmp_path, env=own).ok()
+    run = world.run(sys.executable, "guest.py", str(world.project), "seen.json", cwd=tmp_path, env=own, real=True).ok()
     seen = json.loads((tmp_path / "seen.json").read_text())
 
     assert run.text == ""

@@ -1,7 +1,6 @@
 """Whatever people do to a run: no false success, no only copy deleted, no second start, and no billing without end."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from gpuladder.core.errors import CouldNotAskError, OutcomeUnknownError
 from tests.people import run_cloud, run_simulation
 from tests.people.run_story import RunStory, RunWitness, draw
 from tests.people.story import BrokenPromiseError, Step, play
+from tests.support.scratch import scratch_folder
 
 STORIES, BATCH, SAMPLE = 20_000, 2_000, 300
 
@@ -17,7 +17,7 @@ STORIES, BATCH, SAMPLE = 20_000, 2_000, 300
 def play_in_memory(stories):
     seen = set()
     for story in stories:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             os.chdir(folder)
             seen |= play(story, run_simulation.RunSimulation(story, Path(folder)), RunWitness)
     return seen

@@ -15,7 +15,7 @@ def test_its_steps_are_kept_by_an_extension_and_replaced_by_an_up(world, lab, on
         }
 
     def extend_without_the_env():
-        before, env = steps(), (world.project / ".env").rename(tmp_path / "env")
+        before, env = steps(), (world.project / ".env").rename(world.box.root / "env")
         assert "bootstrap" not in world.cli("extend", "156").ok().text
         assert (steps(), world.outputs()["ready"], world.outputs()["commit"]) == (before, True, world.commit_of("HEAD"))
         env.rename(world.project / ".env")

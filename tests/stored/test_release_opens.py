@@ -156,7 +156,7 @@ def test_a_stopped_stack_stays_stopped_through_up_and_an_extension_and_is_resume
 @pytest.mark.parametrize("lane", LANES)
 def test_a_stack_that_was_killed_in_the_create_adopts_its_machine(world, site, release):
     site.hold_the_create()
-    process = world.start_up(env=release)
+    process = world.start_up(env=release, real=True)
     wait_until(site.ids, lambda: "nothing was created", 90)
     world.kill(process, providers=True)
     site.heal()

@@ -31,6 +31,7 @@ from pathlib import Path
 import psutil
 
 _PACKAGES = ("gpuladder", "providers")
+_INHERITED = os.environ.get("FORK_SERVER")
 _LIBRARIES = (
     *("pulumi.dynamic", "pulumi.automation", "grpc._channel", "grpc._server", "obstore", "filelock"),
     *("google.auth.transport.requests", "google.oauth2.service_account", "rich.table", "rich.console", "argparse"),
@@ -40,9 +41,11 @@ _LIBRARIES = (
 
 @cache
 def variables():
-    """Those that make a command use the server, which is started at the first call."""
+    """Those that make a command use the server, which is started at the first call unless a parent has one."""
     if sys.platform != "linux" or os.environ.get("REAL_STARTS"):
         return {}
+    if _INHERITED:
+        return {"FORK_SERVER": _INHERITED}
     folder = tempfile.TemporaryDirectory()
     address = f"{folder.name}/forks"
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -168,9 +171,19 @@ def _take_the_clients_place(request, streams):
     tempfile.tempdir = None
     sys.argv, sys.orig_argv = [request["target"], *request["arguments"]], request["orig_argv"]
     sys.path[:], sys.executable = request["path"], request["executable"]
+    # Its import has done this for the server, which is no provider.
+    sys.modules["providers.resource"].share_logins()
+    if os.pathsep in os.environ["PYTHONPATH"]:
+        _forget_our_modules()
     # The program and the providers look for the engine among their ancestors.
     me, real_parent = os.getpid(), psutil.Process.ppid
     psutil.Process.ppid = lambda process: request["client"] if process.pid == me else real_parent(process)
+
+
+def _forget_our_modules():
+    """A test has put other code first, such as a release's. The libraries stay."""
+    for name in [it for it in sys.modules if it.partition(".")[0] in (*_PACKAGES, "components", "cli")]:
+        del sys.modules[name]
 
 
 def _run(target):

@@ -17,6 +17,7 @@ from sandbox.scenario import load_scenario
 from tests.support import fork_server
 from tests.support.recorded import Recorded
 from tests.support.repos import Repos
+from tests.support.scratch import scratch_folder
 from tests.support.sshd import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -71,7 +72,7 @@ class World:
     def start(self, *command, env=None, cwd=None, real=False):
         """`real` is for a test that signals, kills or looks at the processes: see fork_server.py."""
         given = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
-        quick = {} if real or "PYTHONPATH" in given else fork_server.variables()
+        quick = {} if real else fork_server.variables()
         merged = self.recorded.added_to(given) | quick
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(command, cwd=cwd or self.project, env=merged, text=True, process_group=0, **pipes)
@@ -221,5 +222,5 @@ class World:
 
 @contextmanager
 def open_world():
-    with open_sandbox() as box:
+    with scratch_folder() as root, open_sandbox(root=root) as box:
         yield World(box)

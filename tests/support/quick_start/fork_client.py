@@ -6,7 +6,7 @@ import marshal
 import os
 import sys
 
-_MODULES = ("gpuladder.cli.start", "pulumi.dynamic", "sandbox.plugins.command", "sandbox.plugins.gcp")
+_MODULES = ("gpuladder.cli.start", "cli.main", "pulumi.dynamic", "sandbox.plugins.command", "sandbox.plugins.gcp")
 _SCRIPT = "pulumi-language-python-exec"
 
 
