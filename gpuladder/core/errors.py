@@ -14,6 +14,8 @@ class GpuladderError(Exception):
     exit_code: ClassVar[int] = 1
     # What the call had found out all the same, as the type that it would have returned.
     result: "Record | None" = None
+    # The file and line at fault, with which its cause then begins.
+    place = ""
 
     def __init__(
         self, cause: str, *, machine: str | None = None, still_bills: bool | None = None, advice: "Advice | None" = None
@@ -33,6 +35,12 @@ class GpuladderError(Exception):
 
     def with_result(self, result: "Record") -> Self:
         self.result = result
+        return self
+
+    def with_place(self, place: str) -> Self:
+        """A place that it has already is the more exact one, and stays."""
+        if place and not self.place:
+            self.place, self.cause = place, f"{place}: {self.cause}"
         return self
 
 

@@ -106,8 +106,13 @@ class RunDetails(PastRun):
     unread: dict[str, str]
 
 
-def chosen(runs: Sequence[PastRun], where: Sequence[str], sort: str | None) -> list[PastRun]:
-    """Newest first, or by `sort`, before which a minus puts the highest first. Runs that lack it come last."""
+def chosen(
+    runs: Sequence[PastRun], where: Sequence[str], sort: str | None, labels: tuple[str, str] = ("--where", "--sort")
+) -> list[PastRun]:
+    """Newest first, or by `sort`, before which a minus puts the highest first. Runs that lack it come last.
+
+    `labels` are what an error calls `where` and `sort`."""
+    where_label, sort_label = labels
     newest_first = sorted(runs, key=lambda it: it.created_at)[::-1]
     rows = [(run, run.row() if where or sort else {}) for run in newest_first]
     for _, row in rows:
@@ -115,12 +120,12 @@ def chosen(runs: Sequence[PastRun], where: Sequence[str], sort: str | None) -> l
     known = {name for _, row in rows for name in row}
     for condition in where:
         if not (found := _CONDITION.fullmatch(condition)):
-            raise SettingsError(f"--where is {condition[:80]!r}. Write it as LR=0.1, 'loss<0.5' or state=failed.")
-        name, test = _column(found[1], known, "--where"), _COMPARISONS[found[2].replace("==", "=")]
+            raise SettingsError(f"{where_label} is {condition[:80]!r}. Write it as LR=0.1, 'loss<0.5' or state=failed.")
+        name, test = _column(found[1], known, where_label), _COMPARISONS[found[2].replace("==", "=")]
         rows = [(run, row) for run, row in rows if _holds(test, _ordered(row.get(name)), _ordered(found[3].strip()))]
     if sort is None:
         return [run for run, _ in rows]
-    name = _column(sort.strip().removeprefix("-"), known, "--sort")
+    name = _column(sort.strip().removeprefix("-"), known, sort_label)
     keyed = [(key, run) for run, row in rows if (key := _ordered(row.get(name)))]
     keyed.sort(key=operator.itemgetter(0), reverse=sort.strip().startswith("-"))
     return [*(run for _, run in keyed), *(run for run, row in rows if not _ordered(row.get(name)))]
@@ -131,14 +136,14 @@ def columns_in(where: Sequence[str], sort: str | None) -> tuple[str, ...]:
     return tuple(it.strip() for it in (*([sort.strip().removeprefix("-")] if sort else []), *tested))
 
 
-def _column(typed: str, known: Collection[str], flag: str) -> str:
+def _column(typed: str, known: Collection[str], label: str) -> str:
     name = typed.strip()
     alike = [it for it in known if it.casefold() == name.casefold()]
     if name in known or not known:
         return name
     if len(alike) == 1:
         return alike[0]
-    raise SettingsError(f"{flag} names {name[:80]!r}, which none of these runs has.{nearest(name, sorted(known))}")
+    raise SettingsError(f"{label} names {name[:80]!r}, which none of these runs has.{nearest(name, sorted(known))}")
 
 
 def _ordered(value: Value) -> tuple[bool, float | str] | None:

@@ -52,8 +52,7 @@ class JobSpec:
         return self.sends != "checkout"
 
     def error(self, text: str, key: str = "") -> SettingsError:
-        place = self.places.get(key, self.place)
-        return SettingsError(f"{place}: {text}" if place else text)
+        return SettingsError(text).with_place(self.places.get(key, self.place))
 
 
 class Member(NamedTuple):

@@ -36,10 +36,7 @@ class RunTable:
             raise SettingsError(f"A search has at most {_MOST_QUERY_CHARACTERS:,} characters.")
         words = [re.sub(r"""(["'])(.*?)\1""", r"\2", it).strip() for it in _WORD.findall(query)]
         tests = [it for it in words if re.search(r".[<>=]", it)]
-        try:
-            runs = chosen(self.runs, tests, sort or None) if tests or sort else self.runs
-        except SettingsError as error:
-            raise SettingsError(str(error).replace("--where", "The search").replace("--sort", "The order")) from None
+        runs = chosen(self.runs, tests, sort or None, ("The search", "The order")) if tests or sort else self.runs
         runs = [run for run in runs if run.state == state] if state else runs
         if wanted := [it.casefold() for it in words if it not in tests]:
             runs = [run for run in runs if all(map(_text_of(run).__contains__, wanted))]

@@ -44,6 +44,8 @@ def test_the_search_takes_words_and_tests(query, state, sort, ages):
 def test_a_test_of_no_column_names_the_nearest():
     with pytest.raises(SettingsError, match=r"The search names 'los'.*loss"):
         RunTable(RUNS).select("los<1", "", "")
+    with pytest.raises(SettingsError, match="The order names 'my--sort'"):
+        RunTable(RUNS).select("", "", "my--sort")
 
 
 def test_the_columns_are_the_variables_that_differ_and_a_sorted_one_is_never_left_out():

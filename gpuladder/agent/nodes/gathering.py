@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from gpuladder.agent.nodes.group import Group
 from gpuladder.agent.nodes.pieces import Pieces, Range, read_ranges
-from gpuladder.agent.nodes.wire import Message, UnreachableError
+from gpuladder.agent.nodes.wire import Message, RefusedError, UnreachableError
 from gpuladder.agent.outputs import OUTSIDE, Collector, Outputs, hashed, is_below
 from gpuladder.agent.run_outputs import Gathered, RunOutputs
 from gpuladder.core.pinned_inputs import is_a_safe_name
@@ -87,7 +87,8 @@ class Gathering:
                 except OSError as error:
                     if all_or_none and isinstance(error, UnreachableError):
                         raise
-                    worker.problems.append(error.strerror or str(error).removeprefix(f"node {worker.rank}: "))
+                    said = error.said if isinstance(error, RefusedError) else error.strerror
+                    worker.problems.append(said or str(error))
                     worker.offer, worker.wanted = {}, {}
                     shutil.rmtree(self._drafts / str(worker.rank), ignore_errors=True)
 

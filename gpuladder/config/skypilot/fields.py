@@ -58,8 +58,11 @@ class Fields:
     def pass_over(self, key: str) -> None:
         self._passed_over.append(f"`{self._path}{key}`")
 
+    def line(self, key: str) -> str:
+        return f"{self._file}, line {self.given.lines.get(key, self.given.line)}"
+
     def place(self, key: str) -> str:
-        return f"{self._file}, line {self.given.lines.get(key, self.given.line)}: `{self._path}{key[:200]}`"
+        return f"{self.line(key)}: `{self._path}{key[:200]}`"
 
     def error(self, key: str, text: str) -> SettingsError:
         return SettingsError(f"{self.place(key)} {text}{'' if text.endswith(('.', '?')) else '.'}")

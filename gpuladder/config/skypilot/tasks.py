@@ -129,7 +129,7 @@ def _spec_of(task: Fields, name: str, needs: tuple[str, ...], given: Given) -> J
         name,
         job,
         needs,
-        place=task.place("name").rpartition(": `")[0],
+        place=task.line("name"),
         places=places | {"image": resources.place("image_id")} | mounts.places,
         sends="folder" if folder else "no local files",
         mounts=tuple(mounts.written_back),

@@ -219,9 +219,7 @@ def _at_its_line(spec: JobSpec, key: str = "") -> Iterator[None]:
     try:
         yield
     except GpuladderError as error:
-        place = spec.places.get(key or _key_at_fault(spec), spec.place)
-        if place and not any(error.cause.startswith(it) for it in (spec.place, *spec.places.values()) if it):
-            error.cause = f"{place}: {error.cause}"
+        error.with_place(spec.places.get(key or _key_at_fault(spec), spec.place))
         raise
 
 
