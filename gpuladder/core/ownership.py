@@ -12,6 +12,7 @@ DELETE_SECONDS = 600
 LONGEST_CREATE_SECONDS = 1800
 _MAX_REQUESTS = 4
 _REPEAT_SECONDS = 30
+_UNANSWERED = "a machine whose create went unanswered"
 
 
 def listing_deadline(asked: float, now: float, settle_seconds: float) -> float:
@@ -27,7 +28,7 @@ def find_when_listed(
     """A new machine can take a while to be listed, so an empty answer counts only from `until` on.
 
     Machines whose ids are `known` are left out."""
-    for _ in poll(caller, "a machine whose create went unanswered", until - caller.clock.now()):
+    for _ in poll(caller, _UNANSWERED, until - caller.clock.now()):
         if found := [machine for machine in lane.find(token) if machine.id not in known]:
             return found
     return []
@@ -70,9 +71,13 @@ def delete_on_all_sites(
 
     def clear(site: Site) -> None:
         lane = open_lane(site)
-        for machine in find_when_listed(lane, token, caller, until.get(site.key, 0)):
-            caller.reporter.detail(f"deleting {machine.label} on {site.key}")
-            release(lane, machine, token, caller)
+        for _ in poll(caller, _UNANSWERED, until.get(site.key, 0) - caller.clock.now()):
+            for machine in (found := lane.find(token)):
+                caller.reporter.detail(f"deleting {machine.label} on {site.key}")
+                release(lane, machine, token, caller)
+            # After part of a group, or an earlier machine that has stopped, the create may still bring more.
+            if any(machine.is_whole for machine in found):
+                break
         lane.delete_leftovers(token)
 
     failures = {}

@@ -5,6 +5,7 @@ node's outputs missing."""
 
 import re
 import shlex
+import time
 
 import pytest
 
@@ -56,17 +57,20 @@ def test_a_partial_allocation_is_released_and_nothing_bills(world):
 
 @pytest.mark.parametrize(("made", "then"), [(1, "up"), (2, "destroy"), (2, "up")])
 def test_a_crash_between_two_creates_leaves_one_whole_group_or_none(world, made, then):
-    world.scenario(gcp={"bulkGapSeconds": 3})
-    world.configure(nodes=3, gpu="none", settleSeconds=10, bootstrap="false", **ON["gcp"])
+    # Long enough for the destroy to look before the last node is made.
+    gap = 15 if then == "destroy" else 3
+    world.scenario(gcp={"bulkGapSeconds": gap})
+    world.configure(nodes=3, gpu="none", settleSeconds=gap + 7, bootstrap="false", **ON["gcp"])
     process = world.start_up(real=True)
     world.until(lambda: len(world.machines()) >= made)
+    all_made_at = time.monotonic() + (3 - made) * (gap + 1)
     world.kill(process, providers=True)
     world.pulumi("cancel", "--yes").ok()
     if then == "up":
         world.up().ok()
         assert [it["status"] for it in world.machines()] == ["running"] * 3
     world.destroy().ok()
-    world.a_second_passes()
+    time.sleep(max(1, all_made_at - time.monotonic()))
     world.assert_nothing_left()
 
 

@@ -21,7 +21,7 @@ from gpuladder.lanes.ladder import check_machine_fits
 from gpuladder.local.keys import new_key
 from gpuladder.runs.node_parts import node_parts
 from tests.support.fake_groups import GroupWorld
-from tests.support.fakes import NOW, OTHER_TOKEN, TOKEN, Killed, order_for, settings_for
+from tests.support.fakes import GCP, NOW, OTHER_TOKEN, TOKEN, Killed, order_for, settings_for
 
 
 def ids(claim):
@@ -80,6 +80,15 @@ def test_part_of_a_group_is_released_before_the_next_is_asked_for(operation, fau
     world.cloud.script[operation] = list(faults)
     claim = world.up()
     assert (world.billing(), "m1" in ids(claim)) == (sorted(ids(claim)), False)
+
+
+@pytest.mark.parametrize("delays", [(0, 0, 30), (0, 10, 30), (30, 0, 0)], ids=str)
+def test_a_destroy_after_an_unanswered_create_waits_for_the_nodes_that_are_listed_late(delays):
+    world = GroupWorld()
+    members, now = ids(world.up()), world.caller.clock.now()
+    world.cloud.listed_at = {it: now + delay for it, delay in zip(members, delays, strict=True)}
+    assert delete_on_all_sites(world.order.lease.sites, world.open, TOKEN, world.caller, {GCP: now + 30}) == {}
+    assert world.ours() == []
 
 
 FAULTS = st.sampled_from([None] * 6 + ["no-capacity", "lost", "lost-late", "unread", "kill-before", "kill-after"])

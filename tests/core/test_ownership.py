@@ -71,10 +71,13 @@ def test_a_site_that_cannot_be_asked_is_reported_and_spares_no_other(world, lane
     assert world.ours() == []
 
 
-def test_a_sweep_waits_for_a_machine_that_is_listed_late(world, lane):
+@pytest.mark.parametrize("has_an_earlier_one", [False, True])
+def test_a_sweep_waits_for_a_machine_that_is_listed_late_and_no_longer(world, lane, has_an_earlier_one):
+    if has_an_earlier_one:
+        lane.add(machine(id="earlier", token=TOKEN, status="stopped"))
     lane.listed_at[lane.add(machine(token=TOKEN)).id] = NOW + 30
-    assert sweep_all(world, {GCP: NOW + 30}) == {}
-    assert world.ours() == []
+    assert sweep_all(world, {GCP: NOW + 300}) == {}
+    assert (world.ours(), world.caller.clock.now() < NOW + 60) == ([], True)
 
 
 @pytest.mark.parametrize("faults", [[], ["lost"], ["error"]], ids=str)

@@ -217,7 +217,8 @@ class World:
         left = {kind: state[kind] for kind in (*kinds, "resourcePolicies", "placementGroups", "clusters")} | {
             "disks": [it for it in state["volumes"] if it.get("lane") == "aws"]
         }
-        assert (self.machines(), {kind: found for kind, found in left.items() if found}) == ([], {})
+        left = {kind: found for kind, found in (left | {"machines": self.machines()}).items() if found}
+        assert not left, left
 
 
 @contextmanager
