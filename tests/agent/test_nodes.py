@@ -63,7 +63,7 @@ def test_the_first_failure_is_reported_and_ends_the_others(nodes):
 def test_a_node_that_exits_0_keeps_its_machine_and_its_daemon_until_the_rest_end(nodes):
     nodes.make(2).start(on_each("touch up; until [ -e go ]; do sleep 0.05; done", "sleep 86025 & touch up"))
     nodes.until("up")
-    wait_until((nodes[1].ours / "runs/r1/attempt-1.exit").read_text().split, lambda: "it has not exited")
+    wait_until(lambda: (nodes[1].ours / "runs/r1/attempt-1.exit").read_text().split(), lambda: "it has not exited")
     assert (nodes[1].remote.status().state, len(commands_left(nodes))) == ("running", 1)
     (nodes[0].checkout / "go").touch()
     assert (nodes[0].finish().state, nodes[1].end(), commands_left(nodes)) == ("succeeded", "terminate", [])
