@@ -22,9 +22,7 @@ def listing_deadline(asked: float, now: float, settle_seconds: float) -> float:
     return min(now, asked + LONGEST_CREATE_SECONDS) + settle_seconds
 
 
-def find_when_listed(
-    lane: Lane, token: str, caller: Caller, until: float = 0, known: Collection[str] = ()
-) -> list[Machine]:
+def find_when_listed(lane: Lane, token: str, caller: Caller, until: float, known: Collection[str]) -> list[Machine]:
     """A new machine can take a while to be listed, so an empty answer counts only from `until` on.
 
     Machines whose ids are `known` are left out."""

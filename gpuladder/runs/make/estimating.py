@@ -41,7 +41,8 @@ def estimate(context: Context, board: Board, runs: JobRuns, *, is_dry_run: bool)
         try:
             quote = _quote(context, job, runs, quotes, is_dry_run)
         except GpuladderError as error:
-            error.cause, error.result = f"{job.plan.place}: {job.name}: {error.cause}".removeprefix(": "), None
+            error.cause, error.result = f"{job.name}: {error.cause}", None
+            error.with_place(job.plan.place)
             raise
         if is_dry_run:
             for task in tasks:
