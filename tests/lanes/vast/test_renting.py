@@ -134,7 +134,7 @@ def test_being_outbid_while_loading_is_not_held_against_the_host(vast):
     vast.scenario(minBidFactor=1.5)
     with pytest.raises(TryElsewhereError, match="outbid while it started"):
         vast.lane().await_start(made, rung, order)
-    assert vast.rungs(spot=True)[0].options["host"] == rung.options["host"]
+    assert vast.rungs(spot=True)[0].model_copy(update={"priced_at": rung.priced_at}) == rung
 
 
 @pytest.mark.parametrize(
