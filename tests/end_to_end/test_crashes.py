@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.sshd import matching
 from tests.support.world import CREATES, ON
 
 
@@ -34,7 +35,9 @@ def test_a_provider_whose_engine_has_died_rents_nothing_more(world):
     world.configure()
     process = world.start_up(real=True)
     world.until(lambda: world.calls(*CREATES))
-    providers = [p for p in psutil.Process(process.pid).children(recursive=True) if "pulumi.dynamic" in p.cmdline()]
+    providers = matching(
+        psutil.Process(process.pid).children(recursive=True), lambda it: "pulumi.dynamic" in it.cmdline()
+    )
     world.kill(process)
     assert providers[0].is_running()
     world.scenario(gcp={"stock": []})

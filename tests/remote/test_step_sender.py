@@ -15,6 +15,7 @@ from gpuladder.remote.own_ssh import OwnConnection, step_sender
 from gpuladder.remote.steps import ScriptReport
 from sandbox.scripts import install_ssh
 from tests.support import sshd
+from tests.support.sshd import matching
 
 FAILURE = "step setup failed, and the machine still bills."
 
@@ -80,7 +81,7 @@ def test_with_its_login_closed_it_fails_and_does_not_dial(server):
 
 def test_a_login_ends_even_if_its_ssh_overlooks_term(server):
     login = OwnConnection(address_of(server), label=(label := secrets.token_hex(8)))
-    (master,) = [it for it in psutil.Process().children(recursive=True) if it.name() == "ssh"]
+    (master,) = matching(psutil.Process().children(recursive=True), lambda it: it.name() == "ssh")
     master.suspend()
     login.close()
     assert (master.is_running(), send(label, "true").returncode) == (False, 255)

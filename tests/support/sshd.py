@@ -67,6 +67,16 @@ def wait_until(condition, explain, seconds=30):
         asked = time.monotonic()
 
 
+def matching(processes, test):
+    """A process that has ended since it was listed does not match."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if test(process):
+                found.append(process)
+    return found
+
+
 def reserve_port(until, host=HOST):
     """Bound but not listening: a server with SO_REUSEADDR can share it, and nothing else is given it."""
     holder = until.enter_context(socket.socket())

@@ -16,7 +16,7 @@ from gpuladder.lanes.hosts.lane import HostsLane
 from gpuladder.lanes.hosts.spec import site_of
 from gpuladder.local.caller import caller_here
 from tests.support.lab import UUID
-from tests.support.sshd import wait_until
+from tests.support.sshd import matching, wait_until
 from tests.support.world import SECOND
 
 slow = pytest.mark.slow
@@ -133,7 +133,7 @@ def test_a_dead_claim_holds_until_it_expires_and_is_then_freed_with_no_work_kill
 
     assert ada.lane.describe(dead).status == "stopped"
     assert "given its GPUs back" in ada.enter(lab.ada, dead, "true").stderr
-    (work,) = [process for process in lab.ada.processes() if process.cmdline() == ["sleep", "600"]]
+    (work,) = matching(lab.ada.processes(), lambda it: it.cmdline() == ["sleep", "600"])
     work.kill()
     wait_until(lambda: not lab.ada.processes(), lab.ada.processes)
     ada.lane.find(None)
