@@ -134,10 +134,11 @@ def _hypothesis_caches_stay_out_of_the_checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _ctrl_c_reaches_commands():
-    """A suite that is started as a background job ignores SIGINT, and so would every command that it runs."""
-    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+def _signals_reach_commands():
+    """A background job ignores SIGINT, and one under nohup SIGHUP. Commands would inherit that, but not a handler."""
+    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: None)):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")
