@@ -1,11 +1,13 @@
 """`list` and `reap` with many stacks."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from statistics import median
 
-from bench.rig import DESTROY, ROUNDS, Copier, Figure, timed
+from bench.rig import DESTROY, ROUNDS, UP, Copier, Figure, new_stack, run, timed
 from gpuladder.api.sandbox import open_sandbox
+from sandbox.world import Sandbox
 
 EXPIRED = 20
 
@@ -28,17 +30,24 @@ def reaping() -> Iterator[Figure]:
     """The 20 destroys in turn are spread between the reaps, four after each."""
     reaps, in_turn = [], 0.0
     with open_sandbox() as box:
-        copier = Copier(box, ttlDays=1 / 86400)
+        box.set_scenario({"runpod": {"deleteSeconds": 10}})
         for turn in range(1, ROUNDS + 1):
-
-            def seed(issues: range) -> None:
-                box.set_scenario({"runpod": {"deleteSeconds": 10, "pods": [copier.copy(issue) for issue in issues]}})
-
-            seed(range(100 * turn, 100 * turn + EXPIRED))
+            _rent_expired(box, range(100 * turn, 100 * turn + EXPIRED))
             reaps.append(timed(box, "gpuladder", "reap"))
-            singles = range(100 * turn + 50, 100 * turn + 50 + EXPIRED // ROUNDS)
-            seed(singles)
-            in_turn += sum(timed(box, *DESTROY, f"issue-{issue}") for issue in singles)
+            singles = _rent_expired(box, range(100 * turn + 50, 100 * turn + 50 + EXPIRED // ROUNDS))
+            in_turn += sum(timed(box, *DESTROY, stack) for stack in singles)
             if box.state()["machines"]:
                 raise SystemExit("A pod was left behind.")
     yield Figure("reap of 20", median(reaps) / in_turn, 1 / 3, f"{median(reaps):.0f} s against {in_turn:.0f} s")
+
+
+def _rent_expired(box: Sandbox, issues: range) -> list[str]:
+    """Returns the stacks. A `Copier`'s pods would not do: the gate deletes none that it cannot search for work."""
+
+    def rent(issue: int) -> str:
+        new_stack(box, stack := f"issue-{issue}", lanes="runpod", ttlDays=1 / 86400)
+        run(box, *UP, stack)
+        return stack
+
+    with ThreadPoolExecutor(3) as pool:
+        return list(pool.map(rent, issues))
