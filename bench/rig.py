@@ -114,9 +114,9 @@ def checkout_with_files(box: Sandbox, files: int) -> Path:
 class Copier:
     """Makes many stacks cheaply: copies of one real stack's state, each with a seeded pod of its own."""
 
-    def __init__(self, box: Sandbox, **settings: object) -> None:
+    def __init__(self, box: Sandbox) -> None:
         self._folder = box.root / "state" / ".pulumi" / "stacks" / "gpuladder"
-        new_stack(box, "issue-999999", lanes="runpod", **settings)
+        new_stack(box, "issue-999999", lanes="runpod")
         run(box, *UP, "issue-999999")
         (self._pod,) = box.state()["machines"]
         self._state = (self._folder / "issue-999999.json").read_text()
