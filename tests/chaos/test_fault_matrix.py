@@ -53,7 +53,7 @@ CALLS = {
     },
     "vast": {
         "up": {"currentUser": 2, "list": 6, "search": 2, "secrets": 1, "create": 1, "attachSshKey": 1},
-        "refresh": {"list": 3},
+        "refresh": {"list": 4},
         "destroy": {"list": 4, "delete": 1, "get": 1},
     },
 }
@@ -69,6 +69,8 @@ POLLS = (
     *("pod", "getPod", "instances.get", "instances.getGuestAttributes", "globalOperations.get", "squeue"),
     *("DescribeInstances", "GetConsoleOutput", "list"),
 )
+# Reads that wait together share one call to Vast.ai, so their number is certain only if they take turns.
+FLAGS = {("vast", "refresh"): ("--parallel", "1")}
 # Longer than any client's own retries.
 OUTAGE = 4
 SERVER_ERRORS = {"gcp": "server_error", "runpod": "gateway_error", "aws": "internal_error", "vast": "bad_gateway"}
@@ -196,6 +198,10 @@ def site(request, world):
     return opened
 
 
+def words_of(site, phase):
+    return phase, "--yes", "--skip-preview", *FLAGS.get((site.name, phase), ())
+
+
 def troubled(world, site, phase, operation, skip, fault, dice):
     """Runs the phase into the fault, and returns its exit status."""
     before = site.calls().count(operation)
@@ -204,9 +210,7 @@ def troubled(world, site, phase, operation, skip, fault, dice):
         return site.calls().count(operation) > before + skip
 
     site.inject(operation, skip, fault)
-    process = world.start(
-        "pulumi", phase, "--yes", "--skip-preview", "--non-interactive", "--stack", STACK, real=fault == "kill"
-    )
+    process = world.start("pulumi", *words_of(site, phase), "--non-interactive", "--stack", STACK, real=fault == "kill")
     if fault == "kill":
         wait_until(lambda: reached() or process.poll() is not None, lambda: "the call never came", 200)
         assert process.poll() is None, world.finish(process).text
@@ -282,10 +286,9 @@ def test_no_leak_no_duplicate_no_foreign_machine_touched_and_no_false_ready(
 @pytest.mark.slow
 @pytest.mark.parametrize("site", CALLS, indirect=True)
 def test_the_matrix_names_every_call(world, site):
-    for phase, action in {"up": world.up, "refresh": world.refresh, "destroy": world.destroy}.items():
+    for phase, listed in CALLS[site.name].items():
         before = len(site.calls())
-        action().ok()
-        listed = CALLS[site.name][phase]
+        world.pulumi(*words_of(site, phase)).ok()
         made = Counter(site.calls()[before:])
         assert {name: min(n, listed.get(name, 0)) if name in POLLS else n for name, n in made.items()} == listed
 
